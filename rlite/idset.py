@@ -1,0 +1,105 @@
+"""RFC 22 idsets. A set of ids is an int: id n is bit n."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+
+from rlite.errors import InputError, quote
+
+MAX_ID = (1 << 22) - 1
+
+_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
+_ONES = re.compile("1+")
+
+count: Callable[[int], int] = getattr(int, "bit_count", lambda ids: bin(ids).count("1"))
+
+
+def ranges(text: object) -> list[tuple[int, int]]:
+    """The inclusive (first, last) pairs that an idset string lists."""
+    if not isinstance(text, str):
+        raise InputError(f"an idset must be a string such as '0-3,7', not {quote(text)}")
+    body = text.strip()
+    if body.startswith("[") and body.endswith("]"):
+        body = body[1:-1]
+    pairs = []
+    for term in body.split(",") if body else ():
+        match = _RANGE.fullmatch(term.strip())
+        if not match:
+            raise InputError(f"bad idset {quote(text)}: expected ids and ranges such as '0-3,7'")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if last < first:
+            raise InputError(f"bad idset {quote(text)}: range {term} runs backwards")
+        pairs.append((first, last))
+    return pairs
+
+
+def decode(text: object, below: int | None = None) -> int:
+    """Read an idset. With `below`, larger ids are dropped instead of being limited."""
+    pairs = ranges(text)
+    if below is not None:
+        pairs = [(first, min(last, below - 1)) for first, last in pairs if first < below]
+    elif any(last > MAX_ID for _, last in pairs):
+        raise InputError(f"idset {quote(text)} goes past the largest id, {MAX_ID}")
+    return _from_ranges(pairs)
+
+
+def _from_ranges(pairs: list[tuple[int, int]]) -> int:
+    if len(pairs) <= 32:
+        ids = 0
+        for first, last in pairs:
+            ids |= (2 << last) - (1 << first)
+        return ids
+    # Each OR copies the whole int, so many ranges are spelled out as digits instead.
+    digits, end = [], 0
+    for first, last in sorted(pairs):
+        if last >= end:
+            digits.append("0" * (first - end) + "1" * (last + 1 - max(first, end)))
+            end = last + 1
+    return int("".join(digits)[::-1], 2)
+
+
+def of(ids: Iterable[int]) -> int:
+    """The set that holds these ids."""
+    return _from_ranges([(n, n) for n in ids])
+
+
+def runs(ids: int, base: int = 0) -> list[tuple[int, int]]:
+    """Consecutive ids as inclusive (first, last) pairs, each raised by `base`."""
+    return [(base + m.start(), base + m.end() - 1) for m in _ONES.finditer(bin(ids)[:1:-1])]
+
+
+def encode(ids: int) -> str:
+    """The canonical string of a set."""
+    return encode_runs(runs(ids))
+
+
+def encode_runs(pairs: Iterable[tuple[int, int]]) -> str:
+    """The idset string for ascending, disjoint runs."""
+    return ",".join([str(a) if a == b else f"{a}-{b}" for a, b in pairs])
+
+
+def members(ids: int, base: int = 0) -> list[int]:
+    """The ids in ascending order, each raised by `base`."""
+    if not ids & (ids - 1):
+        return [base + ids.bit_length() - 1] if ids else []
+    return [n for n, digit in enumerate(bin(ids)[:1:-1], base) if digit == "1"]
+
+
+def first(ids: int) -> int:
+    """The lowest id, or -1 for the empty set."""
+    return (ids & -ids).bit_length() - 1
+
+
+def lowest(ids: int, how_many: int) -> int:
+    """The subset that holds the `how_many` lowest ids."""
+    if count(ids) <= how_many:
+        return ids
+    low, high = how_many, ids.bit_length()
+    while low < high:
+        middle = (low + high) // 2
+        if count(ids & ((1 << middle) - 1)) < how_many:
+            low = middle + 1
+        else:
+            high = middle
+    return ids & ((1 << low) - 1)
