@@ -1,0 +1,1 @@
+"""A Flux scheduler that puts every task next to its GPU, NIC and memory."""

@@ -1,0 +1,1 @@
+"""What a node looks like inside, and the formats that describe it."""

@@ -1,0 +1,185 @@
+"""The resource graph of one type of node. It says where things are, not what is free."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from rlite import idset
+
+LOCAL, REMOTE = 10, 20
+NO_NUMA = -1
+_MEMORY_GRAIN_MIB = 256
+
+
+class Core(NamedTuple):
+    """A core. Its id is its position in the graph."""
+
+    cpus: int  # OS CPU numbers; 0 if unknown
+    numa: int = NO_NUMA
+    package: int = -1
+    l3: int = -1
+
+
+class Numa(NamedTuple):
+    """A NUMA node, with or without cores."""
+
+    os_index: int
+    bytes: int
+    cores: int
+
+
+class Device(NamedTuple):
+    """A GPU, NIC, disk or other PCI function."""
+
+    kind: str  # "gpu", "nic", "block" or "pci"
+    names: tuple[str, ...]
+    local_cores: int
+    pci: str = ""
+    pci_id: str = ""  # vendor:device
+    pci_class: str = ""
+    bridges: tuple[str, ...] = ()  # from the host bridge down
+    id: int = -1  # GPUs only: the id in R
+    vendor: str = ""
+    model: str = ""
+    memory: int = 0
+    partition: int = -1  # GPUs only: its number among those that share `pci`
+    ordinal: int = -1  # GPUs only, where vendors are mixed: its number among its vendor's
+    fabric: str = ""  # NICs only: the name that MPI and NCCL know; empty on a management port
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Cores, NUMA nodes and devices, with the distances and links between them."""
+
+    cores: tuple[Core, ...]
+    numa: tuple[Numa, ...] = ()
+    distances: tuple[tuple[int, int, int], ...] = ()  # (from, to, distance) by OS index
+    gpus: tuple[Device, ...] = ()
+    links: tuple[tuple[int, int, int], ...] = ()  # (GPU id, GPU id, MB/s)
+    devices: tuple[Device, ...] = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.cores, self.gpus, self.numa))
+
+    @cached_property
+    def _distances(self) -> dict[tuple[int, int], int]:
+        return {(a, b): value for a, b, value in self.distances}
+
+    @cached_property
+    def _links(self) -> dict[tuple[int, int], int]:
+        return {(a, b): value for a, b, value in self.links}
+
+    @cached_property
+    def gpu(self) -> dict[int, Device]:
+        """GPUs by id."""
+        return {gpu.id: gpu for gpu in self.gpus}
+
+    def distance(self, source: int, target: int) -> int:
+        """The NUMA distance between two OS indexes."""
+        return self._distances.get((source, target), LOCAL if source == target else REMOTE)
+
+    def link(self, source: int, target: int) -> int:
+        """The bandwidth from one GPU to another, in MB/s."""
+        return self._links.get((source, target), 0)
+
+    def home(self, local_cores: int) -> frozenset[int]:
+        """The NUMA nodes of a device's local cores; all of them if it has none."""
+        ids: Iterable[int] = idset.members(local_cores) or range(len(self.cores))
+        return frozenset(self.cores[core].numa for core in ids)
+
+    def cpus(self, cores: int) -> int:
+        """The OS CPUs of a set of cores."""
+        return sum([self.cores[core].cpus for core in idset.members(cores)])
+
+    def nearest_nic(self, cores: int, gpus: int) -> Device | None:
+        """The fabric NIC closest to these GPUs by PCI path, or else to these cores."""
+        near = [self.gpu[gpu] for gpu in idset.members(gpus)] or [Device("", (), cores)]
+        nics = [device for device in self.devices if device.fabric]
+        # GPUs with the same choice of equally near NICs take turns.
+        hops = [sum(self.hops(device, nic) for device in near) for nic in nics]
+        tied = [nic for nic, n in zip(nics, hops) if n == min(hops)]
+        peers = [gpu.id for gpu in self.gpus if gpu.local_cores == near[0].local_cores]
+        turn = sorted(peers).index(near[0].id) if gpus else 0
+        return tied[turn * len(tied) // max(1, len(peers))] if tied else None
+
+    def hops(self, one: Device, other: Device) -> int:
+        """A rank order of closeness: NUMA distance, then shared cores, then shared bridges."""
+        homes = self.home(other.local_cores)
+        far = max(min(self.distance(a, b) for b in homes) for a in self.home(one.local_cores))
+        shared = sum(a == b for a, b in zip(one.bridges, other.bridges))
+        return 100 * far - 50 * bool(one.local_cores & other.local_cores) - min(shared, 49)
+
+    def in_bus_order(self) -> Graph:
+        """Renumber the GPUs as their runtime does under CUDA_DEVICE_ORDER=PCI_BUS_ID."""
+        ordered = sorted(self.gpus, key=lambda gpu: (len(gpu.pci), gpu.pci, gpu.id))
+        new = {gpu.id: n for gpu, n in zip(ordered, sorted(self.gpu))}
+        vendors = [gpu.vendor for gpu in ordered]
+        if len(set(vendors)) > 1:
+            ordered = [
+                g._replace(ordinal=vendors[:n].count(g.vendor)) for n, g in enumerate(ordered)
+            ]
+        return replace(
+            self,
+            gpus=tuple(gpu._replace(id=new[gpu.id]) for gpu in ordered),
+            links=tuple(sorted((new[a], new[b], value) for a, b, value in self.links)),
+        )
+
+    def cut(self, cores: int, gpus: int) -> Graph:
+        """The part that a nested instance holds: cores renumbered from 0, GPU ids kept.
+
+        A device whose local cores are all outside the part must stay remote, so each NUMA
+        node that loses all its cores keeps one, numbered after the part's own.
+        """
+        kept = idset.members(cores)
+        present = {self.cores[core].numa for core in kept}
+        anchor: dict[int, int] = {}
+        for n, core in enumerate(self.cores):
+            if core.numa not in present:
+                anchor.setdefault(core.numa, n)
+        new = {old: n for n, old in enumerate(kept + list(anchor.values()))}
+
+        def moved(ids: int) -> int:
+            inside = [old for old in idset.members(ids) if old in new]
+            lost = self.home(ids) - {self.cores[old].numa for old in inside} if ids else ()
+            inside += [old for old in new if self.cores[old].numa in lost]
+            return idset.of(new[old] for old in inside)
+
+        def device(old: Device) -> Device:
+            return old._replace(local_cores=moved(old.local_cores))
+
+        return Graph(
+            tuple(self.cores[old] for old in new),
+            tuple(node._replace(cores=moved(node.cores)) for node in self.numa),
+            self.distances,
+            tuple(device(gpu) for gpu in self.gpus if gpus >> gpu.id & 1),
+            tuple(link for link in self.links if gpus >> link[0] & gpus >> link[1] & 1),
+            tuple(map(device, self.devices)),
+        )
+
+    def disagreement(self, cores: int, gpus: int) -> str | None:
+        """What R has that this graph lacks, if anything."""
+        if cores >> len(self.cores):
+            return f"R has cores {idset.encode(cores)} but the topology has {len(self.cores)} cores"
+        if gpus & ~idset.of(self.gpu):
+            return f"R has GPUs {idset.encode(gpus)} but the topology has {len(self.gpus)} GPUs"
+        return None
+
+
+def flat(cores: int, gpus: int) -> Graph:
+    """One domain that holds everything, for a rank whose topology is not known."""
+    return Graph(
+        (Core(0),) * cores.bit_length(),
+        gpus=tuple(Device("gpu", (), 0, id=gpu) for gpu in idset.members(gpus)),
+    )
+
+
+def usable_mib(size: int) -> int:
+    """Schedulable memory. Like machines differ by a few pages, so it is rounded down."""
+    return (size >> 20) // _MEMORY_GRAIN_MIB * _MEMORY_GRAIN_MIB
