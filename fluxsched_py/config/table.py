@@ -1,0 +1,134 @@
+"""Read site policy from the config table, with the module's options laid over it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fluxsched_py import options, values
+from fluxsched_py.config import resources
+from fluxsched_py.config.resources import Declaration
+from fluxsched_py.options import Options
+from rlite import idset
+from rlite.errors import InputError, quote
+
+NAME = "sched-topo"
+MAX_RESERVATIONS = 256
+LOG_LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
+NIC_LIBRARIES = ("ucx", "nccl", "libfabric")
+
+_JOB_DEFAULTS = ("locality", "max-distance", "wait", "bind")
+_SWARM = ("generic-resources", "node-generic-resource", "node-generic-resources")
+
+
+@dataclass(frozen=True)
+class Config:
+    """Site policy. Each field is the config key of the same name."""
+
+    queue_policy: str = "easy"
+    reservation_depth: int = 8
+    queue_depth: int = 0  # 0 is unlimited
+    node_order: str = "best"
+    gpu_order: str = "pci"
+    reserve_cores: int | str = 0  # a count, or an idset
+    cores_per_gpu: int = 0
+    log_level: str = "info"
+    nic_env: tuple[str, ...] | None = None
+    visible_devices: str | None = None
+    defaults: Options = field(default_factory=Options)
+    queues: Mapping[str, Options] = field(default_factory=dict)
+    topology: tuple[tuple[frozenset[str] | None, str], ...] = ()  # (hosts, path)
+    resources: tuple[Declaration, ...] = ()
+    pools: tuple[tuple[str, int], ...] = ()
+
+
+def _choice(*choices: str) -> Callable[[str, object], str]:
+    return lambda name, value: values.choice(name, value, choices)
+
+
+def _queue_depth(name: str, value: object) -> int:
+    return 0 if value == "unlimited" else values.integer(f"{name} (or 'unlimited')", value)
+
+
+def _reserve_cores(name: str, value: object) -> int | str:
+    if not isinstance(value, str):
+        return values.integer(f"{name} (or an idset string)", value, 0)
+    try:
+        return idset.encode(idset.decode(value))
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _nic_env(name: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, str) and value.split(",")[0].lower() in NIC_LIBRARIES:
+        value = value.split(",")
+    if isinstance(value, list):
+        return tuple(values.choice(name, library, NIC_LIBRARIES) for library in value)
+    return NIC_LIBRARIES if values.flag(f"{name} (or a list of libraries)", value) else ()
+
+
+def _queues(name: str, value: object) -> dict[str, Options]:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table of queues, not {quote(value)}")
+    return {
+        queue: options.parse(
+            resources.table(f"{name}.{queue}", entry, _JOB_DEFAULTS), f"{name}.{queue}."
+        )
+        for queue, entry in value.items()
+    }
+
+
+def _topology_file(name: str, value: object) -> tuple[frozenset[str] | None, str]:
+    entry = resources.table(name, value, ("hosts", "path"), ("path",))
+    return resources.hosts(name, entry), values.text(f"{name}.path", entry["path"])
+
+
+def _array(read: Callable[[str, object], Any]) -> Callable[[str, object], tuple[Any, ...]]:
+    return lambda name, value: tuple(read(*entry) for entry in resources.entries(name, value))
+
+
+_READERS: dict[str, Callable[[str, object], Any]] = {
+    "queue-policy": _choice("easy", "fcfs", "conservative"),
+    "reservation-depth": lambda name, value: values.integer(name, value, 1, MAX_RESERVATIONS),
+    "queue-depth": _queue_depth,
+    "node-order": _choice("best", "pack"),
+    "gpu-order": _choice("pci", "hwloc"),
+    "reserve-cores": _reserve_cores,
+    "cores-per-gpu": lambda name, value: values.integer(name, value, 0),
+    "log-level": _choice(*LOG_LEVELS),
+    "nic-env": _nic_env,
+    "visible-devices": _choice("vendor", "cuda"),
+    "queues": _queues,
+    "topology": _array(_topology_file),
+    "resources": _array(resources.declaration),
+    "pools": _array(resources.pool),
+}
+KEYS = (*_READERS, *_JOB_DEFAULTS)
+
+
+def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
+    """Read the table and the KEY=VALUE options of `flux module load`, which win over it."""
+    settings = dict(resources.table(NAME, {} if table is None else table, KEYS))
+    swarm: list[str] = []
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if key == "mode":  # the stock scheduler's older name for queue-depth
+            key, value = "queue-depth", value.removeprefix("limited=")
+        resources.table(f"{NAME} options", {key: value}, (*KEYS, *_SWARM))
+        if not equals:
+            raise InputError(f"{NAME} option {key} needs a value: {key}=VALUE")
+        if key in _SWARM:
+            swarm += value.split(",")
+        else:
+            settings[key] = int(value) if value.isascii() and value[:19].isdigit() else value
+    fields = {
+        key.replace("-", "_"): read(f"{NAME}.{key}", settings[key])
+        for key, read in _READERS.items()
+        if key in settings
+    }
+    fields["resources"] = (*fields.get("resources", ()), *resources.from_swarm(swarm))
+    defaults = {key: settings[key] for key in _JOB_DEFAULTS if key in settings}
+    config = Config(defaults=options.parse(defaults, f"{NAME}."), **fields)
+    resources.check_together(NAME, config.resources, [kind for kind, _ in config.pools])
+    return config

@@ -1,0 +1,1 @@
+"""The scheduler itself: events and the time go in, decisions come out."""

@@ -1,0 +1,178 @@
+"""Turn a plan in counts into core ids, GPU ids and slots."""
+
+from __future__ import annotations
+
+from fluxsched_py.engine import grants
+from fluxsched_py.engine.load import Load
+from fluxsched_py.engine.place import Choice, Fit
+from fluxsched_py.engine.problem import Batch, Plan
+from fluxsched_py.engine.share import Share, Slot
+from rlite import idset
+from rlite.idset import count
+
+_PLANS_COMPARED = 8
+
+
+def share_of(fit: Fit, load: Load, choice: Choice) -> Share:
+    """The ids for a choice. Among its plans, nearer L3s and NICs beat lower harm."""
+    layout, shape = fit.layout, fit.shape
+    plan = choice.plans[0]
+    slots = _units(fit, load, plan)
+    if shape.gpus and not shape.share and (layout.zones or shape.networked):
+        best = _remoteness(fit, slots)
+        for other in choice.plans[1:_PLANS_COMPARED] if any(best) else ():
+            trial = _units(fit, load, other)
+            if _remoteness(fit, trial) < best:
+                best, plan, slots = _remoteness(fit, trial), other, trial
+    if shape.whole_cell:
+        slots = [_whole_cell(fit, slot) for slot in slots]
+    if shape.merge > 1 or shape.split > 1:
+        slots = _regroup(fit, slots)
+    # Task i then sits beside the i-th visible GPU.
+    slots.sort(key=lambda slot: (slot.gpus & -slot.gpus, slot.cores & -slot.cores))
+    cores = sum([slot.cores for slot in slots])
+    grant = Load(cores, 0 if shape.share else sum([slot.gpus for slot in slots]))
+    if shape.wants or shape.memory or shape.share:
+        slots, extras = grants.hand_out(fit, load, slots, choice.units, plan.span)
+        grant = grant._replace(extras=extras)
+    ideal = fit.ideal.cost if fit.ideal else choice.cost
+    return Share(layout, shape, grant, slots, (choice.cost, ideal), choice.exact)
+
+
+def _remoteness(fit: Fit, slots: list[Slot]) -> tuple[int, int]:
+    """Cores outside their GPUs' own zones, and the distance from GPUs to NICs."""
+    zones, outside, hops = fit.layout.zones, 0, 0
+    for slot in slots:
+        near = 0
+        for gpu in idset.members(slot.gpus):
+            near |= zones.get(gpu, -1)
+            hops += fit.layout.nic_hops[gpu] if fit.shape.networked else 0
+        outside += count(slot.cores & ~near)
+    return outside, hops
+
+
+def _units(fit: Fit, load: Load, plan: Plan) -> list[Slot]:
+    layout, domains = fit.layout, fit.geometry.cores
+    free = fit.free_cores(load)
+    gpus = _gpus_by_home(fit, load, plan, free) if fit.shape.gpus else []
+    wanted: list[tuple[int, dict[int, int]]] = []
+    for batch in plan.batches:
+        for cores in _cores_by_slot(batch):
+            mine = [gpus[home].pop() for home, n in batch.kind for _ in range(n)]
+            wanted.append((sum([1 << gpu for gpu in mine]), cores))
+    slots = []
+    if not layout.zones and not layout.guards:
+        pool = [_compact(free & domain, n) if n else 0 for domain, n in zip(domains, plan.cores)]
+        for held, cores in wanted:
+            taken = 0
+            for d, n in cores.items():
+                taken |= idset.lowest(pool[d], n)
+                pool[d] &= ~taken
+            slots.append(Slot(taken, held))
+        return slots
+    spare = layout.free_gpus(load)
+    for held, cores in wanted:
+        spare &= ~held
+        own, others = layout.guarded(held), layout.guarded(spare)
+        near = theirs = taken = 0
+        for gpu, zone in layout.zones.items():
+            near |= zone if held >> gpu & 1 else 0
+            theirs |= zone if spare >> gpu & 1 else 0
+        for d, n in cores.items():
+            for tier in (own, near & ~others, ~theirs & ~others, ~others, -1):
+                got = _compact(free & domains[d] & tier, n) if n else 0
+                taken, free, n = taken | got, free & ~got, n - count(got)
+        slots.append(Slot(taken, held))
+    return slots
+
+
+def _compact(cores: int, wanted: int) -> int:
+    """Up to `wanted` cores: the lowest unbroken run if there is one, else the lowest ids."""
+    starts, length = cores, 1
+    while starts and length < wanted:
+        step = min(length, wanted - length)
+        starts &= starts >> step
+        length += step
+    return ((1 << wanted) - 1) * (starts & -starts) or idset.lowest(cores, wanted)
+
+
+def _gpus_by_home(fit: Fit, load: Load, plan: Plan, free_cores: int) -> list[list[int]]:
+    """The chosen GPUs, highest id first. With shares, a GPU is listed once for each."""
+    layout, shape, geometry = fit.layout, fit.shape, fit.geometry
+    free = layout.free_gpus(load) & fit.gpus
+    left = fit.shares_left(load) if shape.share else {}
+
+    def preference(gpu: int) -> tuple[int, int, int]:
+        room = count(layout.zones.get(gpu, layout.cores) & free_cores)
+        return max(0, shape.cores - room), layout.nic_hops[gpu] * shape.networked, room
+
+    found: list[list[int]] = [[] for _ in geometry.home_gpus]
+    for alike, home, n in zip(geometry.class_gpus, geometry.class_home, plan.gpus):
+        if not n:
+            continue
+        if shape.share:
+            fullest = sorted((left[gpu], gpu) for gpu in left if alike >> gpu & 1)
+            ids = [gpu for units, gpu in fullest for _ in range(min(n, units // shape.share))]
+        else:
+            ids = idset.members(alike & free)
+            if layout.zones or shape.networked:
+                ids.sort(key=preference)
+        found[home] = sorted(found[home] + ids[:n], reverse=True)
+    return found
+
+
+def _cores_by_slot(batch: Batch) -> list[dict[int, int]]:
+    """Deal a batch's cores to its slots so that few slots span two domains."""
+    slots: list[dict[int, int]] = [{} for _ in range(batch.slots)]
+    for each, drawn in batch.parts:
+        if len(drawn) == 1:
+            pieces = [[(drawn[0][0], each)]] * batch.slots
+        else:
+            pieces = [[(d, each)] for d, n in drawn for _ in range(n // each)]
+            need = 0
+            for d, rest in [(d, n % each) for d, n in drawn]:
+                while rest:
+                    if not need:
+                        pieces.append([])
+                        need = each
+                    amount = min(need, rest)
+                    pieces[-1].append((d, amount))
+                    need, rest = need - amount, rest - amount
+        for slot, piece in zip(slots, pieces):
+            for d, amount in piece:
+                slot[d] = slot.get(d, 0) + amount
+    return slots
+
+
+def _cell_of(fit: Fit, slot: Slot) -> int:
+    geometry = fit.geometry
+    domain = next(1 << d for d, cores in enumerate(geometry.cores) if cores & slot.cores)
+    if fit.shape.level == "numa":
+        return domain
+    return next(cell for cell in geometry.packages if cell & domain)
+
+
+def _whole_cell(fit: Fit, slot: Slot) -> Slot:
+    cores, gpus = fit.geometry.contents(_cell_of(fit, slot))
+    return Slot(cores, slot.gpus | gpus & fit.layout.gpus)
+
+
+def _regroup(fit: Fit, units: list[Slot]) -> list[Slot]:
+    shape = fit.shape
+    if shape.split > 1:
+        return [
+            Slot(cores, gpus)
+            for unit in units
+            for cores, gpus in zip(divide(unit.cores, shape.split), divide(unit.gpus, shape.split))
+        ]
+    # No cell has more units than there are slots, so dealing in turn keeps a slot's apart.
+    units = sorted(units, key=lambda unit: _cell_of(fit, unit))
+    hands = [units[n :: shape.amount] for n in range(shape.amount)]
+    return [Slot(sum(u.cores for u in hand), sum(u.gpus for u in hand)) for hand in hands]
+
+
+def divide(ids: int, parts: int) -> list[int]:
+    """A set cut into runs of nearly equal size."""
+    members = idset.members(ids)
+    edges = [-(-n * len(members) // parts) for n in range(parts + 1)]
+    return [sum([1 << n for n in members[a:b]]) for a, b in zip(edges, edges[1:])]

@@ -1,0 +1,69 @@
+"""What a placement takes from later jobs. It only breaks ties between equal costs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fluxsched_py.engine.geometry import Geometry
+from fluxsched_py.engine.layout import Layout
+from fluxsched_py.engine.problem import Plan, Problem
+from fluxsched_py.engine.request import Shape
+from rlite import idset
+
+
+class Harm(NamedTuple):
+    """Lower is better. The first two fields also rank nodes; the rest rank plans on one node."""
+
+    wasted: int  # GPUs newly opened for shares, or taken along with a whole node or cell
+    starved: int  # how much shorter of their local cores the remaining GPUs become
+    cut_links: int  # bandwidth between the GPUs taken and those left
+    remote_memory: int
+    gpus_left: int  # in the homes touched, so that used ones fill first
+    cores_left: int  # in the domains touched
+
+
+class Judge:
+    """Weighs plans for one type of node."""
+
+    def __init__(self, layout: Layout, geometry: Geometry) -> None:
+        self.layout, self.geometry = layout, geometry
+        average = idset.count(layout.cores) // max(1, idset.count(layout.any_gpus))
+        # For each home: its domains, its classes, and the local cores that each GPU deserves.
+        self.homes = [
+            (
+                idset.members(local),
+                [c for c, h in enumerate(geometry.class_home) if h == home],
+                max(1, min(average, idset.count(geometry.contents(local)[0]) // idset.count(gpus))),
+            )
+            for home, (gpus, local) in enumerate(zip(geometry.home_gpus, geometry.local))
+        ]
+
+    def harm(self, problem: Problem, plan: Plan, shape: Shape, opened: Sequence[int]) -> Harm:
+        """`opened` is, by class, how many shares fit on GPUs that are already partly used."""
+        free, stock, geometry = problem.free, problem.stock, self.geometry
+        wasted = starved = cut = remote = gpus_left = 0
+        for domains, classes, fair in self.homes:
+            gpus, taken = sum([stock[c] for c in classes]), sum([plan.gpus[c] for c in classes])
+            gpus_left += gpus - taken if taken else 0
+            used = sum([plan.cores[d] for d in domains])
+            if used and gpus > taken and not shape.share:
+                cores = sum([free[d] for d in domains])
+                before = max(0, gpus * fair - cores)
+                after = max(0, (gpus - taken) * fair - cores + used)
+                # Squared, because a GPU's last local cores matter more than its first.
+                starved += max(0, 16 * after**2 // (gpus - taken) - 16 * before**2 // gpus)
+        if shape.share:
+            wasted = sum([max(0, n - room) for n, room in zip(plan.gpus, opened)])
+        elif shape.exclusive or shape.whole_cell:
+            gpus = self.layout.gpus if shape.exclusive else geometry.contents(plan.span)[1]
+            wasted, starved = idset.count(gpus) - sum(plan.gpus), 0
+        if not geometry.uniform_links and not shape.share:
+            left = [a - b for a, b in zip(stock, plan.gpus)]
+            for row, n in zip(geometry.link, plan.gpus):
+                cut += n and n * sum([a * b for a, b in zip(row, left)])
+        if problem.memory:
+            for cores, memory in zip(plan.cores, problem.free_memory):
+                remote += max(0, cores * problem.memory // problem.cores - memory)
+        cores_left = sum([a - b for a, b in zip(free, plan.cores) if b])
+        return Harm(wasted, starved, cut, remote, gpus_left, cores_left)

@@ -1,0 +1,115 @@
+"""Keep each pending job's reason and estimate true, at a bounded rate of messages.
+
+The first jobs of each group have the group's reason, which may change from pass to pass. The
+rest are told once that they are queued behind them. Estimates are corrected after every pass.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+from fluxsched_py.engine import reasons
+from fluxsched_py.engine.dispatch import Dispatcher
+from fluxsched_py.engine.events import Decision, Note, Reason
+from fluxsched_py.engine.queue import Group, Job
+
+FRONT = 1024  # jobs with a live reason, shared among the groups
+_LEAST_FRONT = 4
+_LEAST_INTERVAL = 0.1
+_SECONDS_A_NOTE = 0.002
+_SECONDS_A_GROUP = 0.005
+_NOTE_WORK = 25
+
+
+class Notifier:
+    """Turns the state of the queue into notes."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.outdated = False
+        self._not_before = 0.0
+        self._todo: deque[Group] = deque()
+        self._untold: deque[int] = deque()
+        self._front: dict[Group, list[Job]] = {}
+        self._estimates: dict[int, float] = {}
+
+    def arrived(self, job: Job) -> None:
+        """A job is new, or has been held or released."""
+        self._untold.append(job.id)
+
+    def next_time(self) -> float:
+        """When there is next something to tell."""
+        if self._todo or (self._untold and not self.outdated):
+            return -math.inf
+        waiting = self._not_before if self.outdated and self.dispatcher.queue.jobs else math.inf
+        return min([waiting, *self._estimates.values()])
+
+    def run(self, now: float, limit: float, out: list[Decision]) -> None:
+        """Add the notes that are due, until the work counter passes `limit`."""
+        queue, tally = self.dispatcher.queue, self.dispatcher.fits.tally
+        if not queue.jobs:
+            self._front, self._estimates = {}, {}
+            self._untold.clear()
+            self._todo.clear()
+            return
+        self._estimate(now, out)
+        if self.outdated and now >= self._not_before and not self._todo:
+            self.outdated = False
+            self._todo.extend(queue.groups.values())
+            self._front = {group: jobs for group, jobs in self._front.items() if group.members}
+            self._not_before = now + _LEAST_INTERVAL + _SECONDS_A_GROUP * len(self._todo)
+        while self._todo and tally.work < limit:
+            self._refresh(self._todo.popleft(), now, out)
+        while self._untold and not self._todo and not self.outdated and tally.work < limit:
+            self._tell_once(queue.jobs.get(self._untold.popleft()), out)
+        if self.outdated and self._untold and not self._todo:
+            # A queue that never rests must not keep its newcomers waiting for a word.
+            while len(self._untold) > FRONT and tally.work < limit:
+                self._tell_once(queue.jobs.get(self._untold.popleft()), out)
+
+    def _tell_once(self, job: Job | None, out: list[Decision]) -> None:
+        self.dispatcher.fits.tally.work += 1
+        if job and not job.priority:
+            self._tell(job, reasons.HELD, out)
+        elif job and (job.note is None or job.note == (reasons.HELD, None)):
+            self._tell(job, reasons.QUEUED, out)
+
+    def _estimate(self, now: float, out: list[Decision]) -> None:
+        dispatcher, old = self.dispatcher, self._estimates
+        self._estimates = {
+            jobid: reservation.start
+            for jobid, reservation in dispatcher.plan.items()
+            if dispatcher.is_firm(reservation, now)
+        }
+        for jobid in {**old, **self._estimates}:
+            job = dispatcher.queue.jobs.get(jobid)
+            if job and old.get(jobid) != self._estimates.get(jobid):
+                known = job.priority and job.group.epoch >= 0
+                self._tell(job, reasons.why(job, dispatcher, now) if known else reasons.HELD, out)
+
+    def _refresh(self, group: Group, now: float, out: list[Decision]) -> None:
+        if not group.jobs or group.epoch < 0:
+            return
+        before, pending = len(out), self.dispatcher.queue
+        reason = reasons.why(group.jobs[group.key], self.dispatcher, now)
+        front = group.first(max(_LEAST_FRONT, FRONT // len(pending.groups)))
+        self.dispatcher.fits.tally.work += len(front)
+        still = set(front)
+        for job in self._front.get(group, ()):
+            if job not in still and job.id in pending.jobs and job.group is group and job.priority:
+                self._tell(job, reasons.QUEUED, out)
+        for job in front:
+            self._tell(job, reason, out)
+        self._front[group] = front
+        self._not_before += _SECONDS_A_NOTE * (len(out) - before)
+
+    def _tell(self, job: Job, reason: Reason, out: list[Decision]) -> None:
+        note = (reason, self._estimates.get(job.id))
+        if note != job.note:
+            job.note = _PLAINLY_QUEUED if note == _PLAINLY_QUEUED else note
+            self.dispatcher.fits.tally.work += _NOTE_WORK
+            out.append(Note(job.id, *note))
+
+
+_PLAINLY_QUEUED = (reasons.QUEUED, None)  # one object for the many jobs that have it

@@ -1,0 +1,266 @@
+"""Find the best node for one shape, over all nodes, without visiting them all.
+
+No node beats an idle one of its type. So if the index shows a node on which one of the idle
+node's plans works, or an idle node, the lowest cost is known and only ties remain. Otherwise
+distinct loads are scanned, emptiest first, and each one scanned rules out all that have no
+more of anything. What a scan proves is kept as a floor that holds until a node is freed.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fluxsched_py.engine.fits import Fits
+from fluxsched_py.engine.index import Ranks, Shard, View
+from fluxsched_py.engine.layout import FREE_CORES, FREE_GPUS
+from fluxsched_py.engine.load import IDLE, Load
+from fluxsched_py.engine.place import Choice, Counts, Fit
+from fluxsched_py.engine.problem import Cost
+from fluxsched_py.engine.request import Shape
+from rlite.idset import count, lowest
+
+LOOK = 4  # how many of the fullest candidates are compared for harm
+_MAX_TRIED = 64
+
+
+class Pick(NamedTuple):
+    """Nodes with one load, and the best that a shape can do there."""
+
+    order: tuple[object, ...]  # lower is better
+    shard: Shard
+    nodes: int
+    load: Load
+    fit: Fit
+    choice: Choice
+
+
+class Picker:
+    """Picks nodes from a view, one after another, never the same twice."""
+
+    def __init__(self, view: View, allowed: Ranks | None, fits: Fits, pack: bool) -> None:
+        self.view, self.allowed, self.fits, self.pack = view, allowed, fits, pack
+        self.taken = view.hidden
+
+    def copy(self) -> Picker:
+        """A picker that can take nodes without this one losing them."""
+        other = Picker(self.view, self.allowed, self.fits, self.pack)
+        other.taken = dict(self.taken)
+        return other
+
+    def usable(self, shard: Shard) -> int:
+        """The nodes of a shard that are up, allowed and not yet taken."""
+        nodes = shard.up
+        if self.allowed is not None:
+            nodes &= self.allowed.get(shard.block, 0)
+        return nodes & ~self.taken[shard] if shard in self.taken else nodes
+
+    def families(self, shape: Shape) -> list[tuple[Fit, list[Shard]]]:
+        """The types of node that could hold the shape when idle."""
+        found = []
+        for layout, shards in self.view.families.items():
+            if layout.idle_counts[FREE_CORES] >= shape.amount * shape.cores:
+                fit = self.fits.get(layout, shape)
+                if fit.ideal:
+                    found.append((fit, shards))
+        return found
+
+    def with_room(self, shape: Shape, enough: int) -> int:
+        """How many nodes hold the shape by count. Counting stops at `enough`."""
+        total = 0
+        for fit, shards in self.families(shape):
+            for shard in shards:
+                total += count(shard.with_room(fit) & self.usable(shard))
+                if total >= enough:
+                    return total
+        return total
+
+    def take(self, shape: Shape, wanted: int) -> list[Pick]:
+        """Up to `wanted` nodes, best first. The picker must be a copy."""
+        picks = []
+        families = self.families(shape)
+        while wanted:
+            pick = self._best(families)
+            if pick is None:
+                break
+            nodes = pick.nodes
+            if count(nodes) > wanted:
+                nodes = nodes & -nodes if wanted == 1 else lowest(nodes, wanted)
+                pick = pick._replace(nodes=nodes)
+            self.taken[pick.shard] = self.taken.get(pick.shard, 0) | nodes
+            wanted -= count(nodes)
+            picks.append(pick)
+        return picks
+
+    def best(self, shape: Shape) -> Pick | None:
+        """The best nodes, not taken."""
+        return self._best(self.families(shape))
+
+    def _best(self, families: list[tuple[Fit, list[Shard]]]) -> Pick | None:
+        best = None
+        if self.pack:
+            for fit, shards in families:
+                for shard in shards:
+                    best = _better(best, self._fullest(fit, shard))
+            return best
+        if len(families) > 1:
+            families = sorted(families, key=lambda entry: _ideal(entry[0]))
+        hard = []
+        for fit, shards in families:
+            if best and _ideal(fit) > best.choice.cost:
+                break
+            pick, busy = self._at_ideal(fit, shards)
+            best = _better(best, pick)
+            if pick is None and busy:
+                hard.append((fit, busy))
+        for fit, busy in hard:
+            if best is None or _ideal(fit) < best.choice.cost:
+                best = _better(best, self._exhaustive(fit, busy, best and best.choice.cost))
+            elif _ideal(fit) == best.choice.cost:
+                best = _better(best, self._glance(fit, *busy[0]))
+        return best
+
+    def _pick(self, fit: Fit, shard: Shard, nodes: int, load: Load, counts: Counts) -> Pick | None:
+        choice = fit.choose(load, counts)
+        if choice is None:
+            return None
+        fullness = (counts[FREE_GPUS], counts[FREE_CORES])
+        merit = (choice.cost, choice.harm[:2])
+        place = (shard.block, nodes & -nodes)
+        order = (
+            (load == IDLE, fullness, merit, place)
+            if self.pack
+            else (merit, load == IDLE, fullness, place)
+        )
+        return Pick(order, shard, nodes, load, fit, choice)
+
+    def _at_ideal(
+        self, fit: Fit, shards: list[Shard]
+    ) -> tuple[Pick | None, list[tuple[Shard, int]]]:
+        """A node as good as an idle one, if one is easy to find; else the busy candidates."""
+        ideal = _ideal(fit)
+        busy: list[tuple[Shard, int]] = []
+        best = None
+        for shard in shards if fit.shape.share else ():
+            if shard.sharing and not (best and _settles(best, ideal)):
+                nodes = shard.with_room(fit) & self.usable(shard) & shard.sharing
+                best = _better(best, self._glance(fit, shard, nodes, _MAX_TRIED))
+        if best and _settles(best, ideal):
+            return best, busy
+        for shard in () if fit.shape.exclusive else shards:
+            nodes = shard.with_room(fit) & ~shard.idle
+            nodes = nodes and nodes & self.usable(shard)
+            if not nodes:
+                continue
+            busy.append((shard, nodes))
+            sure = shard.meeting(fit.patterns, nodes)
+            if sure:
+                best = self._glance(fit, shard, sure if count(nodes) > LOOK else nodes)
+                break
+        else:
+            best = _better(best, self._glance(fit, *busy[0])) if busy else best
+        if best and _settles(best, ideal):
+            return best, busy
+        for shard in shards:
+            nodes = shard.idle and shard.idle & self.usable(shard)
+            if nodes:
+                return _better(
+                    best, self._pick(fit, shard, nodes, IDLE, fit.layout.idle_counts)
+                ), busy
+        return (best if best and best.choice.cost <= ideal else None), busy
+
+    def _glance(self, fit: Fit, shard: Shard, nodes: int, look: int = LOOK) -> Pick | None:
+        """The best of the few fullest of these nodes."""
+        best, ideal = None, _ideal(fit)
+        for _ in range(_MAX_TRIED):
+            if not nodes or not look:
+                break
+            same, load, counts = shard.extreme(nodes, fullest=True)
+            nodes ^= same
+            pick = self._pick(fit, shard, same, load, counts)
+            if pick:
+                best, look = _better(best, pick), look - 1
+                if _settles(pick, ideal):
+                    break
+        return best
+
+    def _scan(self, fit: Fit, shard: Shard, nodes: int) -> Pick | None:
+        """One of these nodes with the lowest cost."""
+        best, ideal = None, _ideal(fit)
+        while nodes:
+            same, load, counts = shard.extreme(nodes, fullest=False)
+            nodes ^= same
+            pick = self._pick(fit, shard, same, load, counts)
+            best = _better(best, pick)
+            if pick and pick.choice.cost <= ideal:
+                break
+            if fit.plain and nodes and (pick is None or pick.choice.exact):
+                nodes &= shard.richer_than(fit, counts)
+        return best
+
+    def _exhaustive(
+        self, fit: Fit, busy: list[tuple[Shard, int]], limit: Cost | None
+    ) -> Pick | None:
+        """The lowest cost on any of these nodes, if it is under `limit`; from the first shard."""
+        ideal = _ideal(fit)
+        floors: list[tuple[Cost, int]] = []
+        for number, (shard, nodes) in enumerate(busy):
+            known, cost = shard.floor(fit)
+            fresh = self._scan(fit, shard, nodes & ~known)
+            if not known & nodes:
+                known, cost = 0, None
+            if fresh and (cost is None or fresh.choice.cost < cost):
+                cost = fresh.choice.cost
+            shard.set_floor(fit, known | nodes, cost)
+            if cost is not None and cost <= ideal:
+                pick = self._confirm(fit, shard, nodes)
+                if pick and pick.choice.cost <= ideal:
+                    return pick
+                cost = pick and pick.choice.cost
+            if cost is not None:
+                floors.append((cost, number))
+        best, rank = None, (limit, -1)
+        for floor in sorted(floors):
+            if rank[0] is not None and floor >= (rank[0], rank[1]):
+                break
+            pick = self._confirm(fit, *busy[floor[1]])
+            if pick and (rank[0] is None or (pick.choice.cost, floor[1]) < (rank[0], rank[1])):
+                best, rank = pick, (pick.choice.cost, floor[1])
+        return best
+
+    def _confirm(self, fit: Fit, shard: Shard, nodes: int) -> Pick | None:
+        """Scan a shard afresh, so that the node chosen does not depend on any floor."""
+        pick = self._scan(fit, shard, nodes)
+        shard.set_floor(fit, nodes, pick and pick.choice.cost)
+        if pick and fit.plain and count(nodes) > LOOK:
+            nodes = shard.meeting(map(fit.pattern, pick.choice.plans), nodes)
+        return pick and _better(pick, self._glance(fit, shard, nodes))
+
+    def _fullest(self, fit: Fit, shard: Shard) -> Pick | None:
+        """The fullest node that can hold the shape at all; among equally full, the best."""
+        nodes, best = shard.with_room(fit) & self.usable(shard), None
+        for_ties = LOOK
+        while nodes and for_ties:
+            same, load, counts = shard.extreme(nodes, fullest=True)
+            nodes ^= same
+            if best and (load == IDLE, (counts[FREE_GPUS], counts[FREE_CORES])) > best.order[:2]:
+                break
+            best = _better(best, self._pick(fit, shard, same, load, counts))
+            for_ties -= bool(best)
+        return best
+
+
+def _ideal(fit: Fit) -> Cost:
+    assert fit.ideal
+    return fit.ideal.cost
+
+
+def _settles(pick: Pick, ideal: Cost) -> bool:
+    """Whether no emptier node could be preferred."""
+    harm = pick.choice.harm
+    return pick.choice.cost <= ideal and not harm[0] and not harm[1]
+
+
+def _better(one: Pick | None, other: Pick | None) -> Pick | None:
+    if one is None or other is None:
+        return one or other
+    return other if other.order < one.order else one

@@ -1,0 +1,147 @@
+"""A job's `topo` attributes. The command line and the scheduler check them with this one reader."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import re
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from fluxsched_py import values
+from rlite.errors import InputError, quote, unknown
+
+LOCALITIES = ("best", "ideal", "numa", "socket", "spread")
+MAX_TERMS = 16
+
+_GRES = re.compile(r"\s*([^\[\]:,\s]+)\s*(?:\[([^\[\]]*)\])?\s*(?::([^,]*))?(?:,|\Z)")
+_FILTER = re.compile(r"\s*([\w.-]+)\s*(>=|<=|!=|=|>|<)(.+)")
+_ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+
+def matches(text: str, glob: str) -> bool:
+    """Glob matching as all options do it: case is ignored."""
+    return fnmatchcase(text.lower(), glob.lower())
+
+
+def _amount(text: str) -> float | None:
+    with contextlib.suppress(ValueError):
+        return float(text)
+    with contextlib.suppress(InputError):
+        return values.size("", text)
+    return None
+
+
+class Filter(NamedTuple):
+    """A test of one attribute: a glob with = and !=, otherwise a number or size."""
+
+    attribute: str
+    comparison: str
+    value: str
+
+    def accepts(self, attributes: Mapping[str, str]) -> bool:
+        """Whether an item with these attributes passes."""
+        actual = attributes.get(self.attribute)
+        if self.comparison not in _ORDERS:
+            found = actual is not None and matches(actual, self.value)
+            return found == (self.comparison == "=")
+        have, want = _amount(actual or ""), _amount(self.value)
+        return have is not None and want is not None and _ORDERS[self.comparison](have, want)
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+
+class Want(NamedTuple):
+    """An amount of a site-defined resource."""
+
+    type: str
+    amount: int
+    filters: tuple[Filter, ...] = ()
+    per_slot: bool = True
+
+
+class Options(NamedTuple):
+    """What a job asked for. None leaves the choice to the site."""
+
+    locality: str | None = None
+    max_distance: int | None = None
+    wait: float | None = None
+    bind: bool | None = None
+    membind: bool = False
+    near: tuple[str, ...] = ()
+    gres: tuple[Want, ...] = ()
+    mem: int = 0  # bytes
+    gpu_mem: int = 0  # bytes
+    gpu_model: str = ""
+    gpu_share: int = 0  # share units
+
+
+def _joined(name: str, value: object) -> str:
+    parts = value if isinstance(value, list) else [value]
+    return values.text(name, ",".join(values.text(name, part) for part in parts))
+
+
+def _globs(name: str, value: object) -> tuple[str, ...]:
+    globs = tuple(glob.strip() for glob in _joined(name, value).split(","))
+    if not all(globs) or len(globs) > MAX_TERMS:
+        raise InputError(f"{name} takes 1 to {MAX_TERMS} globs joined by commas")
+    return globs
+
+
+def _filter(name: str, term: str) -> Filter:
+    match = _FILTER.fullmatch(term)
+    if not match:
+        raise InputError(f"{name} has a bad filter {quote(term)}: expected model=A* or memory>=8G")
+    result = Filter(match[1], match[2], match[3].strip())
+    if result.comparison in _ORDERS and _amount(result.value) is None:
+        raise InputError(f"{name} filter {quote(term)} must compare with a number or a size")
+    return result
+
+
+def _gres(name: str, value: object) -> tuple[Want, ...]:
+    line, position = _joined(name, value), 0
+    wants: list[Want] = []
+    while position < len(line):
+        match = _GRES.match(line, position)
+        if not match or "=" in match[1] or len(wants) == MAX_TERMS:
+            raise InputError(
+                f"{name} must be up to {MAX_TERMS} terms TYPE[FILTER,...]:COUNT, "
+                f"such as fpga:1,license:2, not {quote(line)}"
+            )
+        kind, filters, amount = match.groups()
+        tests = tuple(_filter(name, term) for term in filters.split(",")) if filters else ()
+        count = 1 if amount is None else values.integer(f"{name} count of {kind}", amount)
+        wants.append(Want(kind, count, tests))
+        position = match.end()
+    return tuple(wants)
+
+
+READERS: dict[str, Callable[[str, object], Any]] = {
+    "locality": lambda name, value: values.choice(name, value, LOCALITIES),
+    "max-distance": lambda name, value: values.integer(name, value, 10, 65535),
+    "wait": values.duration,
+    "bind": values.flag,
+    "membind": values.flag,
+    "near": _globs,
+    "gres": _gres,
+    "mem": values.size,
+    "gpu-mem": values.size,
+    "gpu-model": values.text,
+    "gpu-share": values.share,
+}
+
+
+def parse(table: object, prefix: str = "topo.") -> Options:
+    """Read a table of options; `prefix` is how messages name its keys."""
+    if table is None:
+        return Options()
+    if not isinstance(table, dict):
+        raise InputError(f"{prefix.rstrip('.')} must be a table of options, not {quote(table)}")
+    fields = {}
+    for key, value in table.items():
+        if key not in READERS:
+            raise InputError(unknown("option", f"{prefix}{key}", [prefix + k for k in READERS]))
+        fields[key.replace("-", "_")] = READERS[key](prefix + key, value)
+    return Options(**fields)
