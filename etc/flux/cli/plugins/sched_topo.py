@@ -1,0 +1,94 @@
+"""The --topo-* options of flux run, submit, bulksubmit, batch and alloc."""
+
+import os
+import runpy
+import sys
+from typing import Any
+
+from flux.cli import plugin
+
+_PREFIX = os.path.join(os.path.dirname(os.path.realpath(__file__)), "../../../..")
+_HELPERS = os.path.abspath(os.path.join(_PREFIX, "lib/flux/fluxsched"))
+_INHERITED_MEMBIND = "FLUXSCHED_MEMBIND"
+
+_VALUES = {
+    "locality": ("RULE", "what to wait for: best (nothing), ideal, numa, socket or spread"),
+    "max-distance": ("N", "wait until no core is further than NUMA distance N from its GPUs"),
+    "wait": ("FSD", "insist on locality this long, then take the best that is free"),
+    "near": ("GLOB[,GLOB...]", "prefer cores near these devices, by name, type or PCI address"),
+    "gres": ("TYPE[:N][,...]", "site-defined resources: for each slot, or from a pool for the job"),
+    "mem": ("SIZE", "memory for each slot, such as 16G"),
+    "gpu-mem": ("SIZE", "only GPUs with at least this much memory, such as 80G"),
+    "gpu-model": ("GLOB", "only GPUs whose model name contains GLOB"),
+    "gpu-share": ("PART", "a part of one GPU for each slot, such as 1/4"),
+}
+_LISTS = ("near", "gres")
+_FLAGS = {
+    "bind": "bind each task to its own cores and GPUs",
+    "no-bind": "do not, though the site's default is to",
+    "membind": "bind each task to its own cores, and its memory to their NUMA nodes",
+}
+
+
+def _options(table: object) -> Any:
+    """Most jobs have no topo attributes, and never load the package."""
+    runpy.run_path(os.path.join(_HELPERS, "locate.py"))
+    from fluxsched_py import options
+
+    return options.parse(table)
+
+
+class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
+    """Options of the sched-topo scheduler. --topo-NAME=VALUE is short for -S topo.NAME=VALUE.
+
+    By default a job starts at once on the best placement that is free. It can wait for more:
+
+      --topo-locality=ideal    as good as on an idle node
+      --topo-locality=numa     each slot inside one NUMA node; `socket` likewise
+      --topo-locality=spread   cores evenly over the NUMA nodes
+      --topo-wait=10m          insist that long, then take the best that is free
+
+    --topo-gres takes filters on attributes: 'fpga[model=U280*,memory>=8G]:1,license:2'.
+    `flux topo explain` shows what a job would get, and `flux topo why` why it waits.
+    """
+
+    def __init__(self, prog: str, prefix: str = "topo") -> None:
+        super().__init__(prog, prefix=prefix)
+        for name, (metavar, text) in _VALUES.items():
+            action = "append" if name in _LISTS else "store"
+            self.add_option(f"--{name}", action=action, metavar=metavar, help=text)
+        for name, text in _FLAGS.items():
+            self.add_option(f"--{name}", action="store_true", help=text)
+
+    def modify_jobspec(self, args: Any, jobspec: Any) -> None:
+        """Turn the options into attributes."""
+        given = {
+            name: getattr(args, "topo_" + name.replace("-", "_")) for name in (*_VALUES, *_FLAGS)
+        }
+        for name in _VALUES:
+            if given[name] is not None:
+                value = ",".join(given[name]) if name in _LISTS else given[name]
+                jobspec.setattr(f"system.topo.{name}", value)
+        if given["bind"] or given["no-bind"]:
+            jobspec.setattr("system.topo.bind", not given["no-bind"])
+        if given["membind"] or os.environ.get(_INHERITED_MEMBIND):
+            jobspec.setattr("system.topo.membind", True)
+        system = jobspec.attributes.get("system", {})
+        if "topo" in system and _options(system["topo"]).membind:
+            self._bind_memory(jobspec, system)
+
+    def _bind_memory(self, jobspec: Any, system: dict[str, Any]) -> None:
+        command = jobspec.tasks[0]["command"]
+        if self.prog in ("batch", "alloc"):
+            # An instance's own tasks are only brokers, so it is the jobs inside that are bound.
+            system.setdefault("environment", {})[_INHERITED_MEMBIND] = "1"
+            return
+        system.setdefault("job", {}).setdefault("name", os.path.basename(command[0]))
+        wrapper = [sys.executable, "-I", "-S", os.path.join(_HELPERS, "membind.py")]
+        jobspec.tasks[0]["command"] = wrapper + command
+
+    def validate(self, jobspec: Any) -> None:
+        """Refuse a misspelt option or value."""
+        table = jobspec.attributes.get("system", {}).get("topo")
+        if table is not None:
+            _options(table)

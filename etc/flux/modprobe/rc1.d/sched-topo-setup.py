@@ -1,0 +1,27 @@
+"""Put this installation's module, plugins and command on Flux's search paths."""
+
+import os
+from typing import Any
+
+_PREFIX = os.path.abspath(os.path.join(os.path.dirname(os.path.realpath(__file__)), "../../../.."))
+_PATHS = {
+    "FLUX_MODULE_PATH": "lib/flux/modules",
+    "FLUX_SHELL_RC_PATH": "etc/flux/shell/lua.d",
+    "FLUX_CLI_PLUGINPATH": "etc/flux/cli/plugins",
+    "FLUX_EXEC_PATH_PREPEND": "lib/flux/fluxsched/cmd",
+}
+
+
+def setup(context: Any) -> None:
+    """Called by flux-modprobe on every rank, before any module is loaded."""
+    changes = {}
+    for name, folder in _PATHS.items():
+        present = [path for path in (context.getenv(name) or "").split(":") if path]
+        if os.path.join(_PREFIX, folder) not in present:
+            changes[name] = ":".join([*present, os.path.join(_PREFIX, folder)])
+    if changes:
+        context.setenv(changes)
+    # The shell plugin marks the tasks of sched-topo's jobs, so that a child follows its parent.
+    parent_runs_it = context.attr_get("jobid") and context.getenv("FLUX_TOPO_SET") is not None
+    if parent_runs_it and not context.conf_get("modules.alternatives.sched"):
+        context.set_alternative("sched", "sched-topo")

@@ -1,0 +1,1 @@
+"""The driver that connects the engine to a Flux broker."""

@@ -1,0 +1,119 @@
+"""The answers to `sched.alloc` (RFC 27). R is committed to the KVS, in batches, before success."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from flux.future import Future
+from flux.job import JobID
+
+from fluxsched_py.broker import wire
+from fluxsched_py.engine import record
+from fluxsched_py.engine.cluster import Cluster
+from fluxsched_py.engine.events import Note, Start
+from rlite import idset, rset
+
+_SUCCESS, _ANNOTATE, _DENY, _CANCEL = range(4)
+# Fluxion takes a `scheduling` key for its own graph unless this writer tells it to use R_lite.
+_NO_GRAPH = {"writer": "fluxion:jgf_shorthand"}
+
+
+class Allocations:
+    """The open alloc requests."""
+
+    def __init__(
+        self, handle: Any, cluster: Cluster, committed: Callable[[OSError | None], None]
+    ) -> None:
+        self.handle, self.cluster, self._committed = handle, cluster, committed
+        self.private = False  # users may not learn of each other's jobs
+        self._requests: dict[int, Any] = {}
+        self._annotated: set[int] = set()
+        self._batch: list[tuple[int, str, str]] = []  # job, R, answer
+        self._sent: list[tuple[int, str, str]] = []
+        inherited = {k: v for k, v in cluster.resources.scheduling.items() if k != record.KEY}
+        self._trees = inherited.pop("children") if _has_trees(inherited) else []
+        self._inherited = wire.dumps(inherited or ({} if self._trees else _NO_GRAPH))[1:-1]
+
+    @property
+    def busy(self) -> bool:
+        """Whether a commit is under way."""
+        return bool(self._sent)
+
+    def open(self, jobid: int, message: Any) -> None:
+        """Keep a request until it is answered."""
+        self._requests[jobid] = wire.envelope(message)
+
+    def _close(self, jobid: int, answer: str) -> None:
+        self._annotated.discard(jobid)
+        wire.respond(self.handle, self._requests.pop(jobid), answer)
+
+    def deny(self, jobid: int, note: str) -> None:
+        """Refuse a job."""
+        self._close(jobid, wire.dumps({"id": jobid, "type": _DENY, "note": wire.printable(note)}))
+
+    def cancel(self, jobid: int) -> None:
+        """Confirm that a request was withdrawn."""
+        self._close(jobid, f'{{"id":{jobid},"type":{_CANCEL}}}')
+
+    def annotate(self, note: Note) -> None:
+        """Tell the job manager why a job waits."""
+        other = (
+            "an earlier job" if self.private or not note.reason.job else JobID(note.reason.job).f58
+        )
+        sched = {"reason_pending": note.reason.text(other), "t_estimate": note.estimate}
+        self._annotated.add(note.job)
+        answer = {"id": note.job, "type": _ANNOTATE, "annotations": {"sched": sched}}
+        wire.respond(self.handle, self._requests[note.job], wire.dumps(answer))
+
+    def grant(self, start: Start) -> None:
+        """Add a job's R to the next commit."""
+        execution, ours = record.encode(start, self.cluster)
+        sched: dict[str, Any] = {"resource_summary": rset.summary(execution["R_lite"])}
+        if start.job in self._annotated:
+            sched.update(reason_pending=None, t_estimate=None)
+        if start.passed and not self.private:
+            sched["backfill"] = start.passed
+        core = f'{{"version":1,"execution":{wire.dumps(execution)}'
+        keys = [self._inherited, self._own_trees(execution), f'"{record.KEY}":{wire.dumps(ours)}']
+        stored = f'{core},"scheduling":{{{",".join(filter(None, keys))}}}}}'
+        head = f'"id":{start.job},"type":{_SUCCESS}'
+        answer = f'{{{head},"R":{core}}},"annotations":{{"sched":{wire.dumps(sched)}}}}}'
+        self._batch.append((start.job, stored, answer))
+
+    def _own_trees(self, execution: dict[str, Any]) -> str:
+        """RFC 49 wants the trees of an allocation cut to its ranks."""
+        if not self._trees:
+            return ""
+        ranks = idset.decode(",".join(entry["rank"] for entry in execution["R_lite"]))
+        trees = [
+            {**tree, "ranks": idset.encode(mine)}
+            for tree in self._trees
+            if (mine := ranks & idset.decode(tree["ranks"]))
+        ]
+        return f'"children":{wire.dumps(trees)}'
+
+    def flush(self) -> None:
+        """Commit the batch, unless the last one is still under way."""
+        if self._batch and not self._sent:
+            self._sent, self._batch = self._batch, []
+            entries = [(wire.job_key(jobid, b"R"), stored) for jobid, stored, _ in self._sent]
+            Future(wire.commit(self.handle, entries)).then(self._on_commit)
+
+    def _on_commit(self, future: Any) -> None:
+        try:
+            future.get()
+        except OSError as error:
+            self._committed(error)
+            return
+        sent, self._sent = self._sent, []
+        for jobid, _, answer in sent:
+            self._close(jobid, answer)
+        self._committed(None)
+
+
+def _has_trees(scheduling: dict[str, Any]) -> bool:
+    try:
+        return bool([idset.decode(tree["ranks"]) for tree in scheduling["children"]])
+    except (KeyError, TypeError, ValueError):
+        return False

@@ -1,0 +1,123 @@
+"""Messages and KVS commits through libflux directly.
+
+The bindings' wrapper objects cost several times what scheduling a job does, so the few calls
+on each job's path go straight to the C functions that they wrap.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from _flux._core import ffi, lib
+
+MAX_PAYLOAD = 4 << 20
+_WINDOW = 128
+
+_dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_text = ffi.new("char *[1]")
+_key = ffi.new("char[128]")
+
+
+def dumps(value: object) -> str:
+    """Compact JSON."""
+    return _dumps(value)
+
+
+def printable(text: object) -> str:
+    """A message that libflux will take, whatever a user put into it."""
+    return str(text).encode("utf-8", "replace").decode().replace("\0", "?")[:1024]
+
+
+def _check(result: int, what: str) -> None:
+    if result < 0:
+        raise OSError(ffi.errno, f"{what}: {os.strerror(ffi.errno)}")
+
+
+def payload(message: Any) -> bytes:
+    """The payload of a bindings' message."""
+    if lib.flux_msg_get_string(message.pimpl.handle, _text) < 0 or _text[0] == ffi.NULL:
+        return b"{}"
+    return bytes(ffi.string(_text[0]))
+
+
+def envelope(message: Any) -> Any:
+    """All of a request that is needed to answer it, without its payload."""
+    return ffi.gc(lib.flux_msg_copy(message.pimpl.handle, False), lib.flux_msg_destroy)
+
+
+def respond(handle: Any, request: Any, text: str) -> None:
+    """Answer a request of which the envelope was kept."""
+    _check(lib.flux_respond(handle.handle, request, text.encode()), "respond")
+
+
+def job_key(jobid: int, name: bytes) -> bytes:
+    """The KVS key of one of a job's records."""
+    _check(lib.flux_job_kvs_key(_key, len(_key), jobid, name), "job key")
+    return bytes(ffi.string(_key))
+
+
+def commit(handle: Any, entries: Iterable[tuple[bytes, str]]) -> Any:
+    """Start one KVS commit of these keys, and return the C future."""
+    transaction = ffi.gc(lib.flux_kvs_txn_create(), lib.flux_kvs_txn_destroy)
+    for key, value in entries:
+        _check(lib.flux_kvs_txn_put(transaction, 0, key, value.encode()), "KVS put")
+    future = lib.flux_kvs_commit(handle.handle, ffi.NULL, 0, transaction)
+    _check(-(future == ffi.NULL), "KVS commit")
+    return future
+
+
+def lookups(handle: Any, keys: list[bytes]) -> Iterator[bytes | None]:
+    """The values of KVS keys, in order; None where there is none."""
+    return _pipelined(
+        keys,
+        lambda key: lib.flux_kvs_lookup(handle.handle, ffi.NULL, 0, key),
+        lib.flux_kvs_lookup_get,
+    )
+
+
+def calls(handle: Any, topic: bytes, payloads: list[bytes]) -> Iterator[bytes | None]:
+    """The answers to RPCs, in order; None for one that failed."""
+    anywhere = lib.FLUX_NODEID_ANY
+    return _pipelined(
+        payloads,
+        lambda text: lib.flux_rpc(handle.handle, topic, text, anywhere, 0),
+        lib.flux_rpc_get,
+    )
+
+
+def _pipelined(
+    arguments: list[bytes], send: Callable[[bytes], Any], get: Callable[[Any, Any], int]
+) -> Iterator[bytes | None]:
+    for first in range(0, len(arguments), _WINDOW):
+        for future in [send(argument) for argument in arguments[first : first + _WINDOW]]:
+            good = future != ffi.NULL and get(future, _text) == 0 and _text[0] != ffi.NULL
+            value = bytes(ffi.string(_text[0])) if good else None
+            lib.flux_future_destroy(future)
+            yield value
+
+
+def stream(handle: Any, topic: bytes, text: bytes) -> Iterator[bytes]:
+    """The answers to a streaming RPC, up to its end."""
+    flags = lib.FLUX_RPC_STREAMING
+    future = lib.flux_rpc(handle.handle, topic, text, lib.FLUX_NODEID_ANY, flags)
+    future = ffi.gc(future, lib.flux_future_destroy)
+    while lib.flux_rpc_get(future, _text) == 0:
+        yield bytes(ffi.string(_text[0]))
+        lib.flux_future_reset(future)
+    _check(-(ffi.errno != errno.ENODATA), topic.decode())
+
+
+def arm(timer: Any, seconds: float) -> None:
+    """Make a bindings' timer fire once, this long from now."""
+    lib.flux_watcher_stop(timer.handle)
+    lib.flux_timer_watcher_reset(timer.handle, seconds, 0.0)
+    lib.flux_watcher_start(timer.handle)
+
+
+def share_reactor(handle: Any, other: Any) -> None:
+    """Let one handle's reactor run the continuations of another."""
+    _check(lib.flux_set_reactor(other.handle, lib.flux_get_reactor(handle.handle)), "set reactor")
