@@ -154,15 +154,16 @@ class CoreSearch:
         if not self.nearness and len(scored) > 1:
             least = min(scored)[0]
             scored = [entry for entry in scored if entry[0] == least]
-            # The fullest domains first, in case there are more ties than are kept.
-            scored.sort(key=lambda entry: sum([self.free[d] for d in entry[1]]))
+            # Domains that no free GPU needs first, then the fullest, in case there are more ties than are kept.
+            wanted = self._wanted(gpus)
+            scored.sort(key=lambda entry: sum([self.free[d] + (wanted[d] << 16) for d in entry[1]]))
             del scored[MAX_TIES:]
         for closeness, chosen in scored:
             span = len(anchors) + len(chosen)
             if self.cost and (*head, span) > self.cost[:4]:
                 return
             domains = fixed | sum([1 << d for d in chosen])
-            drawn = best.drawn if settled else self._draw(rows, domains)
+            drawn = best.drawn if settled else self._draw(rows, domains, gpus)
             cores = [0] * len(self.free)
             for row in drawn:
                 for d, amount in row.items():
@@ -270,13 +271,26 @@ class CoreSearch:
             for within in best
         ]
 
-    def _draw(self, rows: list[Row], domains: int) -> list[dict[int, int]]:
-        """The cores within these domains: least reach first, then least nearness."""
-        shift, near = _NEAR_BITS * len(self.problem.near), self.nearness
+    def _wanted(self, gpus: tuple[int, ...]) -> list[int]:
+        """For each domain, how many local GPUs stay free."""
+        geometry = self.geometry
+        wanted = [0] * len(self.free)
+        for home, had, taken in zip(geometry.class_home, self.problem.stock, gpus):
+            for d in idset.members(geometry.local[home]) if had > taken else ():
+                wanted[d] += had - taken
+        return wanted
+
+    def _draw(self, rows: list[Row], domains: int, gpus: tuple[int, ...]) -> list[dict[int, int]]:
+        """The cores within these domains: by reach, then nearness, then sparing free GPUs."""
+        self.work += 2 + len(rows) * idset.count(domains) // 2
+        if not domains & (domains - 1):
+            return [{domains.bit_length() - 1: demand} for _, demand in rows]
+        shift, wanted = _NEAR_BITS * len(self.problem.near), self._wanted(gpus)
+        near = self.nearness or [0] * len(wanted)
         limited = [
             (
                 {
-                    d: (w << shift) + near[d] if near else w
+                    d: ((w << shift) + near[d] << _NEAR_BITS) + wanted[d]
                     for d, w in weights.items()
                     if domains >> d & 1
                 },
@@ -284,12 +298,12 @@ class CoreSearch:
             )
             for weights, demand in rows
         ]
-        self.work += 2 + len(rows) * idset.count(domains) // 2
         weights, demand = limited[0]
-        if len(rows) == 1 and len(weights) > 1 and len(set(weights.values())) == 1:
-            # Where every domain costs the same, first take whole slots from each.
+        same_cost = len({w >> _NEAR_BITS for w in weights.values()}) == 1
+        if len(rows) == 1 and same_cost and demand > self.each and not demand % self.each:
+            # No slot need span two domains if each can give whole slots.
             whole = flow.solve(limited, [n - n % self.each for n in self.free])
-            if whole and demand % self.each == 0:
+            if whole:
                 return whole.drawn
         found = flow.solve(limited, self.free)
         assert found, "the chosen domains meet Hall's condition"

@@ -11,6 +11,8 @@ from fluxsched_py.engine.problem import Plan, Problem
 from fluxsched_py.engine.request import Shape
 from rlite import idset
 
+_HOME, _SOCKET = 16, 4
+
 
 class Harm(NamedTuple):
     """Lower is better. The first two fields also rank nodes; the rest rank plans on one node."""
@@ -19,7 +21,7 @@ class Harm(NamedTuple):
     starved: int  # how much shorter of their local cores the remaining GPUs become
     cut_links: int  # bandwidth between the GPUs taken and those left
     remote_memory: int
-    gpus_left: int  # in the homes touched, so that used ones fill first
+    gpus_left: int  # in the homes and sockets touched, so that used ones fill first
     cores_left: int  # in the domains touched
 
 
@@ -29,21 +31,26 @@ class Judge:
     def __init__(self, layout: Layout, geometry: Geometry) -> None:
         self.layout, self.geometry = layout, geometry
         average = idset.count(layout.cores) // max(1, idset.count(layout.any_gpus))
-        # For each home: its domains, its classes, and the local cores that each GPU deserves.
-        self.homes = [
-            (
-                idset.members(local),
-                [c for c, h in enumerate(geometry.class_home) if h == home],
-                max(1, min(average, idset.count(geometry.contents(local)[0]) // idset.count(gpus))),
-            )
-            for home, (gpus, local) in enumerate(zip(geometry.home_gpus, geometry.local))
-        ]
+        # Each home, then each socket that is more than a home: its domains, its GPU classes,
+        # the cores there that each GPU deserves, and how much a shortage of them matters.
+        self.rings: list[tuple[list[int], list[int], int, int]] = []
+        rings = [(local, gpus, _HOME) for local, gpus in zip(geometry.local, geometry.home_gpus)]
+        for cell in geometry.packages:
+            if cell not in geometry.local:
+                rings.append((cell, geometry.contents(cell)[1], _SOCKET))
+        for domains, gpus, weight in rings:
+            if gpus:
+                classes = [c for c, alike in enumerate(geometry.class_gpus) if alike & gpus]
+                each = idset.count(geometry.contents(domains)[0]) // idset.count(gpus)
+                self.rings.append(
+                    (idset.members(domains), classes, max(1, min(average, each)), weight)
+                )
 
     def harm(self, problem: Problem, plan: Plan, shape: Shape, opened: Sequence[int]) -> Harm:
         """`opened` is, by class, how many shares fit on GPUs that are already partly used."""
         free, stock, geometry = problem.free, problem.stock, self.geometry
         wasted = starved = cut = remote = gpus_left = 0
-        for domains, classes, fair in self.homes:
+        for domains, classes, fair, weight in self.rings:
             gpus, taken = sum([stock[c] for c in classes]), sum([plan.gpus[c] for c in classes])
             gpus_left += gpus - taken if taken else 0
             used = sum([plan.cores[d] for d in domains])
@@ -52,7 +59,7 @@ class Judge:
                 before = max(0, gpus * fair - cores)
                 after = max(0, (gpus - taken) * fair - cores + used)
                 # Squared, because a GPU's last local cores matter more than its first.
-                starved += max(0, 16 * after**2 // (gpus - taken) - 16 * before**2 // gpus)
+                starved += max(0, weight * after**2 // (gpus - taken) - weight * before**2 // gpus)
         if shape.share:
             wasted = sum([max(0, n - room) for n, room in zip(plan.gpus, opened)])
         elif shape.exclusive or shape.whole_cell:

@@ -124,13 +124,12 @@ class Picker:
         if choice is None:
             return None
         fullness = (counts[FREE_GPUS], counts[FREE_CORES])
-        merit = (choice.cost, choice.harm[:2])
-        place = (shard.block, nodes & -nodes)
-        order = (
-            (load == IDLE, fullness, merit, place)
-            if self.pack
-            else (merit, load == IDLE, fullness, place)
-        )
+        cost, idle, place = choice.cost, load == IDLE, (shard.block, nodes & -nodes)
+        if self.pack:
+            order: tuple[object, ...] = (idle, fullness, cost, choice.harm[:2], place)
+        else:
+            # Breaking into an idle node is the worst harm, except for wasting a GPU.
+            order = (cost, choice.harm.wasted, idle, choice.harm.starved, fullness, place)
         return Pick(order, shard, nodes, load, fit, choice)
 
     def _at_ideal(
@@ -158,7 +157,7 @@ class Picker:
                 break
         else:
             best = _better(best, self._glance(fit, *busy[0])) if busy else best
-        if best and _settles(best, ideal):
+        if best and best.choice.cost <= ideal:
             return best, busy
         for shard in shards:
             nodes = shard.idle and shard.idle & self.usable(shard)
