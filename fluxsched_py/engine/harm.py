@@ -18,7 +18,9 @@ class Harm(NamedTuple):
     """Lower is better. The first two fields also rank nodes; the rest rank plans on one node."""
 
     wasted: int  # GPUs newly opened for shares, or taken along with a whole node or cell
-    starved: int  # how much shorter of their local cores the remaining GPUs become
+    # How much shorter of local cores the free GPUs become. It is negative for a job that can
+    # make do with a GPU that was already short.
+    starved: int
     cut_links: int  # bandwidth between the GPUs taken and those left
     remote_memory: int
     gpus_left: int  # in the homes and sockets touched, so that used ones fill first
@@ -54,12 +56,12 @@ class Judge:
             gpus, taken = sum([stock[c] for c in classes]), sum([plan.gpus[c] for c in classes])
             gpus_left += gpus - taken if taken else 0
             used = sum([plan.cores[d] for d in domains])
-            if used and gpus > taken and not shape.share:
+            if gpus and (used or taken) and not shape.share:
                 cores = sum([free[d] for d in domains])
                 before = max(0, gpus * fair - cores)
                 after = max(0, (gpus - taken) * fair - cores + used)
                 # Squared, because a GPU's last local cores matter more than its first.
-                starved += max(0, weight * after**2 // (gpus - taken) - weight * before**2 // gpus)
+                starved += weight * after**2 // max(1, gpus - taken) - weight * before**2 // gpus
         if shape.share:
             wasted = sum([max(0, n - room) for n, room in zip(plan.gpus, opened)])
         elif shape.exclusive or shape.whole_cell:

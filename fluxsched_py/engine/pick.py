@@ -170,6 +170,7 @@ class Picker:
     def _glance(self, fit: Fit, shard: Shard, nodes: int, look: int = LOOK) -> Pick | None:
         """The best of the few fullest of these nodes."""
         best, ideal = None, _ideal(fit)
+        plenty = count(nodes) > LOOK  # with so much choice, any harmless node will do
         for _ in range(_MAX_TRIED):
             if not nodes or not look:
                 break
@@ -178,7 +179,7 @@ class Picker:
             pick = self._pick(fit, shard, same, load, counts)
             if pick:
                 best, look = _better(best, pick), look - 1
-                if _settles(pick, ideal):
+                if plenty and _settles(pick, ideal):
                     break
         return best
 
@@ -254,9 +255,9 @@ def _ideal(fit: Fit) -> Cost:
 
 
 def _settles(pick: Pick, ideal: Cost) -> bool:
-    """Whether no emptier node could be preferred."""
+    """Whether a pick is ideal and harms nobody."""
     harm = pick.choice.harm
-    return pick.choice.cost <= ideal and not harm[0] and not harm[1]
+    return pick.choice.cost <= ideal and not harm.wasted and harm.starved <= 0
 
 
 def _better(one: Pick | None, other: Pick | None) -> Pick | None:
