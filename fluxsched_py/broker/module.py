@@ -151,7 +151,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             "feasibility.check": self._check,
             "sched.resource-status": lambda *_: status.resource_status(self.engine),
             "sched.topo-status": self._status,
-            "sched.topo-node": lambda request, message: self._queries(message).node(request),
+            "sched.topo-node": self._node,
             "sched.topo-why": lambda request, message: self._queries(message).why(request),
             "sched.topo-explain": lambda request, message: self._queries(message).explain(request),
             f"{self.name}.stats-get": lambda *_: self.stats.report(self.engine),
@@ -310,6 +310,18 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
     def _queries(self, message: Any) -> queries.Queries:
         user = None if message.rolemask & FLUX_ROLE_OWNER else message.userid
         return queries.Queries(self.engine, user, self.allocations.private, time.time())
+
+    def _node(self, request: dict[str, Any], message: Any) -> dict[str, Any]:
+        node = self._queries(message).node(request)
+        return {
+            **node,
+            "drained": [
+                e
+                for e in self.drains.entries
+                if e["host"] == node["host"]
+                and (e["type"], e["name"]) in self.engine.cluster.drained.get(node["rank"], ())
+            ],
+        }
 
     def _status(self, *_: object) -> dict[str, Any]:
         cluster = self.engine.cluster

@@ -154,7 +154,7 @@ class CoreSearch:
         if not self.nearness and len(scored) > 1:
             least = min(scored)[0]
             scored = [entry for entry in scored if entry[0] == least]
-            # Domains that no free GPU needs first, then the fullest, in case there are more ties than are kept.
+            # There may be more ties than are kept, so put the least harmful first.
             wanted = self._wanted(gpus)
             scored.sort(key=lambda entry: sum([self.free[d] + (wanted[d] << 16) for d in entry[1]]))
             del scored[MAX_TIES:]

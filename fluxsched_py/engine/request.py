@@ -69,9 +69,10 @@ class Shape(NamedTuple):
         """How many slots the job sees."""
         return self.amount * self.split
 
-    def lenient(self) -> Shape:
-        """The same amounts, insisting on no locality."""
-        return self._replace(level="", ideal=False, spread=False, max_distance=0, whole_cell=False)
+    @property
+    def gpu_fraction(self) -> float:
+        """The part of a GPU that each slot shares, or 0."""
+        return self.share / values.WHOLE_GPU
 
     def bare(self) -> Shape:
         """Only the cores and whole GPUs."""

@@ -108,6 +108,7 @@ class DeviceReader:
                     kind="gpu",
                     names=tuple(osdev.get("name", "") for osdev in aliases),
                     id=len(self.gpus),
+                    tree_id=len(self.gpus),
                     vendor=vendor,
                     model=model,
                     memory=1024 * int(sizes[0].removesuffix("KiB")) if sizes else 0,

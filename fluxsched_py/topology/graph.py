@@ -46,6 +46,7 @@ class Device(NamedTuple):
     model: str = ""
     memory: int = 0
     partition: int = -1  # GPUs only: its number among those that share `pci`
+    tree_id: int = -1  # GPUs only: its place in hwloc's tree order
     ordinal: int = -1  # GPUs only, where vendors are mixed: its number among its vendor's
     fabric: str = ""  # NICs only: the name that MPI and NCCL know; empty on a management port
 

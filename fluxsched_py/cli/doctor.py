@@ -1,0 +1,181 @@
+"""flux topo doctor."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.text import Text
+
+from fluxsched_py import config
+from fluxsched_py.cli import live, policy
+from fluxsched_py.cli.live import Instance, Unreachable
+from fluxsched_py.cli.output import Output, plain, text
+from fluxsched_py.sim import cluster
+from fluxsched_py.topology import codec
+from fluxsched_py.topology.graph import Graph
+from rlite import idset
+from rlite.errors import InputError
+
+_GPU_VENDORS = ("10de", "1002")
+_GPU_CLASSES = ("03", "12")  # display controllers and accelerators
+_STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "red"}
+_MAX_GROUPS = 32
+
+
+class Finding(NamedTuple):
+    """The result of one check."""
+
+    check: str
+    level: str
+    text: str
+    fix: str = ""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options."""
+    parser.add_argument("--xml", metavar="FILE|MODEL", help="check this machine, not the instance")
+    parser.add_argument("--config", metavar="FILE", help="check this TOML file, not the instance")
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    """Exit with 1 if any finding is an error."""
+    findings = list(_machine(args.xml, cluster.machine(args.xml), "pci")) if args.xml else []
+    if args.config:
+        try:
+            policy.table_in(args.config)
+            findings.append(Finding("config", "ok", f"{args.config} parses"))
+        except InputError as error:
+            findings.append(Finding("config", "error", str(error), "correct the file"))
+    if not args.xml and not args.config:
+        try:
+            with Instance() as instance:
+                findings += [*_installation(instance), *_instance(instance)]
+        except Unreachable as error:
+            fix = f"run it inside an instance: {_setting()} flux start flux topo doctor"
+            findings.append(Finding("flux", "error", str(error), fix))
+    if out.as_json:
+        out.json({"findings": [finding._asdict() for finding in findings]})
+    for check, level, message, fix in () if out.as_json else findings:
+        out.show(
+            Text.assemble(
+                text(f"{level:<8}", _STYLES[level]), (f"{check:<14}", "bold"), plain(message)
+            )
+        )
+        if fix:
+            out.show(Text(f"{'':<22}fix: {plain(fix)}"))
+    return int(any(finding.level == "error" for finding in findings))
+
+
+def _setting() -> str:
+    name, value = live.setup_variable()
+    return f"{name}={shlex.quote(value)}"
+
+
+def _installation(instance: Instance) -> Iterator[Finding]:
+    """Plugins are looked for where a job that is submitted from here would look."""
+    etc = Path(
+        instance.attribute("conf.shell_initrc") or "/etc/flux/shell/initrc.lua"
+    ).parent.parent
+    searches = (
+        ("module", "sched-topo.py", "FLUX_MODULE_PATH", "lib/flux/modules"),
+        ("shell plugin", "sched-topo.lua", "FLUX_SHELL_RC_PATH", "etc/flux/shell/lua.d"),
+        ("CLI plugin", "sched_topo.py", "FLUX_CLI_PLUGINPATH", "etc/flux/cli/plugins"),
+    )
+    for check, file, variable, home in searches:
+        path = os.environ.get(variable, "")
+        folder = shlex.quote(str(live.prefix() / home))
+        fix = f"export {variable}={folder}, or start Flux with {_setting()}"
+        if check == "module":
+            fix = f"start the broker with {_setting()}"
+            try:
+                path = instance.call("broker.getenv", {"names": [variable]})["env"].get(
+                    variable, ""
+                )
+            except OSError:
+                continue  # a guest may not read the broker's environment
+        folders = [*filter(None, path.split(":")), str(etc / home.removeprefix("etc/flux/"))]
+        found = next((Path(f, file) for f in folders if os.path.isfile(Path(f, file))), None)
+        yield (
+            Finding(check, "ok", str(found))
+            if found
+            else Finding(check, "error", f"{file} is not on {variable}", fix)
+        )
+
+
+def _instance(instance: Instance) -> Iterator[Finding]:
+    try:
+        config.parse(instance.call("config.get").get(config.NAME))
+        yield Finding("config", "ok", "[sched-topo] parses")
+    except InputError as error:
+        yield Finding("config", "error", str(error), "correct that key, then `flux config reload`")
+    try:
+        status = instance.scheduler("status")
+    except InputError:
+        fix = "flux module remove sched && flux module load sched-topo"
+        yield Finding("scheduler", "error", "sched-topo is not the running scheduler", fix)
+        return
+    yield Finding("scheduler", "ok", "sched-topo is running")
+    for problem in status["problems"]:
+        fix = "correct R to match `lstopo` there, or name a good file in [[sched-topo.topology]]"
+        yield Finding("topology", "error", f"rank {problem['ranks']}: {problem['text']}", fix)
+    if status["undiscovered"]:
+        message = f"rank {status['undiscovered']} has not told its topology yet"
+        yield Finding(
+            "topology", "note", message, "bring it up, or name a file in [[sched-topo.topology]]"
+        )
+    elif not status["problems"]:
+        yield Finding("topology", "ok", "every rank's topology agrees with R")
+    for group in status["groups"][:_MAX_GROUPS]:
+        node = instance.scheduler("node", {"target": str(idset.ranges(group["ranks"])[0][0])})
+        graph = codec.decode(node["graph"])
+        yield from _machine(group["hosts"], graph, status["gpu_order"])
+        missing = idset.of(graph.gpu) & ~idset.decode(node["gpus"])
+        if missing:
+            message = (
+                f"{group['hosts']}: GPU {idset.encode(missing)} is in the topology but not in R"
+            )
+            yield Finding(
+                "GPUs", "warning", message, "add it to [[resource.config]], unless that is meant"
+            )
+
+
+def _machine(name: str, graph: Graph, gpu_order: str) -> Iterator[Finding]:
+    order = [gpu.tree_id for gpu in graph.in_bus_order().gpus]
+    if order != sorted(order):
+        message = f"{name}: hwloc's GPU order differs from bus order: {order}"
+        if gpu_order == "pci":
+            yield Finding(
+                "GPU order",
+                "note",
+                message,
+                'none, unless sdexec contains devices: then set gpu-order = "hwloc"',
+            )
+        else:
+            yield Finding(
+                "GPU order",
+                "warning",
+                message,
+                'set gpu-order = "pci", unless sdexec contains devices',
+            )
+    elif order:
+        yield Finding("GPU order", "ok", f"{name}: hwloc's GPU order is bus order")
+    unseen = [
+        device.pci
+        for device in graph.devices
+        if device.pci_id.startswith(_GPU_VENDORS) and device.pci_class.startswith(_GPU_CLASSES)
+    ]
+    if unseen:
+        message = f"{name}: Flux cannot see the GPU at {', '.join(unseen)}"
+        yield Finding(
+            "GPUs",
+            "warning",
+            message,
+            "install hwloc's CUDA, NVML, RSMI or OpenCL plugin, and the driver",
+        )
+    else:
+        yield Finding("GPUs", "ok", f"{name}: Flux sees every GPU on the bus ({len(graph.gpus)})")

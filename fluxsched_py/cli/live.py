@@ -1,0 +1,102 @@
+"""A connection to the enclosing Flux instance, through a helper that runs under `flux python`."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from rlite.errors import InputError, quote
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_MODPROBE = "etc/flux/modprobe"
+
+
+class Unreachable(InputError):
+    """There is no Flux, or no instance."""
+
+
+def prefix() -> Path:
+    """Where this installation's etc/ and lib/ are."""
+    candidates = [*_PACKAGE.parents[:5], Path(sys.prefix)]
+    found = (p for p in candidates if (p / _MODPROBE / "modprobe.d/sched-topo.toml").exists())
+    return next(found, Path(sys.prefix))
+
+
+def setup_variable() -> tuple[str, str]:
+    """The one setting that makes Flux find this installation."""
+    return "FLUX_MODPROBE_PATH_APPEND", str(prefix() / _MODPROBE)
+
+
+class Instance:
+    """Use it in a `with` statement."""
+
+    def __init__(self) -> None:
+        if not shutil.which("flux"):
+            raise Unreachable("this needs a running Flux instance, and flux is not on PATH")
+        self.uri = ""  # the default instance
+        self._helper = subprocess.Popen(
+            ["flux", "python", str(_PACKAGE / "broker" / "bridge.py")],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True,
+        )  # fmt: skip
+        try:
+            self.rank = int(self._ask("attribute", "rank"))
+        except OSError as error:
+            self.__exit__()
+            raise Unreachable(f"this needs a running Flux instance: {error.strerror}") from None
+
+    def __enter__(self) -> Instance:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._helper.communicate()
+
+    def _ask(self, operation: str, *arguments: object) -> Any:
+        assert self._helper.stdin and self._helper.stdout
+        print(json.dumps([operation, self.uri, *arguments]), file=self._helper.stdin, flush=True)
+        answer = json.loads(self._helper.stdout.readline() or '{"error": "flux python failed"}')
+        if "error" in answer:
+            raise OSError(answer.get("errno", 0), answer["error"])
+        return answer["value"]
+
+    def call(self, topic: str, payload: object = None) -> Any:
+        """The answer to an RPC."""
+        return self._ask("rpc", topic, payload or {})
+
+    def scheduler(self, method: str, payload: object = None) -> Any:
+        """The answer of sched-topo."""
+        try:
+            return self.call(f"sched.topo-{method}", payload)
+        except OSError as error:
+            if error.errno == errno.ENOSYS:
+                raise InputError("sched-topo is not loaded; `flux topo doctor` can help") from None
+            if error.errno == errno.EPERM:
+                raise InputError("only the instance owner may do that") from None
+            raise
+
+    def attribute(self, name: str) -> str | None:
+        """A broker attribute, if it is set."""
+        try:
+            return str(self._ask("attribute", name))
+        except OSError:
+            return None
+
+    def jobid(self, name: str | None) -> int:
+        """A job id in any form. With none, the job that this command runs in."""
+        name = name or os.environ.get("FLUX_JOB_ID")
+        if not name:
+            # A batch script is not a task of its instance; the instance is a job of its parent.
+            name, parent = self.attribute("jobid"), self.attribute("parent-uri")
+            if not name or not parent:
+                raise InputError("give a job id; this command is not running inside a job")
+            self.uri = parent
+            self.rank = int(self.attribute("rank") or 0)
+        try:
+            return int(self._ask("jobid", name))
+        except OSError:
+            raise InputError(f"{quote(name)} is not a job id") from None

@@ -1,0 +1,72 @@
+"""Parse the command line, and turn errors into one line."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from fluxsched_py.cli.output import Output, plain
+from rlite.errors import InputError
+
+_COMMANDS = {
+    "show": ("show", "draw a node: its NUMA nodes, GPUs, NICs and who holds what"),
+    "status": ("status", "free resources by group of nodes, pools and drained devices"),
+    "drain": ("drain", "take one device out of service"),
+    "undrain": ("drain", "put a drained device back"),
+    "job": ("job", "where each slot of a job is, and how good that is"),
+    "why": ("why", "why a job waits, who is in its way and when it should start"),
+    "explain": ("explain", "a dry run: where a job would go, and what came second"),
+    "simulate": ("simulate", "replay a workload and compare policies"),
+    "doctor": ("doctor", "check the installation, the config and the topologies"),
+    "demo": ("demo", "place a few GPU jobs on a built-in machine"),
+}
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="flux topo", description="See and try sched-topo's placements."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (file, text) in _COMMANDS.items():
+        command = commands.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
+        command.add_argument("--json", action="store_true", help="print JSON")
+        command.add_argument(
+            "--color", choices=("auto", "always", "never"), default="auto", metavar="WHEN",
+            help="auto, always or never; alone, always",
+        )  # fmt: skip
+        # Only the command that was asked for is imported.
+        if name in words[:1]:
+            module = importlib.import_module(f"fluxsched_py.cli.{file}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one subcommand, and return the exit status."""
+    words = [
+        "--color=always" if w == "--color" else w for w in (sys.argv[1:] if argv is None else argv)
+    ]
+    for at, word in enumerate(words[:-1]):
+        if word == "--color=always" and words[at + 1] in ("auto", "always", "never"):
+            words[at] = "--color"
+    args = _parser(words).parse_args(words)
+    try:
+        status: int = args.run(args, Output(args)) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except InputError as error:
+        print(f"flux-topo: {plain(error)}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        name = f"{error.filename}: " if error.filename else ""
+        print(f"flux-topo: {plain(name + str(error.strerror or error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,165 @@
+"""Tables, JSON and -o formats. Names from users and files are shown as text, never as markup."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import string
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rlite import jobid
+from rlite.errors import InputError, unknown
+
+_WIDE = 10_000  # a pipe has no edge to wrap at
+_MAX_FIELD = 1000
+
+Row = Mapping[str, object]
+
+
+def plain(value: object) -> str:
+    """One line with no control characters."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def text(value: object, style: str = "") -> Text:
+    """A value for the terminal; a missing one is a dash."""
+    return Text("-", "dim") if value in (None, "") else Text(plain(value), style)
+
+
+def job_name(number: int | None) -> str:
+    """A job id as Flux would show it here."""
+    unicode = "utf" in sys.stdout.encoding.lower() and not os.environ.get("FLUX_F58_FORCE_ASCII")
+    return "(private)" if number is None else jobid.f58(number, "ƒ" if unicode else "f")
+
+
+def span(seconds: float) -> str:
+    """A length of time, briefly."""
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds / size:.1f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def moment(when: float) -> str:
+    """A time of day, and how far off it is."""
+    left = when - time.time()
+    clock = time.strftime("%b %d %H:%M:%S", time.localtime(min(when, 2.0**37)))
+    return f"{clock} (in {span(left)})" if left > 0 else f"{clock} (overdue)"
+
+
+def cost_text(cost: Mapping[str, Any]) -> str:
+    """A cost on one line."""
+
+    def number(value: Any) -> str:
+        return (
+            "/".join(map(number, value)) if isinstance(value, list) else f"{round(value, 2):.10g}"
+        )
+
+    return ", ".join(f"{name} {number(value)}" for name, value in cost.items())
+
+
+def add_table_options(parser: argparse.ArgumentParser, fields: Sequence[str]) -> None:
+    """Flux's usual options for a listing."""
+    example = f"'{{{fields[0]}:<12}}'"
+    parser.add_argument(
+        "-o", "--format", help=f"a format such as {example}, of: {', '.join(fields)}"
+    )
+    parser.add_argument("-n", "--no-header", action="store_true", help="leave out the header")
+
+
+class Output:
+    """Where a subcommand's results go."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        self.as_json: bool = args.json
+        self.format: str | None = getattr(args, "format", None)
+        self.header = not getattr(args, "no_header", False)
+        always = args.color == "always"
+        self.console = Console(
+            force_terminal=always or None,
+            color_system=None if args.color == "never" else "standard" if always else "auto",
+            no_color=False if always else None,
+            width=None if sys.stdout.isatty() else _WIDE,
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
+
+    @property
+    def chatty(self) -> bool:
+        """Whether anything but the main table is wanted."""
+        return self.header and self.format is None
+
+    def json(self, value: object) -> None:
+        """Print a value as JSON."""
+        print(json.dumps(value))
+
+    def show(self, what: RenderableType = "") -> None:
+        """Print something of rich's, without the blanks that pad its lines."""
+        with self.console.capture() as capture:
+            self.console.print(what)
+        print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+    def line(self, label: str, value: object, style: str = "") -> None:
+        """Print a labelled value."""
+        self.show(Text.assemble((f"{label:<10} ", "bold"), text(value, style)))
+
+    def listing(self, rows: Sequence[Row], fields: Sequence[str]) -> None:
+        """The main table, in the user's format if there is one."""
+        if self.format is None:
+            self.table(
+                rows,
+                [f for f in fields if not rows or any(row[f] not in (None, "") for row in rows)],
+            )
+            return
+        try:
+            pieces = list(string.Formatter().parse(self.format))
+            for row in [{name: name.upper() for name in fields}] * self.header + list(rows):
+                print(
+                    "".join(
+                        lead + _field(row, name, spec, fields) for lead, name, spec, _ in pieces
+                    )
+                )
+        except ValueError as error:
+            raise InputError(f"bad format: {error}") from None
+
+    def table(self, rows: Sequence[Row], fields: Sequence[str], title: str = "") -> None:
+        """A table with a column for each field."""
+        if title:
+            self.show(Text(f"\n{title}", "bold"))
+        table = Table(box=None, pad_edge=False, show_header=self.header, header_style="bold")
+        for name in fields:
+            numbers = all(isinstance(row[name], (int, float, type(None))) for row in rows)
+            heading = Text(plain(name.upper().replace("_", "-")))
+            table.add_column(heading, justify="right" if numbers else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*[v if isinstance(v := row[name], Text) else text(v) for name in fields])
+        self.show(table)
+
+
+def _field(row: Row, name: str | None, spec: str | None, fields: Sequence[str]) -> str:
+    if name is None:
+        return ""
+    if name not in fields:
+        raise InputError(unknown("field", name, fields))
+    digits = "".join(c if c.isdigit() else " " for c in spec or "").split()
+    if any(int(number) > _MAX_FIELD for number in digits):
+        raise InputError(f"a field may be at most {_MAX_FIELD} wide")
+    value = row[name]
+    if isinstance(value, (int, float)):
+        return format(value, spec or "")
+    # A heading or a missing value takes only the width of a number's format.
+    layout = (spec or "").rstrip("dfge%")
+    layout = layout if layout == spec else layout.partition(".")[0]
+    return format("" if value is None else plain(value), layout)

@@ -1,0 +1,165 @@
+"""flux topo show."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from typing import Any
+
+from rich.text import Text
+from rich.tree import Tree
+
+from fluxsched_py import values
+from fluxsched_py.cli import node as nodes
+from fluxsched_py.cli import svg
+from fluxsched_py.cli.live import Instance, Unreachable
+from fluxsched_py.cli.output import Output, job_name, plain, text
+from fluxsched_py.engine.feasibility import plural
+from fluxsched_py.sim import cluster
+from fluxsched_py.topology import codec, models
+from rlite import idset
+from rlite.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options."""
+    parser.add_argument(
+        "target", nargs="?", metavar="XML|HOST|MODEL",
+        help="an hwloc XML file, a host or rank (by default this node), or a built-in model: "
+        + ", ".join(models.MODELS),
+    )  # fmt: skip
+    parser.add_argument("--svg", metavar="FILE", help="also draw it into an SVG file")
+    parser.add_argument(
+        "--gpu-order",
+        choices=("pci", "hwloc"),
+        default="pci",
+        help="how a file's GPUs are numbered",
+    )
+
+
+def _find(target: str | None, gpu_order: str) -> dict[str, Any]:
+    is_path = target and (
+        os.path.exists(target) or "/" in target or target.endswith((".xml", ".gz"))
+    )
+    if target and (is_path or target in (*models.MODELS, "-")):
+        graph = cluster.machine(target)
+        return nodes.describe(target, graph.in_bus_order() if gpu_order == "pci" else graph, {})
+    try:
+        with Instance() as instance:
+            state = instance.scheduler("node", {"target": target or str(instance.rank)})
+    except Unreachable:
+        what = f"{target}: no such file or model" if target else "give an hwloc XML file or a model"
+        known = ", ".join(models.MODELS)
+        raise InputError(f"{what} ({known}); there is no Flux instance to ask") from None
+    graph = codec.decode(state.pop("graph"))
+    state["schedulable"] = {"cores": state.pop("cores"), "gpus": state.pop("gpus")}
+    return nodes.describe(state["host"], graph, state)
+
+
+def run(args: argparse.Namespace, out: Output) -> None:
+    """Show one node."""
+    node = _find(args.target, args.gpu_order)
+    if args.svg:
+        with open(args.svg, "w", encoding="utf-8") as stream:
+            stream.write(svg.draw(node))
+    if out.as_json:
+        out.json(node)
+        return
+    out.show(_tree(node))
+    _matrix(out, "NUMA distances", "numa", node["distances"], 1)
+    _matrix(out, "GPU links, GB/s", "gpu", node["gpu_links"], 1000)
+    rows = [
+        {**job, "job": job_name(job["id"]), "grants": nodes.grants(job.get("held", {}))}
+        for job in node.get("jobs", ())
+    ]
+    if rows:
+        out.table(rows, ("job", "user", "cores", "gpus", "grants"), "Jobs")
+
+
+def _tree(node: dict[str, Any]) -> Tree:
+    counts = [
+        plural(len(node[key]), noun)
+        for key, noun in (("cores", "core"), ("numa", "NUMA node"), ("gpus", "GPU"))
+    ]
+    down = "" if node.get("up", True) else ", down"
+    tree = Tree(Text.assemble(text(node["name"], "bold"), f": {', '.join(counts)}{down}"))
+    drained = {(e["type"], e["name"]): e["reason"] for e in node.get("drained", ())}
+
+    def state(kind: str, name: str, jobs: list[dict[str, Any]]) -> Text:
+        note = Text(" ".join(["", *[job_name(job["id"]) for job in jobs]]), "yellow")
+        if (kind, name) in drained:
+            note.append(f"  drained: {plain(drained[kind, name])}", "red")
+        return Text(" ") + note
+
+    for package, domains in nodes.sections(node).items():
+        branch = tree if package is None else tree.add(Text(f"Package {package}", "bold"))
+        for numa, domain in domains.items():
+            title = Text(nodes.domain_title(numa, domain), "cyan")
+            leaf = branch.add(Text.assemble(title, _cores(node, domain["cores"])))
+            for gpu in domain["gpus"]:
+                held = state("gpu", str(gpu["id"]), nodes.holders(node, "gpus", gpu["id"]))
+                leaf.add(Text.assemble((f"GPU {gpu['id']}", "green"), _gpu(gpu, domain), held))
+            for nic in domain["nics"]:
+                style, role = ("magenta", "") if nic["fabric"] else ("dim", "  management")
+                leaf.add(
+                    Text.assemble(
+                        text(f"NIC {' '.join(nic['names'])}", style),
+                        plain(f"  {nic['pci'] or ''}{role}"),
+                    )
+                )
+            for item in domain["items"]:
+                jobs = [
+                    j
+                    for j in node["jobs"]
+                    if item["name"] in j.get("held", {}).get("items", {}).get(item["type"], ())
+                ]
+                leaf.add(
+                    text(f"{item['type']} {item['name']}", "blue")
+                    + state(item["type"], item["name"], jobs)
+                )
+    used = {core["numa"] for core in node["cores"]}
+    for entry in (entry for entry in node["numa"] if entry["os_index"] not in used):
+        tree.add(Text(f"{nodes.domain_title(entry['os_index'], entry)}  memory only", "dim"))
+    return tree
+
+
+def _cores(node: dict[str, Any], cores: list[dict[str, Any]]) -> str:
+    mine = idset.of(core["id"] for core in cores)
+    cpus = nodes.ids([cpu for core in cores for cpu in core["cpus"]])
+    words = [f"cores {idset.encode(mine)}"] + [f"CPUs {cpus}"] * bool(cpus)
+    if "schedulable" in node:
+        free = offered = mine & idset.decode(node["schedulable"]["cores"])
+        for job in node["jobs"]:
+            free &= ~idset.decode(job["cores"])
+        words += [f"free {idset.encode(free) or 'none'}"]
+        words += [f"not scheduled {idset.encode(mine ^ offered)}"] * (mine != offered)
+    return "  " + "  ".join(words)
+
+
+def _gpu(gpu: dict[str, Any], domain: dict[str, Any]) -> str:
+    finer = gpu["local_cores"] and gpu["local_cores"] != [core["id"] for core in domain["cores"]]
+    words = [
+        gpu["model"],
+        gpu["memory_bytes"] and values.format_size(gpu["memory_bytes"]),
+        gpu["pci"],
+        gpu["parent"] and f"partition {gpu['partition']}",
+        finer and f"beside cores {nodes.ids(gpu['local_cores'])}",
+        gpu["nic"] and f"NIC {gpu['nic']}",
+    ]
+    return plain("".join(f"  {word}" for word in words if word))
+
+
+def _matrix(out: Output, title: str, label: str, table: dict[str, Any] | None, unit: int) -> None:
+    if table:
+        names = [str(n) for n in table["ids"]]
+        off_diagonal = {
+            v for a, row in enumerate(table["matrix"]) for b, v in enumerate(row) if a != b
+        }
+        if len(names) > 8 and len(off_diagonal) == 1:
+            out.show(Text(f"\n{title}: {off_diagonal.pop() // unit} for every pair", "bold"))
+            return
+        rows = [
+            {label: int(name), **{n: value // unit or None for n, value in zip(names, row)}}
+            for name, row in zip(names, table["matrix"])
+        ]
+        out.table(rows, (label, *names), title)

@@ -1,0 +1,1 @@
+"""The driver that replays a workload through the engine on a virtual clock."""

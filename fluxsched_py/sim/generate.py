@@ -1,0 +1,59 @@
+"""Seeded synthetic workloads: mostly small jobs, some on several nodes, with Poisson arrivals."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+from fluxsched_py.sim.cluster import Nodes
+from fluxsched_py.sim.workload import URGENCY, Workload
+from fluxsched_py.topology.graph import Graph
+
+_LIMITS = (300, 900, 1800, 3600, 7200, 14400, 28800)  # the round numbers that users ask for
+_MEDIAN_RUNTIME = 900.0
+
+
+def shape(rng: random.Random, graph: Graph, nodes: int) -> dict[str, Any]:
+    """The resources of one job, sized to a machine."""
+    cores, gpus = len(graph.cores), len(graph.gpus)
+    domain = cores // len({core.numa for core in graph.cores})
+    kind = rng.random()
+    if kind < 0.04 and nodes > 1:
+        return {"nodes": min(nodes, rng.choice((2, 2, 4, 4, 8, 16)))}
+    if kind < 0.3 or not gpus:
+        return {"tasks": 1, "cores": _size(rng, min(cores, 2 * domain))}
+    each = _size(rng, max(1, cores // gpus))
+    if kind < 0.7 or gpus == 1 or cores < gpus:
+        return {"tasks": 1, "cores": each, "gpus": 1}
+    if kind < 0.9:
+        return {"nodes": 1, "tasks": rng.randint(2, min(4, gpus)), "cores": each, "gpus": 1}
+    return {"tasks": 1, "cores": 2 * each, "gpus": 2}
+
+
+def _size(rng: random.Random, most: int) -> int:
+    return rng.choice([n for n in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64) if n <= most])
+
+
+def generate(nodes: Nodes, jobs: int, seed: int, load: float) -> Workload:
+    """Jobs that ask for `load` of whichever they need more of, the cores or the GPUs."""
+    rng = random.Random(seed)
+    drawn, core_seconds, gpu_seconds, clock = [], 0.0, 0.0, 0.0
+    for graph, number in rng.choices(nodes, [number for _, number in nodes], k=jobs):
+        wanted = shape(rng, graph, number)
+        runtime = min(_MEDIAN_RUNTIME * rng.lognormvariate(0, 1), _LIMITS[-1])
+        asked = runtime * rng.uniform(1, 3)
+        limit = next((limit for limit in _LIMITS if limit >= asked), _LIMITS[-1])
+        tasks = wanted.get("tasks") or wanted["nodes"]
+        core_seconds += runtime * tasks * wanted.get("cores", len(graph.cores))
+        gpu_seconds += (
+            runtime * tasks * wanted.get("gpus", 0 if "tasks" in wanted else len(graph.gpus))
+        )
+        clock += rng.expovariate(1)
+        drawn.append((clock, runtime, limit, wanted))
+    cores = sum(len(graph.cores) * number for graph, number in nodes)
+    gpus = sum(len(graph.gpus) * number for graph, number in nodes)
+    stretch = max(core_seconds / cores, gpu_seconds / max(1, gpus)) / load / clock
+    workload = Workload(nodes=nodes)
+    for arrival, runtime, limit, wanted in drawn:
+        workload.add(arrival * stretch, runtime, limit, URGENCY, **wanted)
+    return workload

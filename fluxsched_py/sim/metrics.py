@@ -1,0 +1,106 @@
+"""What a replay measures."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from fluxsched_py.engine import status
+from fluxsched_py.engine.core import Engine
+from fluxsched_py.engine.events import Start
+from fluxsched_py.sim.workload import Job
+from rlite.idset import count
+
+SLOWDOWN_FLOOR = 10.0  # seconds; keeps very short jobs from dominating the slowdown
+_SAMPLES = 400
+
+
+class Sample(NamedTuple):
+    """The cluster at one time."""
+
+    time: float
+    cores: float  # share in use
+    gpus: float
+    pending: int
+    stranded: int
+
+
+class Metrics:
+    """Accumulates over one replay."""
+
+    def __init__(self, engine: Engine, jobs: list[Job]) -> None:
+        self.engine = engine
+        layouts = engine.cluster.installed.items()
+        self.cores = sum(count(layout.cores) * count(ranks) for layout, ranks in layouts)
+        self.gpus = sum(count(layout.gpus) * count(ranks) for layout, ranks in layouts)
+        self.began = self.ended = self._next_sample = jobs[0].submit
+        self._interval = max(jobs[-1].submit - self.began, 1.0) / _SAMPLES
+        self.samples: list[Sample] = []
+        self.waits: list[float] = []
+        self.refused: list[str] = []
+        self._in_use: dict[int, tuple[int, float]] = {}
+        self._busy = [0.0, 0.0]
+        self._core_seconds = self._gpu_seconds = self._slowdown = self._reach = 0.0
+        self._gpu_jobs = self._ideal = 0
+
+    def started(self, job: Job, start: Start, runtime: float) -> None:
+        """Count a start."""
+        cores, gpus, reach, pairs = 0, 0.0, 0, 0
+        for part in start.placement.parts:
+            nodes, share, shape = count(part.nodes), part.share, part.share.shape
+            cores += nodes * count(share.grant.cores)
+            gpus += nodes * (count(share.grant.gpus) or shape.slots * shape.gpu_fraction)
+            reach += nodes * share.cost[0]
+            pairs += nodes * shape.units * shape.cores * shape.gpus
+        wait = start.time - job.submit
+        self.waits.append(wait)
+        self._slowdown += max(1.0, (wait + runtime) / max(runtime, SLOWDOWN_FLOOR))
+        self._core_seconds += cores * runtime
+        self._gpu_seconds += gpus * runtime
+        self._ideal += start.placement.ideal
+        if pairs:
+            self._gpu_jobs += 1
+            self._reach += reach / pairs
+        self._in_use[start.job] = (cores, gpus)
+        self._busy = [self._busy[0] + cores, self._busy[1] + gpus]
+
+    def finished(self, jobid: int, now: float) -> None:
+        """Count an end."""
+        cores, gpus = self._in_use.pop(jobid)
+        self._busy = [self._busy[0] - cores, self._busy[1] - gpus]
+        self.ended = now
+
+    def advance(self, until: float) -> None:
+        """Take the evenly spaced samples that fall before the next event."""
+        if until <= self._next_sample:
+            return
+        families = self.engine.cluster.index.families.values()
+        stranded = sum(status.stranded_gpus(shard) for family in families for shard in family)
+        shares = self._busy[0] / max(1, self.cores), self._busy[1] / max(1, self.gpus)
+        while self._next_sample < until:
+            time = self._next_sample - self.began
+            self.samples.append(Sample(time, *shares, len(self.engine.queue.jobs), stranded))
+            if len(self.samples) > 2 * _SAMPLES:
+                self.samples, self._interval = self.samples[::2], 2 * self._interval
+            self._next_sample += self._interval
+
+    def summary(self) -> dict[str, Any]:
+        """The figures. One that has nothing to average over is None."""
+        waits, span = sorted(self.waits), self.ended - self.began
+
+        def mean(total: float, over: float, digits: int) -> float | None:
+            return round(total / over, digits) if over else None
+
+        return {
+            "jobs": len(waits),
+            "refused": len(self.refused),
+            "first_refusal": self.refused[0] if self.refused else None,
+            "makespan": round(span, 1),
+            "mean_wait": mean(sum(waits), len(waits), 1),
+            "p95_wait": round(waits[(len(waits) - 1) * 95 // 100], 1) if waits else None,
+            "mean_slowdown": mean(self._slowdown, len(waits), 3),
+            "core_utilisation": mean(self._core_seconds, span * self.cores, 4),
+            "gpu_utilisation": mean(self._gpu_seconds, span * self.gpus, 4),
+            "mean_reach": mean(self._reach, self._gpu_jobs, 3),
+            "ideal_share": mean(self._ideal, len(waits), 4),
+            "stranded_gpus": mean(sum(s.stranded for s in self.samples), len(self.samples), 2),
+        }

@@ -1,0 +1,185 @@
+"""Workloads: our YAML, the Standard Workload Format, and the output of `flux jobs --json`."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any, NamedTuple
+
+from fluxsched_py import values
+from fluxsched_py.engine.request import Ask, Reader
+from fluxsched_py.sim import cluster, documents, jobspecs
+from rlite import idset
+from rlite.errors import InputError, quote
+
+MAX_JOBS = 10_000_000
+MAX_SECONDS = 1e12
+URGENCY = 16
+
+_SWF_LINE = re.compile(r"\s*-?[0-9]+(\.[0-9]*)?[ \t,;]+-?[0-9]")
+_SWF_FIELDS = 18
+_SUMMARY = re.compile(r"rank(\[[0-9,-]+\]|[0-9]+)/\S*?gpu(\[[0-9,-]+\]|[0-9]+)")
+
+
+class Job(NamedTuple):
+    """One job of a workload. Times are in seconds."""
+
+    submit: float
+    runtime: float
+    limit: float  # 0 is none
+    ask: Ask
+    urgency: int = URGENCY
+
+
+@dataclass
+class Workload:
+    """Jobs, and whatever the file says about the cluster that they are for."""
+
+    jobs: list[Job] = field(default_factory=list)
+    nodes: cluster.Nodes = ()
+    table: dict[str, Any] = field(default_factory=dict)  # its [sched-topo]
+    processors: int = 0
+    skipped: int = 0  # records of jobs that never ran
+
+    def __post_init__(self) -> None:
+        self._reader = Reader()
+
+    def add(self, submit: float, runtime: float, limit: float, urgency: int, **shape: Any) -> None:
+        """Append a job; `shape` is as for `jobspecs.build`."""
+        if len(self.jobs) == MAX_JOBS:
+            raise InputError(f"more than {MAX_JOBS} jobs")
+        if not all(0 <= time <= MAX_SECONDS for time in (submit, runtime, limit)):
+            raise InputError(f"times must be from 0 to {MAX_SECONDS:g} seconds")
+        ask = self._reader.read(jobspecs.build(**shape))[0]
+        self.jobs.append(Job(submit, runtime, limit, ask, urgency))
+
+
+def read(path: str) -> Workload:
+    """Read a workload, telling its format from its content."""
+    text = documents.text_of(path)
+    first = re.search(r"^[ \t]*[^;#\s].*", text, re.MULTILINE)
+    is_swf = text.lstrip().startswith(";") or bool(first and _SWF_LINE.match(first[0]))
+    data = None if is_swf else documents.data_in(path, text)
+    records = data.get("jobs", [data]) if isinstance(data, dict) else data
+    try:
+        if is_swf:
+            workload = _from_swf(text)
+        elif isinstance(records, list) and any(
+            isinstance(r, dict) and "t_submit" in r for r in records[:1]
+        ):
+            workload = _from_flux(records)
+        elif isinstance(data, dict) and "jobs" in data:
+            workload = _from_yaml(data, os.path.dirname(path))
+        else:
+            raise InputError("not a workload: expected YAML with `jobs`, SWF or `flux jobs --json`")
+        if not workload.jobs:
+            raise InputError("it has no jobs that ran" if workload.skipped else "it has no jobs")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    workload.jobs.sort(key=lambda job: job.submit)
+    return workload
+
+
+def schema() -> dict[str, Any]:
+    """The JSON Schema of our workload files."""
+    return dict(
+        json.loads(resources.files(__package__).joinpath("workload.schema.json").read_text())
+    )
+
+
+def _from_yaml(data: dict[str, Any], folder: str) -> Workload:
+    import jsonschema  # slow to import, and only this format needs it
+
+    error = next(jsonschema.Draft7Validator(schema()).iter_errors(data), None)
+    if error:
+        where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error.absolute_path)
+        raise InputError(f"{where.lstrip('.') or 'top level'}: {error.message[:200]}")
+    nodes = [
+        (cluster.machine(e["machine"], folder), int(e["nodes"])) for e in data.get("cluster", ())
+    ]
+    workload = Workload(nodes=nodes, table=data.get("config", {}))
+    if sum(entry.get("count", 1) for entry in data["jobs"]) > MAX_JOBS:
+        raise InputError(f"more than {MAX_JOBS} jobs")
+    for number, entry in enumerate(data["jobs"]):
+        shape = {k: int(entry[k]) for k in ("nodes", "tasks", "cores", "gpus") if k in entry}
+        other = {"exclusive": entry.get("exclusive", False), "topo": entry.get("topo")}
+        try:
+            submit, runtime, limit, every = (
+                values.duration(key, entry.get(key, 0))
+                for key in ("submit", "runtime", "limit", "every")
+            )
+            for n in range(int(entry.get("count", 1))):
+                urgency = int(entry.get("urgency", URGENCY))
+                workload.add(submit + n * every, runtime, limit, urgency, **shape, **other)
+        except InputError as problem:
+            raise InputError(f"jobs[{number}]: {problem}") from None
+    return workload
+
+
+def _from_swf(text: str) -> Workload:
+    """A processor of SWF is a core."""
+    workload = Workload()
+    for number, line in enumerate(text.split("\n"), 1):
+        size = re.match(r"\s*;\s*MaxProcs:\s*([0-9]{1,9})", line)
+        workload.processors = int(size[1]) if size else workload.processors
+        words = re.split("[;#]", line, maxsplit=1)[0].split()
+        if not words:
+            continue
+        try:
+            if len(words) < _SWF_FIELDS:
+                raise InputError(
+                    f"{len(words)} fields, but SWF has {_SWF_FIELDS} separated by blanks"
+                )
+            submit, _, runtime, used, _, _, asked, limit = (_number(word) for word in words[1:9])
+            tasks = int(asked if asked > 0 else used)
+            if runtime < 0 or tasks <= 0 or submit < 0:
+                workload.skipped += 1
+            else:
+                workload.add(submit, runtime, max(0, limit), URGENCY, tasks=tasks)
+        except InputError as error:
+            raise InputError(f"line {number}: {error}") from None
+    return workload
+
+
+def _number(word: object) -> float:
+    try:
+        if isinstance(word, (str, int, float)) and math.isfinite(float(word)):
+            return float(word)
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(f"{quote(word)} is not a number")
+
+
+def _from_flux(records: list[Any]) -> Workload:
+    """The list has no count of GPUs, so that is taken from each job's resource summary."""
+    workload = Workload()
+    for number, job in enumerate(records):
+        try:
+            if not isinstance(job, dict) or "t_submit" not in job:
+                raise InputError("not a job record")
+            if not job.get("t_run") or not job.get("ncores"):
+                workload.skipped += 1
+                continue
+            nodes = values.integer("nnodes", job.get("nnodes", 1))
+            tasks = max(nodes, values.integer("ntasks", job.get("ntasks", 1)))
+            cores = values.integer("ncores", job["ncores"])
+            summary = _SUMMARY.findall(json.dumps(job.get("annotations"), default=str))
+            gpus = sum(
+                idset.count(idset.decode(r)) * idset.count(idset.decode(g)) for r, g in summary
+            )
+            if tasks % nodes or cores % tasks or gpus % tasks:
+                tasks = nodes
+            workload.add(
+                _number(job["t_submit"]),
+                _number(job.get("runtime", 0)),
+                _number(job.get("duration", 0)),
+                values.integer("urgency", job.get("urgency") or URGENCY, 1, 31),
+                nodes=nodes, tasks=tasks, cores=max(1, cores // tasks), gpus=-(-gpus // tasks),
+            )  # fmt: skip
+        except InputError as error:
+            raise InputError(f"jobs[{number}]: {error}") from None
+    return workload
