@@ -66,12 +66,19 @@ def of(ids: Iterable[int]) -> int:
 
 def runs(ids: int, base: int = 0) -> list[tuple[int, int]]:
     """Consecutive ids as inclusive (first, last) pairs, each raised by `base`."""
+    bit = ids & -ids
+    if ids and not (ids + bit) & ids:
+        return [(base + bit.bit_length() - 1, base + ids.bit_length() - 1)]
     return [(base + m.start(), base + m.end() - 1) for m in _ONES.finditer(bin(ids)[:1:-1])]
 
 
 def encode(ids: int) -> str:
     """The canonical string of a set."""
-    return encode_runs(runs(ids))
+    pairs = runs(ids)
+    if len(pairs) != 1:
+        return encode_runs(pairs)
+    first, last = pairs[0]
+    return str(first) if first == last else f"{first}-{last}"
 
 
 def encode_runs(pairs: Iterable[tuple[int, int]]) -> str:
@@ -83,7 +90,15 @@ def members(ids: int, base: int = 0) -> list[int]:
     """The ids in ascending order, each raised by `base`."""
     if not ids & (ids - 1):
         return [base + ids.bit_length() - 1] if ids else []
-    return [n for n, digit in enumerate(bin(ids)[:1:-1], base) if digit == "1"]
+    found = []
+    while ids and len(found) < 16:
+        bit = ids & -ids
+        found.append(base + bit.bit_length() - 1)
+        ids ^= bit
+    # Each step above copies the whole int, so a large set is read off its digits instead.
+    for first, last in runs(ids, base) if ids else ():
+        found += range(first, last + 1)
+    return found
 
 
 def first(ids: int) -> int:
@@ -95,6 +110,9 @@ def lowest(ids: int, how_many: int) -> int:
     """The subset that holds the `how_many` lowest ids."""
     if count(ids) <= how_many:
         return ids
+    run = ((1 << how_many) - 1) * (ids & -ids)
+    if ids & run == run:
+        return run
     low, high = how_many, ids.bit_length()
     while low < high:
         middle = (low + high) // 2

@@ -153,10 +153,11 @@ class Picker:
             busy.append((shard, nodes))
             sure = shard.meeting(fit.patterns, nodes)
             if sure:
-                best = self._glance(fit, shard, sure if count(nodes) > LOOK else nodes)
+                best = self._glance(fit, shard, sure if fit.rigid or count(nodes) > LOOK else nodes)
                 break
         else:
-            best = _better(best, self._glance(fit, *busy[0])) if busy else best
+            if busy and not fit.rigid:
+                best = _better(best, self._glance(fit, *busy[0]))
         if best and best.choice.cost <= ideal:
             return best, busy
         for shard in shards:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fluxsched_py.engine import devices, search
+from fluxsched_py.engine.cores import MAX_TIES
 from fluxsched_py.engine.harm import Harm, Judge
 from fluxsched_py.engine.layout import FIRST_DOMAIN, FREE_CORES, FREE_GPUS, Layout, Unit
 from fluxsched_py.engine.load import COUNT, IDLE, ITEM, MEMORY, SHARE, Key, Load
@@ -74,10 +75,17 @@ class Fit:
         ]
         self._memo: dict[Counts | Load, Choice | None] = {}
         self._remembers = True
+        self.rigid = False
         self.ideal: Choice | None = None
         self.ideal = self.choose(IDLE, layout.idle_counts)
         plans = self.ideal.plans if self.ideal and self.plain else ()
-        self.patterns = list(dict.fromkeys(map(self.pattern, plans)))
+        self._ideal_plans = {self.pattern(plan): plan for plan in reversed(plans)}
+        self.patterns = list(self._ideal_plans)
+        # Where no ideal plan has any freedom in dividing its cores, the list is taken as all
+        # there are: a node that meets one needs no search, and others are searched last.
+        self.rigid = 0 < len(plans) < MAX_TIES and all(
+            len(drawn) == 1 for plan in plans for batch in plan.batches for _, drawn in batch.parts
+        )
 
     def _near(self, glob: str) -> tuple[int, ...]:
         homes = devices.homes_matching(self.layout, glob)
@@ -182,15 +190,28 @@ class Fit:
             problem = self._in_cells(problem, load)
         elif shape.spread:
             problem = problem._replace(free=self._spread(problem))
-        found = self._with_items(problem, load) if shape.wants else self._search(problem, ())
+        found = self._known(counts) if self.rigid else None
+        if found is None:
+            found = self._with_items(problem, load) if shape.wants else self._search(problem, ())
         if found is None:
             return None
         solution, units = found
         judged = [(self.judge.harm(problem, plan, shape, opened), plan) for plan in solution.plans]
         if len(judged) > 1:
-            judged.sort(key=lambda entry: (entry[0], entry[1].span))
+            judged.sort(key=lambda entry: (entry[0], entry[1].span, entry[1].gpus[::-1]))
         plans = [plan for _, plan in judged]
         return Choice(solution.cost, judged[0][0], plans, units, solution.exact)
+
+    def _known(self, counts: Counts) -> tuple[Solution, tuple[Unit, ...]] | None:
+        """The idle node's plans that work under these counts. Nothing can cost less."""
+        assert self.ideal
+        self.tally.work += 20
+        plans = [
+            plan
+            for pattern, plan in self._ideal_plans.items()
+            if all([counts[position] >= least for position, least in pattern])
+        ]
+        return (Solution(self.ideal.cost, plans, self.ideal.exact, 0), ()) if plans else None
 
     def _in_cells(self, problem: Problem, load: Load) -> Problem:
         shape, geometry = self.shape, self.geometry

@@ -18,7 +18,8 @@ from fluxsched_py.engine.geometry import Geometry
 from rlite import idset
 
 MAX_LISTED = 600
-MAX_HALF = 4100
+MAX_HALF = 1500  # choices in one half, on a machine that is larger than:
+ALWAYS_EXACT = 24  # domains
 _SEEDS = 12
 _LANE = 64
 
@@ -65,7 +66,8 @@ def closest(
     right: list[list[int]] = []
     for chain in sorted(_chains(geometry, optional, demands), key=len, reverse=True):
         min(left, right, key=lambda half: _choices(half, size)).append(chain)
-    if max(_choices(left, size), _choices(right, size)) > MAX_HALF:
+    largest = max(_choices(left, size), _choices(right, size))
+    if len(optional) > ALWAYS_EXACT and largest > MAX_HALF:
         return Chosen([_greedy(geometry, fixed, optional, demands)], False, False)
     rows, anchors = geometry.distance, idset.members(fixed)
     own = {d: rows[d][d] + sum(rows[d][f] + rows[f][d] for f in anchors) for d in optional}
