@@ -90,7 +90,7 @@ def members(ids: int, base: int = 0) -> list[int]:
     """The ids in ascending order, each raised by `base`."""
     if not ids & (ids - 1):
         return [base + ids.bit_length() - 1] if ids else []
-    found = []
+    found: list[int] = []
     while ids and len(found) < 16:
         bit = ids & -ids
         found.append(base + bit.bit_length() - 1)

@@ -33,6 +33,8 @@ def alone(weights: dict[int, int], demand: int, free: Sequence[int]) -> int | No
 
 def solve(rows: Sequence[Row], free: Sequence[int]) -> Flow | None:
     """The cheapest way to meet every demand. Among equals, the fullest domain gives first."""
+    if len(rows) == 1:
+        return _one_row(*rows[0], free)
     spare = list(free)
     drawn: list[dict[int, int]] = []
     cost = 0
@@ -67,6 +69,16 @@ def solve(rows: Sequence[Row], free: Sequence[int]) -> Flow | None:
             demand -= amount
             cost += amount * price[domain]
     return Flow(cost, drawn)
+
+
+def _one_row(weights: dict[int, int], demand: int, free: Sequence[int]) -> Flow | None:
+    mine, cost = {}, 0
+    for weight, spare, domain in sorted([(w, free[d], d) for d, w in weights.items() if free[d]]):
+        amount = mine[domain] = min(spare, demand)
+        cost, demand = cost + amount * weight, demand - amount
+        if not demand:
+            return Flow(cost, [mine])
+    return None
 
 
 def _shortest_paths(

@@ -126,6 +126,16 @@ class Shard:
             nodes ^= same
             yield same, load
 
+    def total(self, position: int, nodes: int) -> int:
+        """The sum of one count over some nodes."""
+        found = 0
+        for able in self.at_least[position][1:]:
+            nodes &= able
+            if not nodes:
+                break
+            found += idset.count(nodes)
+        return found
+
     def with_room(self, fit: Fit) -> int:
         """The nodes that have enough cores and GPUs by count. The fit must have an ideal."""
         if fit.shape.exclusive:

@@ -32,6 +32,7 @@ class Notifier:
         self._todo: deque[Group] = deque()
         self._untold: deque[int] = deque()
         self._front: dict[Group, list[Job]] = {}
+        self._told: dict[Group, tuple[int, Reason]] = {}  # the state that each front was told
         self._estimates: dict[int, float] = {}
 
     def arrived(self, job: Job) -> None:
@@ -49,7 +50,7 @@ class Notifier:
         """Add the notes that are due, until the work counter passes `limit`."""
         queue, tally = self.dispatcher.queue, self.dispatcher.fits.tally
         if not queue.jobs:
-            self._front, self._estimates = {}, {}
+            self._front, self._told, self._estimates = {}, {}, {}
             self._untold.clear()
             self._todo.clear()
             return
@@ -58,6 +59,7 @@ class Notifier:
             self.outdated = False
             self._todo.extend(queue.groups.values())
             self._front = {group: jobs for group, jobs in self._front.items() if group.members}
+            self._told = {group: told for group, told in self._told.items() if group.members}
             self._not_before = now + _LEAST_INTERVAL + _SECONDS_A_GROUP * len(self._todo)
         while self._todo and tally.work < limit:
             self._refresh(self._todo.popleft(), now, out)
@@ -85,6 +87,7 @@ class Notifier:
         for jobid in {**old, **self._estimates}:
             job = dispatcher.queue.jobs.get(jobid)
             if job and old.get(jobid) != self._estimates.get(jobid):
+                self._told.pop(job.group, None)
                 known = job.priority and job.group.epoch >= 0
                 self._tell(job, reasons.why(job, dispatcher, now) if known else reasons.HELD, out)
 
@@ -93,6 +96,9 @@ class Notifier:
             return
         before, pending = len(out), self.dispatcher.queue
         reason = reasons.why(group.jobs[group.key], self.dispatcher, now)
+        if self._told.get(group) == (group.revision, reason):
+            return
+        self._told[group] = (group.revision, reason)
         front = group.first(max(_LEAST_FRONT, FRONT // len(pending.groups)))
         self.dispatcher.fits.tally.work += len(front)
         still = set(front)

@@ -184,8 +184,8 @@ class Picker:
                     break
         return best
 
-    def _scan(self, fit: Fit, shard: Shard, nodes: int) -> Pick | None:
-        """One of these nodes with the lowest cost."""
+    def _scan(self, fit: Fit, shard: Shard, nodes: int, seen: list[Counts]) -> Pick | None:
+        """One of these nodes with the lowest cost. Counts that rule others out go to `seen`."""
         best, ideal = None, _ideal(fit)
         while nodes:
             same, load, counts = shard.extreme(nodes, fullest=False)
@@ -194,7 +194,8 @@ class Picker:
             best = _better(best, pick)
             if pick and pick.choice.cost <= ideal:
                 break
-            if fit.plain and nodes and (pick is None or pick.choice.exact):
+            if fit.plain:
+                seen.append(counts)
                 nodes &= shard.richer_than(fit, counts)
         return best
 
@@ -204,13 +205,19 @@ class Picker:
         """The lowest cost on any of these nodes, if it is under `limit`; from the first shard."""
         ideal = _ideal(fit)
         floors: list[tuple[Cost, int]] = []
+        seen: list[Counts] = []
+        least: Cost | None = None  # the lowest cost under any of those counts
         for number, (shard, nodes) in enumerate(busy):
             known, cost = shard.floor(fit)
-            fresh = self._scan(fit, shard, nodes & ~known)
             if not known & nodes:
                 known, cost = 0, None
-            if fresh and (cost is None or fresh.choice.cost < cost):
-                cost = fresh.choice.cost
+            unknown = richer = nodes & ~known
+            for counts in seen:
+                richer = richer and richer & shard.richer_than(fit, counts)
+            cost = _lower(cost, least) if richer != unknown else cost
+            fresh = self._scan(fit, shard, richer, seen)
+            if fresh:
+                cost, least = _lower(cost, fresh.choice.cost), _lower(least, fresh.choice.cost)
             shard.set_floor(fit, known | nodes, cost)
             if cost is not None and cost <= ideal:
                 pick = self._confirm(fit, shard, nodes)
@@ -230,7 +237,7 @@ class Picker:
 
     def _confirm(self, fit: Fit, shard: Shard, nodes: int) -> Pick | None:
         """Scan a shard afresh, so that the node chosen does not depend on any floor."""
-        pick = self._scan(fit, shard, nodes)
+        pick = self._scan(fit, shard, nodes, [])
         shard.set_floor(fit, nodes, pick and pick.choice.cost)
         if pick and fit.plain and count(nodes) > LOOK:
             nodes = shard.meeting(map(fit.pattern, pick.choice.plans), nodes)
@@ -259,6 +266,10 @@ def _settles(pick: Pick, ideal: Cost) -> bool:
     """Whether a pick is ideal and harms nobody."""
     harm = pick.choice.harm
     return pick.choice.cost <= ideal and not harm.wasted and harm.starved <= 0
+
+
+def _lower(one: Cost | None, other: Cost | None) -> Cost | None:
+    return min(one, other) if one and other else one or other
 
 
 def _better(one: Pick | None, other: Pick | None) -> Pick | None:

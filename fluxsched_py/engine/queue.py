@@ -44,6 +44,7 @@ class Group:
         self._lanes: dict[float, list[int]] = {}
         self._durations: list[float] = []
         self._stale = 0
+        self.revision = 0  # changes whenever its jobs do
         # Filled in by the engine whenever the cluster or the config changes.
         self.epoch = -1
         self.verdict = Verdict(None)
@@ -63,12 +64,14 @@ class Group:
             bisect.insort(self._durations, job.duration)
         heapq.heappush(self._lanes[job.duration], key)
         self.awake = True
+        self.revision += 1
 
     def remove(self, job: Job) -> None:
         """Take a queued job out."""
         jobs, order, lane = self.jobs, self._order, self._lanes[job.duration]
         del jobs[job.key]
         self._stale += 2
+        self.revision += 1
         for heap in (order, lane):
             while heap and heap[0] not in jobs:
                 heapq.heappop(heap)

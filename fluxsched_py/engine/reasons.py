@@ -10,7 +10,6 @@ from fluxsched_py.engine.layout import FREE_CORES, FREE_GPUS
 from fluxsched_py.engine.pick import Picker
 from fluxsched_py.engine.queue import Job
 from fluxsched_py.engine.request import Request, Shape
-from rlite.idset import count
 
 TOO_FEW = "too few resources"
 QUEUED = Reason("queued", "behind jobs that ask for the same")
@@ -71,14 +70,13 @@ def _in_the_queue(job: Job, dispatcher: Dispatcher, now: float) -> Reason:
 
 def free_totals(picker: Picker) -> tuple[int, int]:
     """The free cores and GPUs of the nodes that a picker may use."""
-    cores = gpus = 0
+    totals = [0, 0]
     for shards in picker.view.families.values():
         for shard in shards:
             nodes = picker.usable(shard)
-            if nodes:
-                cores += sum([count(ranks & nodes) for ranks in shard.at_least[FREE_CORES][1:]])
-                gpus += sum([count(ranks & nodes) for ranks in shard.at_least[FREE_GPUS][1:]])
-    return cores, gpus
+            for position in (FREE_CORES, FREE_GPUS) if nodes else ():
+                totals[position] += shard.total(position, nodes)
+    return totals[FREE_CORES], totals[FREE_GPUS]
 
 
 def _by_count(request: Request, picker: Picker) -> Reason:

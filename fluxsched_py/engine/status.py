@@ -23,9 +23,7 @@ def stranded_gpus(shard: Shard) -> int:
         starved = shard.up
         for domain in idset.members(geometry.local[home]):
             starved &= ~rows[FIRST_DOMAIN + domain][1]
-        if starved:
-            row = rows[FIRST_DOMAIN + len(geometry.cores) + number]
-            found += sum([count(nodes & starved) for nodes in row[1:] if nodes])
+        found += shard.total(FIRST_DOMAIN + len(geometry.cores) + number, starved)
     return found
 
 
@@ -37,10 +35,10 @@ def _capacity(layout: Layout) -> Counter[str]:
 
 def _free(shard: Shard) -> Counter[str]:
     """What is free on the nodes of a shard that are up."""
-    layout, up, rows = shard.layout, shard.up, shard.at_least
+    layout, up = shard.layout, shard.up
     free = Counter({kind: n * count(up) for kind, n in _capacity(layout).items()})
-    free["/cores"] = sum([count(nodes & up) for nodes in rows[FREE_CORES][1:]])
-    free["/gpus"] = sum([count(nodes & up) for nodes in rows[FREE_GPUS][1:]])
+    free["/cores"] = shard.total(FREE_CORES, up)
+    free["/gpus"] = shard.total(FREE_GPUS, up)
     free["/memory"] = sum(layout.memory.get(numa, 0) for numa in layout.geometry.numa) * count(up)
     free.update(
         {"/up": count(up), "/idle": count(shard.idle & up), "/stranded": stranded_gpus(shard)}

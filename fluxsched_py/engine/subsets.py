@@ -18,9 +18,9 @@ from fluxsched_py.engine.geometry import Geometry
 from rlite import idset
 
 MAX_LISTED = 600
-MAX_HALF = 1500  # choices in one half, on a machine that is larger than:
+MAX_HALF = 800  # choices in one half, on a machine that is larger than:
 ALWAYS_EXACT = 24  # domains
-_SEEDS = 12
+_SEEDS = 6
 _LANE = 64
 
 # What each domain would contribute, and how much the chosen ones must add up to.
@@ -179,32 +179,34 @@ def _greedy(
     geometry: Geometry, fixed: int, optional: list[int], demands: list[Demand]
 ) -> tuple[int, ...]:
     """A good set: drop the poorest domains to find a size, then grow close sets of that size."""
-
-    def meets(chosen: Sequence[int]) -> bool:
-        return all(sum([weights[d] for d in chosen]) >= need for weights, need in demands)
-
-    worth = {d: sum(weights[d] / need for weights, need in demands) for d in optional}
-    richest = sorted(optional, key=lambda d: -worth[d])
-    kept = list(richest)
+    offers = {d: [weights[d] for weights, _ in demands] for d in optional}
+    needs = [need for _, need in demands]
+    richest = sorted(optional, key=lambda d: -sum([a / b for a, b in zip(offers[d], needs)]))
+    kept, spare = set(richest), _surplus(demands, richest)
     for d in reversed(richest):
-        if meets([e for e in kept if e != d]):
+        if all([a <= b for a, b in zip(offers[d], spare)]):
             kept.remove(d)
+            spare = [b - a for a, b in zip(offers[d], spare)]
     rows, anchors = geometry.distance, idset.members(fixed)
-    found = [kept]
+    found = [sorted(kept)]
     seeds = {geometry.twins[d]: d for d in reversed(richest)}
     for seed in sorted(seeds.values(), key=richest.index)[:_SEEDS]:
         chosen, rest = [seed], [d for d in richest if d != seed]
-        pull = {d: sum(rows[d][e] + rows[e][d] for e in (seed, *anchors)) for d in rest}
+        pull = [sum([row[e] + rows[e][d] for e in (seed, *anchors)]) for d, row in enumerate(rows)]
         while len(chosen) < len(kept):
-            spare = len(kept) - len(chosen)
-            sure = rest[:spare]
+            # The closest domain that the richest of the others could still make up for.
+            sure = rest[: len(kept) - len(chosen)]
+            spare = _surplus(demands, chosen + sure[:-1])
             for d in sorted(rest, key=pull.__getitem__):
-                if d in sure or meets([*chosen, d, *sure[:-1]]):
+                if d in sure or all([a + b >= 0 for a, b in zip(offers[d], spare)]):
                     break
             chosen.append(d)
             rest.remove(d)
-            for e in rest:
-                pull[e] += rows[e][d] + rows[d][e]
-        if meets(chosen):
+            pull = [p + there + row[d] for p, there, row in zip(pull, rows[d], rows)]
+        if min(_surplus(demands, chosen)) >= 0:
             found.append(chosen)
     return tuple(sorted(min(found, key=lambda chosen: geometry.closeness(chosen + anchors))))
+
+
+def _surplus(demands: list[Demand], chosen: list[int]) -> list[int]:
+    return [sum(map(weights.__getitem__, chosen)) - need for weights, need in demands]

@@ -1,0 +1,121 @@
+"""`make bench`: run the benchmarks and print their ratios."""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from bench import brokers, engine
+from fluxsched_py.sim import cluster
+
+_MEASURES = {
+    "cpu_ms": "scheduler CPU a job, ms",
+    "jobs_per_s": "jobs started a second",
+    "load_s": "load to first job, s",
+    "memory_mib": "scheduler memory, MiB",
+    "wide_s": f"one job of {brokers.LARGE} nodes, s",
+    "wide_cpu_s": "  scheduler CPU for it, s",
+    "reload_s": f"reload with {brokers.LARGE} running jobs, s",
+    "survivors": "  jobs still running after it",
+}
+
+Results = dict[int, dict[str, dict[str, float]]]
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)
+
+
+def _brokers(sizes: list[int], names: list[str]) -> Results:
+    results: Results = {}
+    for nodes in sizes:
+        found = results[nodes] = {name: brokers.measure(name, nodes) for name in names}
+        ours = found["sched-topo"]
+        _say(
+            f"\n{nodes} nodes of {brokers.MODEL}; in brackets, sched-topo's figure over the peer's"
+        )
+        for key, title in ((key, title) for key, title in _MEASURES.items() if key in ours):
+            peers = [
+                f"{name} {it[key]:.4g} ({ours[key] / it[key]:.3f})"
+                for name, it in found.items()
+                if it is not ours and it.get(key)
+            ]
+            _say(f"  {title:<38}{ours[key]:<10.5g}{'   '.join(peers)}")
+        _say(f"  {'longest pause, ms':<38}{ours['pause_ms']:.1f}")
+    return results
+
+
+def _fresh(measure: Callable[[int], dict[str, float]], size: int) -> dict[str, float]:
+    """In a process of its own, so that memory freed by one case does not flatter the next."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(measure, (size,))
+
+
+def _engine(machines: list[str], replays: list[int]) -> None:
+    _say("\nengine alone")
+    for title, measure, sizes in (
+        ("a match on {} nodes", engine.match_time, (1000, 100_000)),
+        ("a job's end with {} pending", engine.queue_time, (10_000, 1_000_000)),
+    ):
+        small, large = (_fresh(measure, size) for size in sizes)
+        for size, it in zip(sizes, (small, large)):
+            extra = (
+                f"{it['bytes']:.0f} B a job" if "bytes" in it else f"{it['started']:.0%} started"
+            )
+            figures = f"{it['us']:.0f} us ({it['us'] / small['us']:.2f})"
+            _say(
+                f"  {title.format(size):<38}{figures}, {extra}, longest pause {it['pause_ms']:.0f} ms"
+            )
+    for name in machines:
+        it = engine.hardest(cluster.machine(name))
+        _say(f"  {'hardest on ' + Path(name).stem:<38}{it['ms']:.1f} ms, {it['exact']:.1%} exact")
+    for jobs in replays:
+        it = engine.replay_time(jobs)
+        figures = f"{it['s']:.1f} s, {1e6 * it['s'] / jobs:.0f} us a job"
+        _say(f"  {f'replay of {jobs} jobs':<38}{figures}, at most {it['cache']} cache entries")
+
+
+def _plot(path: str, results: Results) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    for axis, key in zip(figure.subplots(1, 4), _MEASURES):
+        for name in next(iter(results.values())):
+            axis.loglog(
+                list(results), [found[name][key] for found in results.values()], "o-", label=name
+            )
+        axis.set(title=_MEASURES[key], xlabel="nodes")
+        axis.set_xticks(list(results), [str(nodes) for nodes in results])
+        axis.set_xticks([], minor=True)
+    figure.axes[0].legend(frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    """Run the parts that were asked for."""
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--only", choices=("brokers", "engine"))
+    parser.add_argument("--nodes", type=int, nargs="+", default=[256, 1024, 4096, 16384])
+    parser.add_argument(
+        "--xml", nargs="+", default=[], help="more machines to try the hardest requests on"
+    )
+    parser.add_argument("--replay", type=int, nargs="*", default=[10_000, 100_000], metavar="JOBS")
+    parser.add_argument(
+        "--plot", metavar="FILE", help="draw the broker figures against cluster size"
+    )
+    args = parser.parse_args()
+    if args.only != "brokers":
+        _engine(["numa64", *args.xml], args.replay)
+    names = brokers.installed()
+    if args.only != "engine" and not names:
+        print("\nSKIPPED: the broker benchmarks, because flux is not on PATH", file=sys.stderr)
+    elif args.only != "engine":
+        results = _brokers(args.nodes, names)
+        if args.plot:
+            _plot(args.plot, results)
+
+
+main()

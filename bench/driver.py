@@ -1,0 +1,135 @@
+"""Measure one scheduler from inside a Flux instance: `flux python driver.py PLAN RESULT`."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import flux
+import flux.job
+
+_LONGEST_WAIT = 900.0
+
+
+def _module(action: str, *words: str) -> None:
+    subprocess.run(["flux", "module", action, *words], check=True)
+
+
+def _resident_mib(pid: int) -> float:
+    return (
+        int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+    )
+
+
+class Driver:
+    """The jobs hold their resources without running anything."""
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self.handle, self.plan = flux.Flux(), plan
+        self.names = [words[0] for words in plan["modules"]]
+        self.broker = int(self.handle.attr_get("broker.pid"))
+
+    def submit(self, shapes: list[dict[str, int]]) -> list[int]:
+        """Submit jobs, and return when the last is in the queue."""
+        ids: list[int] = []
+        for first in range(0, len(shapes), 250):
+            futures = []
+            for shape in shapes[first : first + 250]:
+                spec = flux.job.JobspecV1.from_command(["true"], **shape)
+                spec.environment, spec.duration = {}, 86400
+                spec.setattr("system.exec.test.run_duration", "86000s")
+                futures.append(flux.job.submit_async(self.handle, spec))
+            ids += [future.get_id() for future in futures]
+        flux.job.event_wait(self.handle, ids[-1], "priority")
+        return ids
+
+    def one(self, event: str, **shape: int) -> float:
+        """Seconds from the submission of one job to an event of it. It is then cancelled."""
+        began = time.monotonic()
+        [jobid] = self.submit([shape])
+        flux.job.event_wait(self.handle, jobid, event)
+        seconds = time.monotonic() - began
+        flux.job.cancel(self.handle, jobid)
+        flux.job.event_wait(self.handle, jobid, "clean", raiseJobException=False)
+        return seconds
+
+    def load(self) -> float:
+        """Seconds from loading the scheduler to its first allocation."""
+        began = time.monotonic()
+        for words in self.plan["modules"]:
+            _module("load", *words)
+        return time.monotonic() - began + self.one("alloc", num_tasks=1)
+
+    def cpu(self) -> float:
+        """CPU seconds of the scheduler's own threads."""
+        usages = [self.handle.rpc(f"{n}.rusage", {"who": "thread"}).get() for n in self.names]
+        return float(sum(usage["utime"] + usage["stime"] for usage in usages))
+
+    def memory(self) -> float:
+        """MiB of the broker and of the scheduler's process, if it has one of its own."""
+        children = Path(f"/proc/{self.broker}/task/{self.broker}/children").read_text().split()
+        own = [pid for pid in children if self.names[0] in Path(f"/proc/{pid}/cmdline").read_text()]
+        return sum(map(_resident_mib, [self.broker, *map(int, own)]))
+
+    def holding(self) -> int:
+        """How many jobs have resources."""
+        return int(self.handle.rpc("job-manager.alloc-query").get()["running"])
+
+    def release(self, shapes: list[dict[str, int]], patience: float) -> tuple[int, float, float]:
+        """Queue jobs and let them all go: how many started, in what time, with how much CPU."""
+
+        def switch(start: bool) -> None:
+            request = {"start": start, "all": True, "nocheckpoint": True}
+            self.handle.rpc("job-manager.queue-start", request).get()
+
+        switch(False)
+        self.submit(shapes)
+        time.sleep(1)
+        before, cpu, began = self.holding(), self.cpu(), time.monotonic()
+        switch(True)
+        _until(lambda: self.holding() - before == len(shapes), patience)
+        return self.holding() - before, time.monotonic() - began, self.cpu() - cpu
+
+    def pause(self) -> float:
+        """The longest pause of sched-topo's reactor so far, in ms."""
+        if self.names != ["sched-topo"]:
+            return 0.0
+        return float(self.handle.rpc("sched-topo.stats-get").get()["longest_pause_ms"])
+
+    def run(self) -> dict[str, float]:
+        """All measurements, in the order that keeps each from disturbing the next."""
+        plan = self.plan
+        _module("remove", "-f", "sched-simple")
+        empty = _resident_mib(self.broker)
+        result = {"load_s": self.load()}
+        result["memory_mib"] = self.memory() - empty
+        started, seconds, cpu = self.release(plan["jobs"], plan["patience"])
+        result.update(jobs_per_s=started / seconds, cpu_ms=1000 * cpu / max(1, started))
+        large = plan["large"]
+        if large and started == len(plan["jobs"]):
+            cpu = self.cpu()
+            result["wide_s"] = self.one("alloc", num_nodes=large, num_tasks=large, exclusive=True)
+            result["wide_cpu_s"] = self.cpu() - cpu
+            self.release([{"num_tasks": 1}] * (large - started), _LONGEST_WAIT)
+            result["pause_ms"] = self.pause()
+            for name in reversed(self.names):
+                _module("remove", "-f", name)
+            result["reload_s"] = self.load()
+            result["survivors"] = self.holding()
+        return {**result, "pause_ms": max(self.pause(), result.get("pause_ms", 0))}
+
+
+def _until(done: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not done() and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    measured = Driver(json.loads(Path(sys.argv[1]).read_text())).run()
+    Path(sys.argv[2] + "~").write_text(json.dumps(measured))
+    os.rename(sys.argv[2] + "~", sys.argv[2])
