@@ -62,7 +62,7 @@ class Rig:
         self.table = {key.replace("_", "-"): value for key, value in table.items()}
         self.now, self.last = 1000.0, 0
         self.started, self.denied, self.notes, self.R = {}, {}, {}, {}
-        self.asked, self.released, self.messages = {}, {}, 0
+        self.asked, self.released, self.priority, self.messages = {}, {}, {}, 0
         self.engine = self.new_engine()
 
     def new_engine(self):
@@ -88,6 +88,7 @@ class Rig:
     def enqueue(self, *args, priority=16, spec=None, **kwargs):
         self.last += 1
         ask, duration = self.asked[self.last] = Reader().read(spec or jobspec(*args, **kwargs))
+        self.priority[self.last] = priority
         self.engine.submit(self.last, ask, duration, priority, self.now)
         return self.last
 
@@ -117,6 +118,11 @@ class Rig:
                     self.notes[decision.job] = decision
                     self.messages += 1
         self.now = until
+
+    def prioritize(self, job, priority):
+        self.priority[job] = priority
+        self.engine.prioritize(job, priority)
+        self.run()
 
     def hold(self, rank=0, cores="", gpus="", time=0):
         """A job that some other scheduler put on exactly these ids."""
