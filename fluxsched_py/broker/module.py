@@ -57,7 +57,12 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
     def __init__(self, handle: Any, *arguments: str) -> None:
         super().__init__(handle, *arguments)
         self._table = handle.conf_get()
-        self.config = config.parse(self._table.get(config.NAME), arguments)
+        try:
+            self.config = config.parse(self._table.get(config.NAME), arguments)
+        except InputError as error:
+            # Flux prints it only on the broker's stderr, which whoever loads us may not see.
+            self.log.error(wire.printable(error))
+            raise
         self.log.level = self.config.log_level
         self.reader, self.stats = Reader(), Stats()
         self._timer = handle.timer_watcher_create(0.0, self._tick)

@@ -84,7 +84,7 @@ def sections(node: dict[str, Any]) -> dict[int | None, dict[int | None, dict[str
     """
     found: dict[int | None, dict[int | None, dict[str, Any]]] = {}
     sizes = {entry["os_index"]: entry["bytes"] for entry in node["numa"]}
-    of_core = []
+    of_core, outside = [], idset.decode(node.get("outside", ""))
     for core in node["cores"]:
         empty: dict[str, Any] = {
             "cores": [],
@@ -94,7 +94,8 @@ def sections(node: dict[str, Any]) -> dict[int | None, dict[int | None, dict[str
             "bytes": sizes.get(core["numa"]),
         }
         of_core.append(found.setdefault(core["package"], {}).setdefault(core["numa"], empty))
-        of_core[-1]["cores"].append(core)
+        if not outside >> core["id"] & 1:
+            of_core[-1]["cores"].append(core)
     for kind in ("gpus", "nics"):
         for device in node[kind]:
             of_core[min(device["local_cores"], default=0)][kind].append(device)

@@ -77,10 +77,9 @@ def run(args: argparse.Namespace, out: Output) -> None:
 
 
 def _tree(node: dict[str, Any]) -> Tree:
-    counts = [
-        plural(len(node[key]), noun)
-        for key, noun in (("cores", "core"), ("numa", "NUMA node"), ("gpus", "GPU"))
-    ]
+    cores = len(node["cores"]) - idset.count(idset.decode(node.get("outside", "")))
+    counts = [plural(cores, "core"), plural(len(node["numa"]), "NUMA node")]
+    counts.append(plural(len(node["gpus"]), "GPU"))
     down = "" if node.get("up", True) else ", down"
     tree = Tree(Text.assemble(text(node["name"], "bold"), f": {', '.join(counts)}{down}"))
     drained = {(e["type"], e["name"]): e["reason"] for e in node.get("drained", ())}
@@ -101,9 +100,10 @@ def _tree(node: dict[str, Any]) -> Tree:
                 leaf.add(Text.assemble((f"GPU {gpu['id']}", "green"), _gpu(gpu, domain), held))
             for nic in domain["nics"]:
                 style, role = ("magenta", "") if nic["fabric"] else ("dim", "  management")
+                names = dict.fromkeys(filter(None, [*nic["names"], nic["fabric"]]))
                 leaf.add(
                     Text.assemble(
-                        text(f"NIC {' '.join(nic['names'])}", style),
+                        text(f"NIC {' '.join(names)}", style),
                         plain(f"  {nic['pci'] or ''}{role}"),
                     )
                 )
@@ -124,6 +124,8 @@ def _tree(node: dict[str, Any]) -> Tree:
 
 
 def _cores(node: dict[str, Any], cores: list[dict[str, Any]]) -> str:
+    if not cores:
+        return "  no cores in this instance"
     mine = idset.of(core["id"] for core in cores)
     cpus = nodes.ids([cpu for core in cores for cpu in core["cpus"]])
     words = [f"cores {idset.encode(mine)}"] + [f"CPUs {cpus}"] * bool(cpus)

@@ -107,8 +107,12 @@ def node_status(engine: Engine, rank: int) -> dict[str, Any]:
     cluster = engine.cluster
     layout = cluster.layout_of(rank)
     assert layout
+    own = next(group.cores for group in cluster.resources.groups if group.ranks >> rank & 1)
+    # A nested instance's graph has a core to stand for each NUMA node that it has no part of.
+    stand_ins = (1 << len(layout.graph.cores)) - 1 & ~own if cluster.enclosing.nested else 0
     return {
         "rank": rank,
+        "outside": idset.encode(stand_ins),
         "host": cluster.resources.hosts[rank],
         "up": bool(cluster.up >> rank & 1),
         "graph": codec.encode(layout.graph),
