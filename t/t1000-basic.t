@@ -1,7 +1,7 @@
 #!/bin/sh
 test_description='load the module on this host, run jobs, and speak the whole protocol'
 . "$(dirname "$0")/lib.sh"
-test_under_flux 2
+test_under_flux 2 full --test-exit-mode=leader
 
 rpc() {
 	flux python -c "

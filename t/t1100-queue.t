@@ -66,6 +66,17 @@ test_expect_success 'every submitting command has the options, and refuses typos
 	refused "did you mean .topo.locality." flux run -S topo.localty=numa true &&
 	refused ambiguous flux run --topo-mem=16 true
 '
+test_expect_success 'the options reach the jobspec by every way to submit' '
+	near() { jq -rs "[.[].attributes.system.topo.near] | join(\" \")"; } &&
+	hold --cc=1-2 &&
+	hold --cc=1-2 --topo-near=gpu --topo-near=nic | xargs -I@ flux job info @ jobspec |
+		prints "gpu,nic gpu,nic" near &&
+	flux job info $(flux bulksubmit --topo-near=gpu --urgency=0 true ::: a) jobspec | prints gpu near &&
+	printf "#!/bin/sh\n# flux: --topo-near=gpu\ntrue\n" | flux batch -n1 --dry-run | prints gpu near &&
+	flux python -c "
+from flux.job import JobspecV1
+print(JobspecV1.from_submit([\"true\"], topo_near=\"gpu\").dumps())" | prints gpu near && end_all
+'
 test_expect_success 'policy is applied live, and a bad table leaves the old one' '
 	printf "[sched-topo]\nreserve-cores = 4\n" | configure &&
 	printf "[sched-topo]\nnode-order = \"pakc\"\n" | refused sched-topo.node-order configure &&

@@ -39,7 +39,7 @@ test_expect_success 'a task with a share sees only that GPU' '
 '
 test_expect_success 'each task finds its grants, as text, and cores beside them' '
 	site &&
-	flux run $UNBOUND -l -n2 --topo-gres=fpga,scratch-gb:30,license:2 --topo-mem=1GiB sh -c \
+	flux run $UNBOUND -l -n2 -c8 --topo-gres=fpga,scratch-gb:30,license:2 --topo-mem=1GiB sh -c \
 		"echo \$FLUX_TOPO_NUMA \$FLUX_TOPO_FPGA \$FLUX_TOPO_SCRATCH_GB \$FLUX_TOPO_LICENSE \$FLUX_TOPO_MEM" |
 		sort >out &&
 	printf "%s\n" "0: 0 left 30 2 1024M" "1: 6 \$(touch x) y 30 2 1024M" >expected &&

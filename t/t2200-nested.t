@@ -80,7 +80,7 @@ test_expect_success 'a stock scheduler works on our R, and its jobs get no stale
 flux env sh -c 'IFS=:; for d in $FLUX_MODULE_PATH; do test -f "$d/sched-fluxion-qmanager.so" && exit; done' &&
 	test_set_prereq FLUXION
 test_expect_success FLUXION 'Fluxion works on our R' '
-	prints 1 inside $ALLOC -n1 -c4 -g1 sh -c "flux module remove sched &&
+	prints 1 inside $ALLOC -n1 -c4 -g1 sh -c "flux modprobe remove sched feasibility &&
 		flux module load sched-fluxion-resource && flux module load sched-fluxion-qmanager &&
 		$RUN -g1 printenv CUDA_VISIBLE_DEVICES &&
 		flux module remove sched-fluxion-qmanager && flux module remove sched-fluxion-resource"

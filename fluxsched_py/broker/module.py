@@ -12,7 +12,7 @@ import re
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from flux.brokermod import BrokerModule
 from flux.constants import FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER, FLUX_ROLE_USER, FLUX_RPC_STREAMING
@@ -60,18 +60,26 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         try:
             self.config = config.parse(self._table.get(config.NAME), arguments)
         except InputError as error:
-            # Flux prints it only on the broker's stderr, which whoever loads us may not see.
-            self.log.error(wire.printable(error))
-            raise
+            self._refuse_to_load(str(error))
         self.log.level = self.config.log_level
         self.reader, self.stats = Reader(), Stats()
         self._timer = handle.timer_watcher_create(0.0, self._tick)
         self._armed_for = math.inf
 
+    def _refuse_to_load(self, reason: str) -> NoReturn:
+        """Flux prints the error only on the broker's stderr, so it is logged as well."""
+        self.log.error(wire.printable(reason))
+        raise InputError(reason) from None
+
     def run(self) -> None:
         """Go through the handshakes, then serve until unloaded."""
         for service in ("sched", "feasibility"):
-            self.handle.service_register(service).get()
+            try:
+                self.handle.service_register(service).get()
+            except FileExistsError:
+                self._refuse_to_load(
+                    f"another module provides {service}; first `flux modprobe remove sched feasibility`"
+                )
         self.set_running()
         # A full collection of a large queue would pause the reactor, and jobs form no cycles.
         gc.disable()
@@ -79,6 +87,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         recovery.hello(self.handle, self.engine, self.log)
         self._listen()
         self.handle.rpc("job-manager.sched-ready", {"mode": "unlimited"}).get()
+        recovery.catch_up(self.handle, self.engine)
         gc.freeze()
         gc.set_threshold(5000, 10, 1 << 30)
         gc.enable()

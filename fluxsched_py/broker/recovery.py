@@ -18,8 +18,7 @@ from rlite.errors import InputError
 
 def hello(handle: Any, engine: Engine, log: Any) -> None:
     """Rebuild the ledger. The KVS has our record; only the job manager knows of updates."""
-    greeting = b'{"partial-ok":true}'
-    jobs = [json.loads(text) for text in wire.stream(handle, b"job-manager.sched-hello", greeting)]
+    jobs = list(_holders(handle).values())
     stored = list(wire.lookups(handle, [wire.job_key(job["id"], b"R") for job in jobs]))
     asks = [b'{"id":%d,"attrs":["R"]}' % job["id"] for job in jobs]
     for job, text, answer in zip(jobs, stored, wire.calls(handle, b"job-manager.getattr", asks)):
@@ -43,6 +42,22 @@ def hello(handle: Any, engine: Engine, log: Any) -> None:
             log.warning(f"hello: {JobID(jobid).f58} holds {problem}")
         expiration = current["execution"].get("expiration", 0) if current else resources.expiration
         engine.recover(running, expiration)
+
+
+def catch_up(handle: Any, engine: Engine) -> None:
+    """Free what was released between hello and ready: the job manager sends no word of it."""
+    holders = _holders(handle) if engine.ledger.jobs else {}
+    for jobid in list(engine.ledger.jobs):
+        if jobid not in holders:
+            engine.free(jobid)
+        elif holders[jobid].get("free"):
+            engine.free(jobid, idset.decode(holders[jobid]["free"]))
+
+
+def _holders(handle: Any) -> dict[int, dict[str, Any]]:
+    """A job that is in housekeeping but not yet inactive is listed twice, the second time truly."""
+    answers = wire.stream(handle, b"job-manager.sched-hello", b'{"partial-ok":true}')
+    return {job["id"]: job for job in map(json.loads, answers)}
 
 
 def _readable(text: bytes | None, current: object) -> rset.ResourceSet:

@@ -116,7 +116,7 @@ def _instance(instance: Instance) -> Iterator[Finding]:
     try:
         status = instance.scheduler("status")
     except InputError:
-        fix = "flux module remove sched && flux module load sched-topo"
+        fix = "flux modprobe remove sched feasibility && flux module load sched-topo"
         yield Finding("scheduler", "error", "sched-topo is not the running scheduler", fix)
         return
     yield Finding("scheduler", "ok", "sched-topo is running")

@@ -28,6 +28,7 @@ _FLAGS = {
     "no-bind": "do not, though the site's default is to",
     "membind": "bind each task to its own cores, and its memory to their NUMA nodes",
 }
+_DESTS = {name: "topo_" + name.replace("-", "_") for name in (*_VALUES, *_FLAGS)}
 
 
 def _options(table: object) -> Any:
@@ -60,14 +61,17 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
         for name, text in _FLAGS.items():
             self.add_option(f"--{name}", action="store_true", help=text)
 
+    def preinit(self, args: Any) -> None:
+        """With --cc and in bulksubmit, Flux passes on only the values that are set on `args`."""
+        for dest in _DESTS.values():
+            setattr(args, dest, getattr(args, dest, None))
+
     def modify_jobspec(self, args: Any, jobspec: Any) -> None:
         """Turn the options into attributes."""
-        given = {
-            name: getattr(args, "topo_" + name.replace("-", "_")) for name in (*_VALUES, *_FLAGS)
-        }
+        given = {name: getattr(args, dest, None) for name, dest in _DESTS.items()}
         for name in _VALUES:
             if given[name] is not None:
-                value = ",".join(given[name]) if name in _LISTS else given[name]
+                value = ",".join(given[name]) if isinstance(given[name], list) else given[name]
                 jobspec.setattr(f"system.topo.{name}", value)
         if given["bind"] or given["no-bind"]:
             jobspec.setattr("system.topo.bind", not given["no-bind"])
