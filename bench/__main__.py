@@ -66,9 +66,8 @@ def _engine(machines: list[str], replays: list[int]) -> None:
                 f"{it['bytes']:.0f} B a job" if "bytes" in it else f"{it['started']:.0%} started"
             )
             figures = f"{it['us']:.0f} us ({it['us'] / small['us']:.2f})"
-            _say(
-                f"  {title.format(size):<38}{figures}, {extra}, longest pause {it['pause_ms']:.0f} ms"
-            )
+            pause = f"longest pause {it['pause_ms']:.0f} ms"
+            _say(f"  {title.format(size):<38}{figures}, {extra}, {pause}")
     for name in machines:
         it = engine.hardest(cluster.machine(name))
         _say(f"  {'hardest on ' + Path(name).stem:<38}{it['ms']:.1f} ms, {it['exact']:.1%} exact")

@@ -36,9 +36,10 @@ def expand(text: object, limit: int = MAX_HOSTS) -> list[str]:
             raise InputError(f"bad hostlist {quote(text)}: bad range {quote(numbers)}") from None
         if len(hosts) + sum(last - first + 1 for first, last in pairs) > limit:
             raise InputError(f"hostlist {quote(text)} names more than {limit} hosts")
-        width = len(re.split("[-,]", numbers.strip(), maxsplit=1)[0])
-        width = width if numbers.strip().startswith("0") else 0
-        hosts += [prefix + str(n).zfill(width) + suffix for a, b in pairs for n in range(a, b + 1)]
+        # As in Flux's own library, each range is as wide as its first number is written.
+        widths = [len(part.strip().partition("-")[0]) for part in numbers.split(",")]
+        for (first, last), width in zip(pairs, widths):
+            hosts += [prefix + str(n).zfill(width) + suffix for n in range(first, last + 1)]
     return hosts
 
 

@@ -77,9 +77,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             try:
                 self.handle.service_register(service).get()
             except FileExistsError:
-                self._refuse_to_load(
-                    f"another module provides {service}; first `flux modprobe remove sched feasibility`"
-                )
+                fix = "first run `flux modprobe remove sched feasibility`"
+                self._refuse_to_load(f"another module provides {service}; {fix}")
         self.set_running()
         # A full collection of a large queue would pause the reactor, and jobs form no cycles.
         gc.disable()
