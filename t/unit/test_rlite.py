@@ -88,8 +88,8 @@ def test_the_by_rank_update():
 
 @needs_flux
 def test_r_round_trips_through_flux():
-    command = ["flux", "R", "encode", "-r", "0-2,7", "-c", "0-3,9", "-g", "1", "-H", "a[0-2],b", "-p", "fast:1-2"]
-    theirs = json.loads(subprocess.check_output(command))
+    command = "flux R encode -r 0-2,7 -c 0-3,9 -g 1 -H a[0-2],b -p fast:1-2"
+    theirs = json.loads(subprocess.check_output(command.split()))
     ours = rset.encode(rset.decode(theirs))
     assert ours == theirs
     short = subprocess.check_output(

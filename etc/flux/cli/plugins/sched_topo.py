@@ -70,8 +70,8 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
         """Turn the options into attributes."""
         given = {name: getattr(args, dest, None) for name, dest in _DESTS.items()}
         for name in _VALUES:
-            if given[name] is not None:
-                value = ",".join(given[name]) if isinstance(given[name], list) else given[name]
+            if (value := given[name]) is not None:
+                value = ",".join(value) if isinstance(value, list) else value
                 jobspec.setattr(f"system.topo.{name}", value)
         if given["bind"] or given["no-bind"]:
             jobspec.setattr("system.topo.bind", not given["no-bind"])
