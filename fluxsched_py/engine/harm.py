@@ -1,4 +1,8 @@
-"""What a placement takes from later jobs. It only breaks ties between equal costs."""
+"""What a placement takes from later jobs. It only breaks ties between equal costs.
+
+A free GPU is *served* as far as its fair share of local cores is free too. A node is worth its
+served GPUs, plus a term in their square, because a job with several GPUs needs them on one node.
+"""
 
 from __future__ import annotations
 
@@ -11,20 +15,20 @@ from fluxsched_py.engine.problem import Plan, Problem
 from fluxsched_py.engine.request import Shape
 from rlite import idset
 
-_HOME, _SOCKET = 16, 4
+_GPU = 1024  # the unit in which served GPUs are counted
+_HOME, _SOCKET, _TOGETHER = 20, 5, 4  # the weights of the terms of a node's worth
 
 
 class Harm(NamedTuple):
     """Lower is better. The first two fields also rank nodes; the rest rank plans on one node."""
 
     wasted: int  # GPUs newly opened for shares, or taken along with a whole node or cell
-    # How much shorter of local cores the free GPUs become. It is negative for a job that can
-    # make do with a GPU that was already short.
-    starved: int
+    lost: int  # the node's worth, less that of the GPUs taken if they were fully served
     cut_links: int  # bandwidth between the GPUs taken and those left
     remote_memory: int
     gpus_left: int  # in the homes and sockets touched, so that used ones fill first
     cores_left: int  # in the domains touched
+    starves: bool  # whether the GPUs that stay free are left shorter of cores
 
 
 class Judge:
@@ -51,22 +55,23 @@ class Judge:
     def harm(self, problem: Problem, plan: Plan, shape: Shape, opened: Sequence[int]) -> Harm:
         """`opened` is, by class, how many shares fit on GPUs that are already partly used."""
         free, stock, geometry = problem.free, problem.stock, self.geometry
-        wasted = starved = cut = remote = gpus_left = 0
+        wasted = starved = cut = remote = gpus_left = had = has = 0
         for domains, classes, fair, weight in self.rings:
             gpus, taken = sum([stock[c] for c in classes]), sum([plan.gpus[c] for c in classes])
             gpus_left += gpus - taken if taken else 0
-            used = sum([plan.cores[d] for d in domains])
-            if gpus and (used or taken) and not shape.share:
-                cores = sum([free[d] for d in domains])
-                before = max(0, gpus * fair - cores)
-                after = max(0, (gpus - taken) * fair - cores + used)
-                # Squared, because a GPU's last local cores matter more than its first.
-                starved += weight * after**2 // max(1, gpus - taken) - weight * before**2 // gpus
+            if gpus and not shape.share:
+                cores, used = sum([free[d] for d in domains]), sum([plan.cores[d] for d in domains])
+                before = min(gpus * _GPU, cores * _GPU // fair)
+                after = min((gpus - taken) * _GPU, (cores - used) * _GPU // fair)
+                starved += weight * (before - after - taken * _GPU)
+                if weight == _HOME:
+                    had, has = had + before, has + after
+        lost = starved + _TOGETHER * (had**2 - has**2) // _GPU
         if shape.share:
             wasted = sum([max(0, n - room) for n, room in zip(plan.gpus, opened)])
         elif shape.exclusive or shape.whole_cell:
             gpus = self.layout.gpus if shape.exclusive else geometry.contents(plan.span)[1]
-            wasted, starved = idset.count(gpus) - sum(plan.gpus), 0
+            wasted, lost, starved = idset.count(gpus) - sum(plan.gpus), 0, 0
         if not geometry.uniform_links and not shape.share:
             left = [a - b for a, b in zip(stock, plan.gpus)]
             for row, n in zip(geometry.link, plan.gpus):
@@ -75,4 +80,4 @@ class Judge:
             for cores, memory in zip(plan.cores, problem.free_memory):
                 remote += max(0, cores * problem.memory // problem.cores - memory)
         cores_left = sum([a - b for a, b in zip(free, plan.cores) if b])
-        return Harm(wasted, starved, cut, remote, gpus_left, cores_left)
+        return Harm(wasted, lost, cut, remote, gpus_left, cores_left, starved > 0)

@@ -129,7 +129,7 @@ class Picker:
             order: tuple[object, ...] = (idle, fullness, cost, choice.harm[:2], place)
         else:
             # Breaking into an idle node is the worst harm, except for wasting a GPU.
-            order = (cost, choice.harm.wasted, idle, choice.harm.starved, fullness, place)
+            order = (cost, choice.harm.wasted, idle, choice.harm.lost, fullness, place)
         return Pick(order, shard, nodes, load, fit, choice)
 
     def _at_ideal(
@@ -265,7 +265,7 @@ def _ideal(fit: Fit) -> Cost:
 def _settles(pick: Pick, ideal: Cost) -> bool:
     """Whether a pick is ideal and harms nobody."""
     harm = pick.choice.harm
-    return pick.choice.cost <= ideal and not harm.wasted and harm.starved <= 0
+    return pick.choice.cost <= ideal and not harm.wasted and not harm.starves
 
 
 def _lower(one: Cost | None, other: Cost | None) -> Cost | None:

@@ -44,6 +44,13 @@ def test_a_job_without_gpus_leaves_them_their_cores(rig):
     assert {r.slots(r.submit(c=4), "numa")[0] for _ in range(2)} == {"0", "2"}
 
 
+def test_well_served_gpus_are_kept_together(rig):
+    r = rig(*[machine([4] * 3, gpus=range(3))] * 2)
+    r.hold(0, "0-3", "0")
+    r.hold(1, "0-7")
+    assert r.where(r.submit(c=2)).startswith("rank1")
+
+
 def test_an_exclusive_node_is_idle_and_whole(rig):
     r = rig(NODE, NODE)
     r.hold(0, "0")
