@@ -1,0 +1,14 @@
+#!/bin/sh
+test_description='the examples in the manual print what it shows'
+. "$(dirname "$0")/lib.sh"
+pose_as gpu4
+test_under_flux 2 full --test-hosts=node[0-1] --conf="$ROOT/etc/fluxsched/example-site.toml"
+
+export FLUX_SHELL_RC_PATH="$FLUX_SHELL_RC_PATH:$T/scripts/rc" LC_ALL=C.UTF-8
+
+for page in $(cd "$ROOT" && grep -l '^```console' README.md docs/*.md); do
+	test_expect_success "$page" '
+		python3 "$T/scripts/manual.py" "$ROOT/$page" && end_all
+	'
+done
+test_done
