@@ -97,7 +97,7 @@ def main() -> None:
     """Run the parts that were asked for."""
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--only", choices=("brokers", "engine"))
-    parser.add_argument("--nodes", type=int, nargs="+", default=[256, 1024, 4096, 16384])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[1024, 4096, 16384])
     parser.add_argument(
         "--xml", nargs="+", default=[], help="more machines to try the hardest requests on"
     )

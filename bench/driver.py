@@ -71,7 +71,8 @@ class Driver:
 
     def memory(self) -> float:
         """MiB of the broker and of the scheduler's process, if it has one of its own."""
-        children = Path(f"/proc/{self.broker}/task/{self.broker}/children").read_text().split()
+        threads = Path(f"/proc/{self.broker}/task").iterdir()
+        children = [pid for thread in threads for pid in (thread / "children").read_text().split()]
         own = [pid for pid in children if self.names[0] in Path(f"/proc/{pid}/cmdline").read_text()]
         return sum(map(_resident_mib, [self.broker, *map(int, own)]))
 

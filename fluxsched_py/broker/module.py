@@ -32,6 +32,7 @@ from rlite.errors import InputError
 
 _JOB_ID = re.compile(rb'"id":\s*([0-9]+)')
 _LONGEST_SLEEP = 3600.0
+_GATHER = 0.002  # seconds for which requests gather between passes while a commit is under way
 
 Handler = Callable[[Any], None]
 Answerer = Callable[[dict[str, Any], Any], Any]
@@ -213,11 +214,11 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _wake(self) -> None:
         """Arm the timer for the engine's next work. During a commit, jobs gather into a batch."""
-        if not self.allocations.busy:
-            when = self.engine.next_time()
-            if when < self._armed_for:
-                self._armed_for = when
-                wire.arm(self._timer, min(max(0.0, when - time.time()), _LONGEST_SLEEP))
+        when = self.engine.next_time()
+        if when < self._armed_for and not self.allocations.full:
+            self._armed_for = when
+            least = _GATHER if self.allocations.busy else 0.0
+            wire.arm(self._timer, min(max(least, when - time.time()), _LONGEST_SLEEP))
 
     def _tick(self, *_: object) -> None:
         began = time.perf_counter()
@@ -244,16 +245,19 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.stats.matched(starts, matched - began)
         self.stats.paused(time.perf_counter() - began)
 
-    def _committed(self, error: OSError | None) -> None:
-        if error:
+    def _committed(self, commit: Any) -> None:
+        began = time.perf_counter()
+        try:
+            commit.get()
+        except OSError as error:
             # The job manager asks again for every unanswered job when a scheduler next loads.
             self.log.error(f"exiting, as R cannot be committed to the KVS: {error}")
             self.stop_error()
-        elif self.engine.next_time() == -math.inf:
-            self._tick()
-        else:
-            self.allocations.flush()
-            self._wake()
+            return
+        self.allocations.confirm()
+        self.allocations.flush()
+        self._wake()
+        self.stats.paused(time.perf_counter() - began)
 
     def _alloc(self, message: Any) -> None:
         text = wire.payload(message)

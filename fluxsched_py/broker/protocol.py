@@ -15,6 +15,7 @@ from fluxsched_py.engine.events import Note, Start
 from rlite import idset, rset
 
 _SUCCESS, _ANNOTATE, _DENY, _CANCEL = range(4)
+_MAX_BATCH = 1000
 # Fluxion takes a `scheduling` key for its own graph unless this writer tells it to use R_lite.
 _NO_GRAPH = {"writer": "fluxion:jgf_shorthand"}
 
@@ -22,9 +23,7 @@ _NO_GRAPH = {"writer": "fluxion:jgf_shorthand"}
 class Allocations:
     """The open alloc requests."""
 
-    def __init__(
-        self, handle: Any, cluster: Cluster, committed: Callable[[OSError | None], None]
-    ) -> None:
+    def __init__(self, handle: Any, cluster: Cluster, committed: Callable[[Any], None]) -> None:
         self.handle, self.cluster, self._committed = handle, cluster, committed
         self.private = False  # users may not learn of each other's jobs
         self._requests: dict[int, Any] = {}
@@ -39,6 +38,11 @@ class Allocations:
     def busy(self) -> bool:
         """Whether a commit is under way."""
         return bool(self._sent)
+
+    @property
+    def full(self) -> bool:
+        """Whether the next commit is as large as one should be."""
+        return self.busy and len(self._batch) >= _MAX_BATCH
 
     def open(self, jobid: int, message: Any) -> None:
         """Keep a request until it is answered."""
@@ -98,18 +102,13 @@ class Allocations:
         if self._batch and not self._sent:
             self._sent, self._batch = self._batch, []
             entries = [(wire.job_key(jobid, b"R"), stored) for jobid, stored, _ in self._sent]
-            Future(wire.commit(self.handle, entries)).then(self._on_commit)
+            Future(wire.commit(self.handle, entries)).then(self._committed)
 
-    def _on_commit(self, future: Any) -> None:
-        try:
-            future.get()
-        except OSError as error:
-            self._committed(error)
-            return
+    def confirm(self) -> None:
+        """Answer the jobs whose R has been committed."""
         sent, self._sent = self._sent, []
         for jobid, _, answer in sent:
             self._close(jobid, answer)
-        self._committed(None)
 
 
 def _has_trees(scheduling: dict[str, Any]) -> bool:
