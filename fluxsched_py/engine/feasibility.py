@@ -184,7 +184,8 @@ def _want_refusal(want: Want, request: Request, layouts: list[Layout]) -> str:
         for k in layouts
     )
     name = want.type + (f"[{','.join(map(str, want.filters))}]" if want.filters else "")
-    each = f" for each of {plural(request.shape.slots, 'slot')}" if want.per_slot else ""
+    slots = request.shape.slots
+    each = f" for each of {slots} slots" if want.per_slot and slots > 1 else ""
     nodes = f" on {plural(request.needed, 'node')}" if request.nodes else ""
     text = f"need {want.amount} {name}{each}{nodes}, but the most on a node is {most}"
     names = {test.attribute for test in want.filters}
@@ -196,7 +197,7 @@ def _want_refusal(want: Want, request: Request, layouts: list[Layout]) -> str:
         for key, value in (*unit.attributes, ("name", unit.name))
         if key in names
     }
-    return text + (f"; there are: {', '.join(sorted(found)[:12]) or 'none'}" if names else "")
+    return text + (f"; there are: {', '.join(sorted(found)[:12])}" if found else "")
 
 
 def _locality_refusal(shape: Shape, layouts: list[Layout]) -> str:

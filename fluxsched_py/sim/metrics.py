@@ -24,6 +24,14 @@ class Sample(NamedTuple):
     stranded: int
 
 
+class Usage(NamedTuple):
+    """What has been used over some time from the first submission."""
+
+    seconds: float
+    core_seconds: float
+    gpu_seconds: float
+
+
 class Metrics:
     """Accumulates over one replay."""
 
@@ -39,7 +47,9 @@ class Metrics:
         self.refused: list[str] = []
         self._in_use: dict[int, tuple[int, float]] = {}
         self._busy = [0.0, 0.0]
-        self._core_seconds = self._gpu_seconds = self._slowdown = self._reach = 0.0
+        self._used = Usage(0.0, 0.0, 0.0)
+        self._used_by_last_start = self._used
+        self._slowdown = self._reach = 0.0
         self._gpu_jobs = self._ideal = 0
 
     def started(self, job: Job, start: Start, runtime: float) -> None:
@@ -54,8 +64,7 @@ class Metrics:
         wait = start.time - job.submit
         self.waits.append(wait)
         self._slowdown += max(1.0, (wait + runtime) / max(runtime, SLOWDOWN_FLOOR))
-        self._core_seconds += cores * runtime
-        self._gpu_seconds += gpus * runtime
+        self._used_by_last_start = self._used
         self._ideal += start.placement.ideal
         if pairs:
             self._gpu_jobs += 1
@@ -70,7 +79,12 @@ class Metrics:
         self.ended = now
 
     def advance(self, until: float) -> None:
-        """Take the evenly spaced samples that fall before the next event."""
+        """Count the time up to the next event, and take the evenly spaced samples in it."""
+        seconds, cores, gpus = self._used
+        step = until - self.began - seconds
+        self._used = Usage(
+            seconds + step, cores + step * self._busy[0], gpus + step * self._busy[1]
+        )
         if until <= self._next_sample:
             return
         families = self.engine.cluster.index.families.values()
@@ -86,6 +100,8 @@ class Metrics:
     def summary(self) -> dict[str, Any]:
         """The figures. One that has nothing to average over is None."""
         waits, span = sorted(self.waits), self.ended - self.began
+        # After the last start the cluster only empties, which says nothing of the policy.
+        used = self._used_by_last_start if self._used_by_last_start.seconds else self._used
 
         def mean(total: float, over: float, digits: int) -> float | None:
             return round(total / over, digits) if over else None
@@ -98,8 +114,8 @@ class Metrics:
             "mean_wait": mean(sum(waits), len(waits), 1),
             "p95_wait": round(waits[(len(waits) - 1) * 95 // 100], 1) if waits else None,
             "mean_slowdown": mean(self._slowdown, len(waits), 3),
-            "core_utilisation": mean(self._core_seconds, span * self.cores, 4),
-            "gpu_utilisation": mean(self._gpu_seconds, span * self.gpus, 4),
+            "core_utilisation": mean(used.core_seconds, used.seconds * self.cores, 4),
+            "gpu_utilisation": mean(used.gpu_seconds, used.seconds * self.gpus, 4),
             "mean_reach": mean(self._reach, self._gpu_jobs, 3),
             "ideal_share": mean(self._ideal, len(waits), 4),
             "stranded_gpus": mean(sum(s.stranded for s in self.samples), len(self.samples), 2),

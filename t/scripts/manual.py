@@ -8,8 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-VOLATILE = r"\b[ƒf][1-9A-Za-z]*[A-Z0-9][1-9A-Za-z]{2,}\b|\w{3} \d\d [\d:]{8} \(in \S+\)|\d+\.\d{3}s:"
-VOLATILE += r"|(?<=\s)/\S*(?=/(?:lib|etc)/flux)"
+VOLATILE = r"ƒ\w+|\w{3} \d\d [\d:]{8} \(in \S+\)|\d+\.\d{3}s:|(?<=\s)/\S*(?=/(?:lib|etc)/flux)"
 
 
 def normal(text):

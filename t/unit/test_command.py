@@ -141,6 +141,11 @@ def test_simulate_gives_the_figures_of_a_schedule_worked_by_hand(topo, tmp_path)
     assert {key: found[key] for key in expected} == expected
 
 
+def test_utilisation_leaves_out_the_time_after_the_last_start(topo, tmp_path):
+    (tmp_path / "w.yaml").write_text(YAML + "  - {submit: 400, runtime: 1d}\n")
+    assert topo("simulate", "w.yaml", "--json")["policies"][0]["gpu_utilisation"] == 0.5
+
+
 def test_simulate_is_seeded_and_compares_policies(topo, tmp_path):
     words = ("simulate", "--jobs=300", "-N4", "-p", "default", "-p", "topo.locality=ideal")
     table = topo(*words, "-no", "{policy} {ideal} {wait}", "--plot", "p.png")
