@@ -39,7 +39,7 @@ def _brokers(sizes: list[int], names: list[str]) -> Results:
         )
         for key, title in ((key, title) for key, title in _MEASURES.items() if key in ours):
             peers = [
-                f"{name} {it[key]:.4g} ({ours[key] / it[key]:.3f})"
+                f"{name} {it[key]:.5g} ({ours[key] / it[key]:.3f})"
                 for name, it in found.items()
                 if it is not ours and it.get(key)
             ]
@@ -89,7 +89,8 @@ def _plot(path: str, results: Results) -> None:
         axis.set(title=_MEASURES[key], xlabel="nodes")
         axis.set_xticks(list(results), [str(nodes) for nodes in results])
         axis.set_xticks([], minor=True)
-    figure.axes[0].legend(frameon=False)
+    lines, names = figure.axes[0].get_legend_handles_labels()
+    figure.legend(lines, names, loc="outside upper center", ncols=len(names), frameon=False)
     figure.savefig(path, dpi=100)
 
 

@@ -43,10 +43,11 @@ def installed() -> list[str]:
     return [name for name in SCHEDULERS if fluxion or name != "fluxion"]
 
 
-def _jobs() -> list[dict[str, int]]:
+def _jobs(nodes: int) -> list[dict[str, int]]:
+    """Few enough that all start, however a scheduler scatters them."""
     rng, graph = random.Random(1), models.graph(MODEL)
     names = {"tasks": "num_tasks", "cores": "cores_per_task", "gpus": "gpus_per_task"}
-    shapes = (generate.shape(rng, graph, 1) for _ in range(JOBS))
+    shapes = (generate.shape(rng, graph, 1) for _ in range(min(JOBS, nodes // 2)))
     return [{"num_nodes": 1, **{names[k]: v for k, v in s.items() if k in names}} for s in shapes]
 
 
@@ -55,7 +56,7 @@ def measure(scheduler: str, nodes: int) -> dict[str, float]:
     large = LARGE if nodes > LARGE + JOBS and scheduler != "sched-simple" else 0
     plan = {
         "modules": SCHEDULERS[scheduler],
-        "jobs": _jobs(),
+        "jobs": _jobs(nodes),
         "large": large,
         "patience": _PATIENCE,
     }

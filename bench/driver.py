@@ -88,12 +88,16 @@ class Driver:
             self.handle.rpc("job-manager.queue-start", request).get()
 
         switch(False)
-        self.submit(shapes)
+        last = self.submit(shapes)[-1]
         time.sleep(1)
         before, cpu, began = self.holding(), self.cpu(), time.monotonic()
         switch(True)
         _until(lambda: self.holding() - before == len(shapes), patience)
-        return self.holding() - before, time.monotonic() - began, self.cpu() - cpu
+        result = self.holding() - before, time.monotonic() - began, self.cpu() - cpu
+        if result[0] == len(shapes):
+            # The next measurement must not pay for the broker's backlog.
+            flux.job.event_wait(self.handle, last, "start")
+        return result
 
     def pause(self) -> float:
         """The longest pause of sched-topo's reactor so far, in ms."""

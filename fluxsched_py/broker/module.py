@@ -21,7 +21,7 @@ from fluxsched_py import config, values
 from fluxsched_py.broker import nesting, queries, recovery, wire
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
-from fluxsched_py.broker.protocol import Allocations
+from fluxsched_py.broker.protocol import Allocations, Batch
 from fluxsched_py.broker.stats import Stats
 from fluxsched_py.engine import status
 from fluxsched_py.engine.core import Engine
@@ -245,8 +245,9 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.stats.matched(starts, matched - began)
         self.stats.paused(time.perf_counter() - began)
 
-    def _committed(self, commit: Any) -> None:
+    def _committed(self, commit: Any, batch: Batch) -> None:
         began = time.perf_counter()
+        commit.cb_handle = None  # it refers to the future, and would keep the batch alive
         try:
             commit.get()
         except OSError as error:
@@ -254,7 +255,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self.log.error(f"exiting, as R cannot be committed to the KVS: {error}")
             self.stop_error()
             return
-        self.allocations.confirm()
+        self.allocations.confirm(batch)
         self.allocations.flush()
         self._wake()
         self.stats.paused(time.perf_counter() - began)

@@ -15,21 +15,26 @@ from fluxsched_py.engine.events import Note, Start
 from rlite import idset, rset
 
 _SUCCESS, _ANNOTATE, _DENY, _CANCEL = range(4)
-_MAX_BATCH = 1000
+_BATCH = 256  # jobs; answering a larger commit would pause the reactor for too long
+_MAX_COMMITS = 8
 # Fluxion takes a `scheduling` key for its own graph unless this writer tells it to use R_lite.
 _NO_GRAPH = {"writer": "fluxion:jgf_shorthand"}
+
+Batch = list[tuple[int, str, str]]  # job, R, answer
 
 
 class Allocations:
     """The open alloc requests."""
 
-    def __init__(self, handle: Any, cluster: Cluster, committed: Callable[[Any], None]) -> None:
+    def __init__(
+        self, handle: Any, cluster: Cluster, committed: Callable[[Any, Batch], None]
+    ) -> None:
         self.handle, self.cluster, self._committed = handle, cluster, committed
         self.private = False  # users may not learn of each other's jobs
         self._requests: dict[int, Any] = {}
         self._annotated: set[int] = set()
-        self._batch: list[tuple[int, str, str]] = []  # job, R, answer
-        self._sent: list[tuple[int, str, str]] = []
+        self._batch: Batch = []
+        self._commits = 0  # under way
         inherited = {k: v for k, v in cluster.resources.scheduling.items() if k != record.KEY}
         self._trees = inherited.pop("children") if _has_trees(inherited) else []
         self._inherited = wire.dumps(inherited or ({} if self._trees else _NO_GRAPH))[1:-1]
@@ -37,12 +42,12 @@ class Allocations:
     @property
     def busy(self) -> bool:
         """Whether a commit is under way."""
-        return bool(self._sent)
+        return self._commits > 0
 
     @property
     def full(self) -> bool:
-        """Whether the next commit is as large as one should be."""
-        return self.busy and len(self._batch) >= _MAX_BATCH
+        """Whether the KVS is so far behind that more matching would not help."""
+        return self._commits >= _MAX_COMMITS
 
     def open(self, jobid: int, message: Any) -> None:
         """Keep a request until it is answered."""
@@ -98,16 +103,17 @@ class Allocations:
         return f'"children":{wire.dumps(trees)}'
 
     def flush(self) -> None:
-        """Commit the batch, unless the last one is still under way."""
-        if self._batch and not self._sent:
-            self._sent, self._batch = self._batch, []
-            entries = [(wire.job_key(jobid, b"R"), stored) for jobid, stored, _ in self._sent]
-            Future(wire.commit(self.handle, entries)).then(self._committed)
+        """Commit the batch. While another commit is under way, a small batch is left to grow."""
+        if len(self._batch) >= (_BATCH if self._commits else 1):
+            batch, self._batch = self._batch, []
+            self._commits += 1
+            entries = [(wire.job_key(jobid, b"R"), stored) for jobid, stored, _ in batch]
+            Future(wire.commit(self.handle, entries)).then(self._committed, batch)
 
-    def confirm(self) -> None:
+    def confirm(self, batch: Batch) -> None:
         """Answer the jobs whose R has been committed."""
-        sent, self._sent = self._sent, []
-        for jobid, _, answer in sent:
+        self._commits -= 1
+        for jobid, _, answer in batch:
             self._close(jobid, answer)
 
 
