@@ -214,7 +214,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _wake(self) -> None:
         """Arm the timer for the engine's next work. During a commit, jobs gather into a batch."""
-        when = self.engine.next_time()
+        when = min(self.engine.next_time(), self.allocations.due)
         if when < self._armed_for and not self.allocations.full:
             self._armed_for = when
             least = _GATHER if self.allocations.busy else 0.0
@@ -238,7 +238,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
                 allocations.deny(*decision)
             else:
                 allocations.annotate(decision)
-        allocations.flush()
+        allocations.flush(time.time())
         while engine.cluster.warnings:
             self.log.warning(engine.cluster.warnings.pop(0))
         self._wake()
@@ -256,7 +256,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self.stop_error()
             return
         self.allocations.confirm(batch)
-        self.allocations.flush()
+        self.allocations.flush(time.time())
         self._wake()
         self.stats.paused(time.perf_counter() - began)
 

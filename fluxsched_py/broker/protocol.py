@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,8 @@ from rlite import idset, rset
 
 _SUCCESS, _ANNOTATE, _DENY, _CANCEL = range(4)
 _BATCH = 256  # jobs; answering a larger commit would pause the reactor for too long
-_MAX_COMMITS = 8
+_MAX_COMMITS = 16
+_QUIET = 0.02  # seconds without a new grant after which a small batch stops growing
 # Fluxion takes a `scheduling` key for its own graph unless this writer tells it to use R_lite.
 _NO_GRAPH = {"writer": "fluxion:jgf_shorthand"}
 
@@ -35,6 +37,7 @@ class Allocations:
         self._annotated: set[int] = set()
         self._batch: Batch = []
         self._commits = 0  # under way
+        self.due = math.inf  # when the batch is to be committed, however small
         inherited = {k: v for k, v in cluster.resources.scheduling.items() if k != record.KEY}
         self._trees = inherited.pop("children") if _has_trees(inherited) else []
         self._inherited = wire.dumps(inherited or ({} if self._trees else _NO_GRAPH))[1:-1]
@@ -89,6 +92,7 @@ class Allocations:
         head = f'"id":{start.job},"type":{_SUCCESS}'
         answer = f'{{{head},"R":{core}}},"annotations":{{"sched":{wire.dumps(sched)}}}}}'
         self._batch.append((start.job, stored, answer))
+        self.due = start.time + _QUIET
 
     def _own_trees(self, execution: dict[str, Any]) -> str:
         """RFC 49 wants the trees of an allocation cut to its ranks."""
@@ -102,10 +106,10 @@ class Allocations:
         ]
         return f'"children":{wire.dumps(trees)}'
 
-    def flush(self) -> None:
+    def flush(self, now: float) -> None:
         """Commit the batch. While another commit is under way, a small batch is left to grow."""
-        if len(self._batch) >= (_BATCH if self._commits else 1):
-            batch, self._batch = self._batch, []
+        if len(self._batch) >= (_BATCH if self._commits and now < self.due else 1):
+            batch, self._batch, self.due = self._batch, [], math.inf
             self._commits += 1
             entries = [(wire.job_key(jobid, b"R"), stored) for jobid, stored, _ in batch]
             Future(wire.commit(self.handle, entries)).then(self._committed, batch)
