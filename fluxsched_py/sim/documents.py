@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from typing import Any
 
@@ -20,6 +21,7 @@ MAX_BYTES = 256 << 20
 MAX_DEPTH = 200
 MAX_VALUES = 20_000_000
 
+_COMMENT_LINE = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -37,9 +39,10 @@ def text_of(path: str, limit: int = MAX_BYTES) -> str:
 def data_in(path: str, text: str) -> Any:
     """The value of a JSON or YAML document. Several JSON values in a row make a list."""
     problem = None
-    if text.lstrip()[:1] in ("{", "["):
+    bare = _COMMENT_LINE.sub("", text)  # no JSON string spans lines, so none is touched
+    if bare.lstrip()[:1] in ("{", "["):
         try:
-            return _json_values(text)
+            return _json_values(bare)
         except RecursionError:
             raise InputError(f"{path}: nested more than {MAX_DEPTH} deep") from None
         except ValueError as error:

@@ -78,7 +78,15 @@ def test_a_file_as_people_save_it(topo, tmp_path, kind, way):
 
 @pytest.mark.parametrize(
     ("kind", "comment"),
-    [("xml", "<!-- x -->"), ("swf", "; x"), ("swf", "# x"), ("yaml", "# x"), ("toml", "# x")],
+    [
+        ("xml", "<!-- x -->"),
+        ("swf", "; x"),
+        ("swf", "# x"),
+        ("yaml", "# x"),
+        ("toml", "# x"),
+        ("history", "// x"),
+        ("jobspec", "# x"),
+    ],
 )
 def test_comments(topo, tmp_path, kind, comment):
     text = READERS[kind][1]
