@@ -70,8 +70,8 @@ test_expect_success 'grants outlast a reload, and the removal of what they hold'
 	id=$(held -g1 --topo-gres="fpga[name=left],license:3") &&
 	printf "[[sched-topo.pools]]\ntype = \"license\"\ncount = 4\n" | configure &&
 	flux module reload sched-topo &&
-	flux dmesg | grep "hello: .* holds fpga left" &&
 	eventually "too few resources: license" reason $(hold --topo-gres=license:2) &&
+	flux dmesg | grep "hello: .* holds fpga left" &&
 	site && prints 5 topo_status ".groups[0].resources.fpga.free" &&
 	prints RUN field state $id && end_all && all_free
 '

@@ -23,7 +23,7 @@ class Unreachable(InputError):
 
 def prefix() -> Path:
     """Where this installation's etc/ and lib/ are."""
-    candidates = [*_PACKAGE.parents[:5], Path(sys.prefix)]
+    candidates = [*list(_PACKAGE.parents)[:5], Path(sys.prefix)]
     found = (p for p in candidates if (p / _MODPROBE / "modprobe.d/sched-topo.toml").exists())
     return next(found, Path(sys.prefix))
 

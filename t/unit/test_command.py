@@ -183,6 +183,10 @@ def test_doctor_on_a_machine(topo, name, finding):
     assert "fix:" in out.partition(finding)[2]
 
 
+def test_doctor_without_flux_gives_the_setting(topo):
+    assert f"FLUX_MODPROBE_PATH_APPEND={ROOT}/etc/flux/modprobe" in topo("doctor", status=1)
+
+
 def test_the_demo_says_that_it_has_no_flux(topo):
     answer = topo("demo", "--json")
     assert "not on PATH" in answer["driver"]
