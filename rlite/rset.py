@@ -53,14 +53,14 @@ def decode(document: object) -> ResourceSet:
     """Read R, a by-rank summary, or a resource update that holds either."""
     if not isinstance(document, dict):
         raise InputError(f"R must be an object, not {quote(document)}")
-    if "resources" in document and "version" not in document:
-        document = document["resources"]
+    is_update = "resources" in document and "version" not in document
+    body: Any = document["resources"] if is_update else document
     try:
-        if "version" not in document and "execution" not in document:
-            return _decode_by_rank(document)
-        if document.get("version") != 1:
-            raise InputError(f"R version {quote(document.get('version'))} is not supported")
-        return _decode_version_1(document)
+        if "version" not in body and "execution" not in body:
+            return _decode_by_rank(body)
+        if body.get("version") != 1:
+            raise InputError(f"R version {quote(body.get('version'))} is not supported")
+        return _decode_version_1(body)
     except KeyError as error:
         raise InputError(f"R lacks the key {error}") from None
     except (TypeError, AttributeError) as error:

@@ -150,7 +150,7 @@ def from_swarm(terms: Iterable[str]) -> list[Declaration]:
         counted = any(re.fullmatch("-?[0-9]+", value) for value in given)
         if counted and len(given) > 1:
             raise InputError(f"generic-resources: {kind} needs one count or only names")
-        entry = {"count": given[0]} if counted else {"items": given}
+        entry: dict[str, object] = {"count": given[0]} if counted else {"items": given}
         found.append(declaration(f"generic-resources.{kind}", {"type": kind, **entry}))
     return found
 

@@ -205,7 +205,7 @@ def _greedy(
             pull = [p + there + row[d] for p, there, row in zip(pull, rows[d], rows)]
         if min(_surplus(demands, chosen)) >= 0:
             found.append(chosen)
-    return tuple(sorted(min(found, key=lambda chosen: geometry.closeness(chosen + anchors))))
+    return tuple(sorted(min(found, key=lambda chosen: geometry.closeness([*chosen, *anchors]))))
 
 
 def _surplus(demands: list[Demand], chosen: list[int]) -> list[int]:

@@ -27,7 +27,7 @@ def _infos(element: Element) -> dict[str, str]:
 
 def _backend(osdev: Element) -> str:
     """Version 3 files may name the backend only in the subtype."""
-    return _infos(osdev).get("Backend") or osdev.get("subtype", "")
+    return _infos(osdev).get("Backend") or osdev.get("subtype") or ""
 
 
 def _role(osdev: Element) -> str:
@@ -51,7 +51,7 @@ class DeviceReader:
         """Read one I/O object and all below it."""
         kind = element.get("type")
         if kind == "Bridge":
-            name = element.get("pci_busid") or element.get("bridge_pci", "")
+            name = element.get("pci_busid") or element.get("bridge_pci") or ""
             for child in element.iterfind("object"):
                 self.add(child, local_cores, (*bridges, name))
         elif kind == "OSDev":
