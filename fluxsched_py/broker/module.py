@@ -91,8 +91,6 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         gc.freeze()
         gc.set_threshold(5000, 10, 1 << 30)
         gc.enable()
-        summary = rset.summary(rset.encode(self.engine.cluster.resources)["execution"]["R_lite"])
-        self.log.info(f"ready: queue-policy={self.config.queue_policy} {summary[:400]}")
         self._wake()
         super().run()
 
@@ -101,6 +99,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         updates = handle.rpc("resource.acquire", flags=FLUX_RPC_STREAMING)
         first = updates.get()
         resources = rset.decode(first)
+        summary = rset.summary(rset.encode(resources)["execution"]["R_lite"])
+        self.log.info(f"resources ready: queue-policy={self.config.queue_policy} {summary[:400]}")
         fake = self._table.get("fake-resources")
         self.parent = None if fake else nesting.find_parent(handle, resources, self.log)
         self.engine = Engine(resources, self.config, self.parent.enclosing if self.parent else None)
