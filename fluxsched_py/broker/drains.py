@@ -36,6 +36,10 @@ class Drains:
         ranks = self.cluster.ranks_of_host.get(entry["host"], ())
         return int(entry["rank"]) if entry["rank"] in ranks else next(iter(ranks), None)
 
+    def on(self, rank: int) -> list[dict[str, Any]]:
+        """The entries that are in force on a rank."""
+        return [entry for entry in self.entries if self._rank(entry) == rank]
+
     def _apply(self) -> None:
         drained: dict[int, set[tuple[str, str]]] = {rank: set() for rank in self.cluster.drained}
         for entry in self.entries:

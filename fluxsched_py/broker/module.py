@@ -148,7 +148,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.discovery.came_up(up)
 
     def _listen(self) -> None:
-        """Register handlers. Those that answer go through `_answering`; the rest get no reply."""
+        """Register handlers. Those that answer go through `_answer`; the rest get no reply."""
         silent: dict[str, Handler] = {
             "sched.alloc": self._alloc,
             "sched.free": self._free,
@@ -331,15 +331,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _node(self, request: dict[str, Any], message: Any) -> dict[str, Any]:
         node = self._queries(message).node(request)
-        return {
-            **node,
-            "drained": [
-                e
-                for e in self.drains.entries
-                if e["host"] == node["host"]
-                and (e["type"], e["name"]) in self.engine.cluster.drained.get(node["rank"], ())
-            ],
-        }
+        return {**node, "drained": self.drains.on(node["rank"])}
 
     def _status(self, *_: object) -> dict[str, Any]:
         cluster = self.engine.cluster

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from typing import NamedTuple
 
 from fluxsched_py.engine import reasons
 from fluxsched_py.engine.dispatch import Dispatcher
@@ -22,6 +23,13 @@ _SECONDS_A_GROUP = 0.005
 _NOTE_WORK = 25
 
 
+class _Front(NamedTuple):
+    """The first jobs of a group, and the group's revision and reason when they were told."""
+
+    jobs: list[Job]
+    told: tuple[int, Reason] | None
+
+
 class Notifier:
     """Turns the state of the queue into notes."""
 
@@ -31,8 +39,7 @@ class Notifier:
         self._not_before = 0.0
         self._todo: deque[Group] = deque()
         self._untold: deque[int] = deque()
-        self._front: dict[Group, list[Job]] = {}
-        self._told: dict[Group, tuple[int, Reason]] = {}  # the state that each front was told
+        self._fronts: dict[Group, _Front] = {}
         self._estimates: dict[int, float] = {}
 
     def arrived(self, job: Job) -> None:
@@ -50,7 +57,7 @@ class Notifier:
         """Add the notes that are due, until the work counter passes `limit`."""
         queue, tally = self.dispatcher.queue, self.dispatcher.fits.tally
         if not queue.jobs:
-            self._front, self._told, self._estimates = {}, {}, {}
+            self._fronts, self._estimates = {}, {}
             self._untold.clear()
             self._todo.clear()
             return
@@ -58,8 +65,7 @@ class Notifier:
         if self.outdated and now >= self._not_before and not self._todo:
             self.outdated = False
             self._todo.extend(queue.groups.values())
-            self._front = {group: jobs for group, jobs in self._front.items() if group.members}
-            self._told = {group: told for group, told in self._told.items() if group.members}
+            self._fronts = {group: front for group, front in self._fronts.items() if group.members}
             self._not_before = now + _LEAST_INTERVAL + _SECONDS_A_GROUP * len(self._todo)
         while self._todo and tally.work < limit:
             self._refresh(self._todo.popleft(), now, out)
@@ -87,7 +93,8 @@ class Notifier:
         for jobid in {**old, **self._estimates}:
             job = dispatcher.queue.jobs.get(jobid)
             if job and old.get(jobid) != self._estimates.get(jobid):
-                self._told.pop(job.group, None)
+                if job.group in self._fronts:
+                    self._fronts[job.group] = self._fronts[job.group]._replace(told=None)
                 known = job.priority and job.group.epoch >= 0
                 self._tell(job, reasons.why(job, dispatcher, now) if known else reasons.HELD, out)
 
@@ -96,18 +103,18 @@ class Notifier:
             return
         before, pending = len(out), self.dispatcher.queue
         reason = reasons.why(group.jobs[group.key], self.dispatcher, now)
-        if self._told.get(group) == (group.revision, reason):
+        old = self._fronts.get(group)
+        if old and old.told == (group.revision, reason):
             return
-        self._told[group] = (group.revision, reason)
         front = group.first(max(_LEAST_FRONT, FRONT // len(pending.groups)))
         self.dispatcher.fits.tally.work += len(front)
         still = set(front)
-        for job in self._front.get(group, ()):
+        for job in old.jobs if old else ():
             if job not in still and job.id in pending.jobs and job.group is group and job.priority:
                 self._tell(job, reasons.QUEUED, out)
         for job in front:
             self._tell(job, reason, out)
-        self._front[group] = front
+        self._fronts[group] = _Front(front, (group.revision, reason))
         self._not_before += _SECONDS_A_NOTE * (len(out) - before)
 
     def _tell(self, job: Job, reason: Reason, out: list[Decision]) -> None:
