@@ -1,7 +1,15 @@
 """What a placement takes from later jobs. It only breaks ties between equal costs.
 
-A free GPU is *served* as far as its fair share of local cores is free too. A node is worth its
-served GPUs, plus a term in their square, because a job with several GPUs needs them on one node.
+Harm is the fall in a node's *worth*, which is counted in GPUs. A free GPU is *served* as far as
+its fair share of local cores is free too. Worth is the sum of:
+
+- the served GPUs, in each home and, at a lower weight, in each socket;
+- the free cores of each home, even if its GPUs are busy, because those will come back;
+- the squares of the served GPUs, of the free cores, and of each home's free GPUs. A square falls
+  least where little is left, so small jobs gather and room for large ones stays in one piece.
+
+The weights come from a search over simulated workloads on regular machines of 2 to 8 NUMA nodes.
+The optimum is flat: halving or doubling any one of them changes little.
 """
 
 from __future__ import annotations
@@ -15,15 +23,16 @@ from fluxsched_py.engine.problem import Plan, Problem
 from fluxsched_py.engine.request import Shape
 from rlite import idset
 
-_GPU = 1024  # the unit in which served GPUs are counted
-_HOME, _SOCKET, _TOGETHER = 20, 5, 4  # the weights of the terms of a node's worth
+_GPU = 1024  # the unit in which served GPUs and fair shares of cores are counted
+_HOME, _SOCKET = 20, 5  # the weights of a served GPU
+_SERVED_SQUARED, _CORES_SQUARED = 8, 4
 
 
 class Harm(NamedTuple):
     """Lower is better. The first two fields also rank nodes; the rest rank plans on one node."""
 
     wasted: int  # GPUs newly opened for shares, or taken along with a whole node or cell
-    lost: int  # the node's worth, less that of the GPUs taken if they were fully served
+    lost: int  # the fall in worth, not counting the service of the GPUs taken
     cut_links: int  # bandwidth between the GPUs taken and those left
     remote_memory: int
     gpus_left: int  # in the homes and sockets touched, so that used ones fill first
@@ -31,42 +40,57 @@ class Harm(NamedTuple):
     starves: bool  # whether the GPUs that stay free are left shorter of cores
 
 
+class _Ring(NamedTuple):
+    """A home, or a socket that is more than a home."""
+
+    domains: list[int]
+    classes: list[int]
+    gpus: int
+    cores: int
+    fair: int  # the cores that each of its GPUs deserves
+    weight: int
+
+
 class Judge:
     """Weighs plans for one type of node."""
 
     def __init__(self, layout: Layout, geometry: Geometry) -> None:
         self.layout, self.geometry = layout, geometry
-        average = idset.count(layout.cores) // max(1, idset.count(layout.any_gpus))
-        # Each home, then each socket that is more than a home: its domains, its GPU classes,
-        # the cores there that each GPU deserves, and how much a shortage of them matters.
-        self.rings: list[tuple[list[int], list[int], int, int]] = []
+        self.cores, self.gpus = max(1, idset.count(layout.cores)), idset.count(layout.any_gpus)
+        self.rings: list[_Ring] = []
         rings = [(local, gpus, _HOME) for local, gpus in zip(geometry.local, geometry.home_gpus)]
         for cell in geometry.packages:
             if cell not in geometry.local:
                 rings.append((cell, geometry.contents(cell)[1], _SOCKET))
-        for domains, gpus, weight in rings:
-            if gpus:
-                classes = [c for c, alike in enumerate(geometry.class_gpus) if alike & gpus]
-                each = idset.count(geometry.contents(domains)[0]) // idset.count(gpus)
-                self.rings.append(
-                    (idset.members(domains), classes, max(1, min(average, each)), weight)
-                )
+        for domains, ids, weight in rings:
+            if ids:
+                classes = [c for c, alike in enumerate(geometry.class_gpus) if alike & ids]
+                gpus, cores = idset.count(ids), max(1, idset.count(geometry.contents(domains)[0]))
+                fair = max(1, min(self.cores // self.gpus, cores // gpus))
+                self.rings.append(_Ring(idset.members(domains), classes, gpus, cores, fair, weight))
 
     def harm(self, problem: Problem, plan: Plan, shape: Shape, opened: Sequence[int]) -> Harm:
         """`opened` is, by class, how many shares fit on GPUs that are already partly used."""
         free, stock, geometry = problem.free, problem.stock, self.geometry
-        wasted = starved = cut = remote = gpus_left = had = has = 0
-        for domains, classes, fair, weight in self.rings:
+        wasted = starved = lost = cut = remote = gpus_left = had = has = 0
+        for domains, classes, all_gpus, all_cores, fair, weight in self.rings:
             gpus, taken = sum([stock[c] for c in classes]), sum([plan.gpus[c] for c in classes])
             gpus_left += gpus - taken if taken else 0
-            if gpus and not shape.share:
-                cores, used = sum([free[d] for d in domains]), sum([plan.cores[d] for d in domains])
-                before = min(gpus * _GPU, cores * _GPU // fair)
-                after = min((gpus - taken) * _GPU, (cores - used) * _GPU // fair)
-                starved += weight * (before - after - taken * _GPU)
-                if weight == _HOME:
-                    had, has = had + before, has + after
-        lost = starved + _TOGETHER * (had**2 - has**2) // _GPU
+            if shape.share:
+                continue
+            cores, used = sum([free[d] for d in domains]), sum([plan.cores[d] for d in domains])
+            before = min(gpus * _GPU, cores * _GPU // fair)
+            after = min((gpus - taken) * _GPU, (cores - used) * _GPU // fair)
+            starved += weight * (before - after - taken * _GPU)
+            if weight == _HOME:
+                had, has = had + before, has + after
+                lost += _HOME * _GPU * used * all_gpus // all_cores
+                lost += _HOME * _GPU * (gpus**2 - (gpus - taken) ** 2) // all_gpus
+        if not shape.share:
+            before = sum(free) * self.gpus * _GPU // self.cores
+            after = before - sum(plan.cores) * self.gpus * _GPU // self.cores
+            squares = _SERVED_SQUARED * (had**2 - has**2) + _CORES_SQUARED * (before**2 - after**2)
+            lost += starved + squares // _GPU
         if shape.share:
             wasted = sum([max(0, n - room) for n, room in zip(plan.gpus, opened)])
         elif shape.exclusive or shape.whole_cell:
