@@ -161,7 +161,7 @@ class Forecast:
         if self.request.nodes:
             return 1
         room = count(layout.cores & ~load[0]) // fit.need_cores
-        return min(room, count(layout.gpus & ~load[1]) // fit.need_gpus) if fit.need_gpus else room
+        return min(room, count(layout.free_gpus(load)) // fit.need_gpus) if fit.need_gpus else room
 
     def helped_by(self, freed: Sequence[Holding], reservation: Reservation) -> bool:
         """Whether the early end of a job might let the reservation begin sooner."""

@@ -108,7 +108,7 @@ class Fit:
             return load == IDLE
         layout = self.layout
         return count(layout.cores & ~load[0]) >= self.need_cores and (
-            not self.need_gpus or count(layout.gpus & ~load[1]) >= self.need_gpus
+            not self.need_gpus or count(layout.free_gpus(load)) >= self.need_gpus
         )
 
     def choose(self, load: Load, counts: Counts) -> Choice | None:
