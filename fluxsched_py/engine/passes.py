@@ -44,6 +44,8 @@ class Pass:
         self.planned: dict[Group, int] = {}
         # For each group that is being tried: only a job that ends by then may yet start.
         self.deadline: dict[Group, float] = {}
+        # For each group that was put off, the opening that this was decided for.
+        self.put_off: dict[Group, int] = {}
 
     def run(self, limit: float) -> bool:
         """Go on until the work counter passes `limit`. Returns whether the pass is complete."""
@@ -72,24 +74,24 @@ class Pass:
                 heapq.heapify(heap)
             if following:
                 heapq.heappush(heap, (following.key, following))
-        serial = opening.serial
         self._drop_others()
-        if opening.serial != serial or (
-            opening.ranks and dispatcher.cluster.config.cores_per_gpu and self._lagging(groups)
-        ):
+        # A dropped reservation, or guarded cores that a start released, may help those put off.
+        if min(self.put_off.values(), default=opening.serial) < opening.serial:
             return False
         opening.close()
         return True
 
-    def _lagging(self, groups: list[Group]) -> bool:
-        """Whether a start in this pass freed guarded cores after a group had had its turn."""
-        return any(
-            0 <= g.tried < self.dispatcher.opening.serial and g in self.deadline and g.jobs
-            for g in groups
-        )
-
     def _worth_a_try(self, group: Group) -> bool:
-        return group.awake or group in self.deadline or self.dispatcher.opening.admits(group)
+        opening = self.dispatcher.opening
+        if group.awake or group in self.deadline or opening.admits(group):
+            return True
+        self.put_off[group] = opening.serial
+        return False
+
+    def _limit(self, group: Group, deadline: float) -> None:
+        self.deadline[group] = deadline
+        if deadline < math.inf:
+            self.put_off[group] = self.dispatcher.opening.serial
 
     def _drop_others(self) -> None:
         plan, kept = self.dispatcher.plan, {r.job.id: r for r in self.made}
@@ -112,7 +114,7 @@ class Pass:
         dispatcher, verdict = self.dispatcher, group.verdict
         assert verdict.request
         if group not in self.deadline:
-            self.deadline[group] = self._first_deadline(group)
+            self._limit(group, self._first_deadline(group))
         end, planned = self.now + job.duration, self.planned.get(group, 0)
         placement = None
         if end <= self.deadline[group]:
@@ -124,7 +126,7 @@ class Pass:
                 self.start(job, placement, beside + [r for r in ahead if r not in beside])
             else:
                 latest = max([r.start for r in beside], default=_NEVER)
-                self.deadline[group] = min(latest, _FOREVER)
+                self._limit(group, min(latest, _FOREVER))
         if not placement:
             self.blocked += 1
             if planned >= 0 and self._deserves_reservation(group):
@@ -140,7 +142,7 @@ class Pass:
             following = next(iter(group.first(planned + 1)[planned:]), None)
         following = following or group.first_ending_by(self.now, self.deadline[group])
         if following is None:
-            group.awake, group.tried = False, dispatcher.opening.serial
+            group.awake, group.tried = False, self.put_off.get(group, -1)
         return following
 
     def _cover(self, group: Group) -> None:

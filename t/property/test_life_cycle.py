@@ -9,10 +9,11 @@ import pytest
 from rig import Rig, machine
 
 from fluxsched_py.engine import status
+from fluxsched_py.engine.backfill import Forecast
 from fluxsched_py.engine.load import COUNT, IDLE, ITEM, MEMORY, SHARE
 from rlite import idset
 
-SEEDS = int(os.environ.get("SEEDS", "30"))
+SEEDS = int(os.environ.get("SEEDS", "50"))
 STEPS = 120
 TWO = machine([4, 4], gpus=[1, 0], nics=[0])
 FOUR = machine([2, 2, 2, 2], gpus=[1, 3, 3], packages=[0, 0, 1, 1], gib=4)
@@ -20,9 +21,9 @@ PLAIN = machine([3, 3])
 SITE = {
     "resources": [
         {"type": "fpga", "items": [{"name": "a", "numa": 0}, {"name": "b", "numa": 1}]},
-        {"type": "scratch", "count": 3, "hosts": "n[0-2]"},
+        {"type": "scratch", "count": 5, "hosts": "n[0-2]"},
     ],
-    "pools": [{"type": "license", "count": 3}],
+    "pools": [{"type": "license", "count": 5}],
 }
 EXTRAS = [
     {"locality": "ideal"},
@@ -33,14 +34,23 @@ EXTRAS = [
     {"max_distance": 10},
     {"near": "mlx5_*"},
     {"gres": "fpga"},
-    {"gres": "scratch:2"},
-    {"gres": "license:2"},
+    {"gres": "scratch:3"},
+    {"gres": "license:3"},
     {"gres": "fpga,license", "locality": "numa"},
     {"mem": "3G"},
     {"gpu_share": "1/2"},
     {"gpu_share": "1/3"},
     {"requires": {"properties": ["x"]}},
     {"requires": {"properties": ["^x"]}},
+]
+
+# Small jobs that contend for one resource alone, so that it and not the cores decides who waits.
+CONTESTS = [
+    [{"gres": f"license:{n}"} for n in (1, 1, 2, 3, 4)],
+    [{"gres": f"scratch:{n}"} for n in (1, 1, 2, 3, 4)],
+    [{"gres": f"fpga:{n}"} for n in (1, 1, 2)],
+    [{"mem": size} for size in ("3G", "3G", "7G", "12G")],
+    [{"gpu_share": share} for share in ("1/4", "1/4", "3/4")] + [{"g": 1}],
 ]
 
 
@@ -57,6 +67,10 @@ class History:
             **SITE,
         )  # fmt: skip
         self.menu = [self.shape() for _ in range(10)]
+        if seed % 2:
+            contest = CONTESTS[seed // 2 % len(CONTESTS)]
+            ranks = rng.choice(["0", "01"])
+            self.menu = [{**job, "requires": {"ranks": [r]}} for job in contest for r in ranks]
         self.promise = None  # the first job in the queue, and when it was told it would start
         self.seen = set()
 
@@ -153,6 +167,7 @@ class History:
         self.check_amounts()
         self.check_new_starts()
         self.check_promise()
+        self.check_first_start_is_earliest()
         self.check_nobody_waits_in_vain()
 
     def check_amounts(self):
@@ -161,10 +176,10 @@ class History:
             used.update(dict(job.pools))
             for rank, grant in job.grants.items():
                 used.update({(rank, *key): amount for key, amount in grant.extras})
-        assert used.pop("license", 0) <= 3
+        assert used.pop("license", 0) <= 5
         for (rank, kind, _, name), amount in used.items():
             if kind == COUNT:
-                assert rank <= 2 and amount <= 3
+                assert rank <= 2 and amount <= 5
             elif kind == MEMORY:
                 assert amount << 20 <= self.rig.graphs[rank].numa[int(name)].bytes
 
@@ -197,6 +212,13 @@ class History:
         if self.promise and self.promise[0] == key:
             assert start <= self.promise[1] or self.overtaken(first)
         self.promise = key, start, set(self.rig.started)
+
+    def check_first_start_is_earliest(self):
+        """A reservation is kept from pass to pass. Planning afresh would not start it sooner."""
+        engine = self.engine
+        for job in self.waiting()[:1]:
+            fresh = Forecast(job, engine.cluster, engine.ledger, engine.fits)
+            assert self.rig.start_time(job.id) == fresh.reserve((), self.rig.now).start
 
     def overtaken(self, first):
         fresh = self.rig.started.keys() - self.promise[2]

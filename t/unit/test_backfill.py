@@ -140,6 +140,49 @@ def test_a_job_that_waits_for_a_licence_is_not_starved(rig):
     assert r.submit(gres="license", time=20) in r.started
 
 
+def test_only_the_licences_that_a_reservation_leaves_go_to_long_jobs(rig):
+    r = rig(machine([8]), pools=[{"type": "license", "count": 4}])
+    r.submit(gres="license:2", time=100)
+    r.submit(gres="license:3", time=10)
+    assert [r.submit(gres="license", time=200) in r.started for _ in range(2)] == [True, False]
+
+
+def test_a_licence_that_comes_back_early_elsewhere_moves_the_estimate(rig):
+    r = rig(machine([2]), machine([2]), pools=[{"type": "license", "count": 3}])
+    there = {"gres": "license", "requires": {"ranks": ["1"]}}
+    r.submit(gres="license", time=10, requires={"ranks": ["0"]})
+    _, last = r.submit(**there, time=100), r.submit(**there, time=200)
+    job = r.submit(gres="license:2", time=10, requires={"ranks": ["0"]})
+    assert r.start_time(job) == 1100
+    r.free(last)
+    assert r.start_time(job) == 1010
+
+
+@pytest.mark.parametrize("nodes", [None, 1])
+def test_shares_do_not_starve_a_job_for_a_whole_gpu(rig, nodes):
+    r = rig(machine([8], gpus=[0]))
+    share = r.submit(gpu_share="1/4", time=100)
+    whole = r.submit(g=1, nodes=nodes, time=10)
+    assert r.start_time(whole) == 1100
+    assert r.reason(r.submit(gpu_share="1/4", time=200)) == f"would delay {whole}"
+    r.free(share)
+    assert whole in r.started
+
+
+def test_a_reservation_that_ends_in_mid_pass_lets_earlier_jobs_start(rig):
+    r = rig(machine([6]), machine([6]))
+    r.hold(0, "0-1", time=10)
+    r.hold(0, "2-3", time=100)
+    r.hold(1, "0-5", time=1000)
+    here = {"ranks": ["0"]}
+    r.submit(c=4, time=100, requires=here)
+    small = r.submit(c=2, time=50, requires=here)
+    r.submit(c=6, time=10)
+    assert r.pending(small)
+    r.submit(c=6, time=10, requires=here, priority=31)
+    assert small in r.started
+
+
 REASONS = {
     "too few resources: cores": {"n": 7},
     "too few resources: GPUs": {"n": 3, "g": 1},

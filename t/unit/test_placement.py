@@ -201,6 +201,15 @@ def test_cores_are_held_back_only_while_their_gpu_is_free(rig):
     assert third in r.started
 
 
+def test_released_cores_reach_a_job_that_has_no_reservation(rig):
+    r = rig(machine([4], gpus=[0]), cores_per_gpu=2)
+    r.submit(c=2, time=100)
+    first, second = r.submit(c=2, time=10), r.submit(time=10)
+    assert r.pending(second)
+    assert r.submit(g=1, time=10) in r.started
+    assert (r.pending(first), second in r.started) == (True, True)
+
+
 def test_policy_changes_under_running_jobs(rig):
     r = rig(machine([4]))
     running = r.submit(c=4)
