@@ -61,7 +61,7 @@ test_expect_success 'a job that a task submits does not inherit the NIC of that 
 '
 test_expect_success 'a site can make binding the default, and a job can decline' '
 	printf "[sched-topo]\nbind = true\nreserve-cores = \"24\"\n" | configure &&
-	prints "25,89 0;8,72 1" tasks -n2 -g1 $DRY &&
+	prints "25,89 0;8,72 1;56,120 2;40,104 3" tasks -n4 -g1 $DRY &&
 	prints "" tasks -n2 -g1 $DRY --topo-no-bind
 '
 test_expect_success 'a core list too long for Flux is bound in full' '
