@@ -8,9 +8,11 @@ from collections import Counter
 import pytest
 from rig import Rig, machine
 
-from fluxsched_py.engine import status
-from fluxsched_py.engine.backfill import Forecast
-from fluxsched_py.engine.load import COUNT, IDLE, ITEM, MEMORY, SHARE
+from fluxsched_py.engine import backfill, status
+from fluxsched_py.engine.index import View
+from fluxsched_py.engine.load import COUNT, IDLE, ITEM, MEMORY, SHARE, subtract
+from fluxsched_py.engine.match import match
+from fluxsched_py.engine.pick import Picker
 from rlite import idset
 
 SEEDS = int(os.environ.get("SEEDS", "50"))
@@ -214,11 +216,27 @@ class History:
         self.promise = key, start, set(self.rig.started)
 
     def check_first_start_is_earliest(self):
-        """A reservation is kept from pass to pass. Planning afresh would not start it sooner."""
-        engine = self.engine
+        """The first job's reservation, however long it was kept, is what the plain way finds."""
         for job in self.waiting()[:1]:
-            fresh = Forecast(job, engine.cluster, engine.ledger, engine.fits)
-            assert self.rig.start_time(job.id) == fresh.reserve((), self.rig.now).start
+            assert self.rig.start_time(job.id) == self.earliest_start(job.group.verdict)
+
+    def earliest_start(self, verdict):
+        """End the running jobs one by one, and ask the matcher each time."""
+        cluster, ledger = self.engine.cluster, self.engine.ledger
+        view, pools = View(cluster.index), Counter(ledger.pools)
+        loads = backfill.present(cluster, ledger.on_rank)
+        for time, jobid in ledger.timeline:
+            ended = ledger.jobs[jobid]
+            pools.subtract(dict(ended.pools))
+            for rank in ended.grants.keys() & loads.keys():
+                loads[rank] = subtract(loads[rank], ended.grants[rank])
+                backfill.show(view, [(rank, loads[rank])], ())
+            picker = Picker(view, verdict.allowed, self.engine.fits, False)
+            if not backfill.short_pool(verdict.request, cluster, pools, ()) and match(
+                picker, verdict.request, verdict.most_nodes
+            ):
+                return time
+        return math.inf
 
     def overtaken(self, first):
         fresh = self.rig.started.keys() - self.promise[2]
