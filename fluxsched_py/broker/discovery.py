@@ -48,7 +48,7 @@ class Discovery:
             # A nested instance has its parent's trees, with the parent's ranks and cores.
             self._trees = [] if parent else codec.trees(cluster.resources.scheduling)
         except InputError as error:
-            self._complain(cluster.ranks, str(error))
+            log.warning(f"{error}; ignoring it")
 
     @property
     def busy(self) -> bool:
@@ -147,9 +147,13 @@ class Discovery:
                 self._cuts[key] = whole.cut(*key[1:])
             return Machine(self._cuts[key], True, inherited)
         _, cores, gpus = next(g for g in self.cluster.resources.groups if g.ranks >> rank & 1)
-        if graph.disagreement(cores, gpus):
-            graph = next((tree for ranks, tree in self._trees if ranks >> rank & 1), graph)
-        return Machine(graph, False, inherited)
+        tree = next((tree for ranks, tree in self._trees if ranks >> rank & 1), None)
+        if not tree or not graph.disagreement(cores, gpus):
+            return Machine(graph, False, inherited)
+        if graph.disagreement(cores, 0):
+            return Machine(tree, numbered=True)
+        # hwloc has only missed GPUs. It still knows the CPU numbers, distances and NICs.
+        return Machine(graph.with_gpus(tree.gpus), numbered=True)
 
     def _last_resort(self, ranks: int, reason: str) -> None:
         for members, graph in self._trees:

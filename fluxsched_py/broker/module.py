@@ -105,7 +105,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.parent = None if fake else nesting.find_parent(handle, resources, self.log)
         self.engine = Engine(resources, self.config, self.parent.enclosing if self.parent else None)
         cluster = self.engine.cluster
-        self.allocations = Allocations(handle, cluster, self._committed)
+        self.allocations = Allocations(handle, cluster, self.parent, self._committed)
         self.discovery = Discovery(handle, cluster, self.parent, self.log, self._wake)
         self.drains = Drains(handle, cluster, self.log)
         self._configure(self._table, self.config)

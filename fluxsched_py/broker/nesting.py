@@ -32,15 +32,19 @@ class Parent:
         nodes: list[tuple[int, Machine | Inheritance]] = []
         if self.record:
             self.enclosing, nodes = record.inheritance(self.record)
-        ours = {rank: n for n, rank in enumerate(self.ranks)}
+        self._ours = {rank: n for n, rank in enumerate(self.ranks)}
         self.machines: list[tuple[int, Machine]] = []
         self.grants: dict[int, Inheritance] = {}  # for ranks whose topology must be asked for
         for ranks, node in nodes:
-            here = [ours[rank] for rank in idset.members(ranks)]
+            here = self.renumber(ranks)
             if isinstance(node, Machine):
-                self.machines.append((idset.of(here), node))
+                self.machines.append((here, node))
             else:
-                self.grants.update(dict.fromkeys(here, node))
+                self.grants.update(dict.fromkeys(idset.members(here), node))
+
+    def renumber(self, ranks: int) -> int:
+        """Our ranks among these of the parent."""
+        return idset.of(self._ours[rank] for rank in idset.members(ranks) if rank in self._ours)
 
     def describes(self, resources: ResourceSet) -> bool:
         """Whether the instance took its R from the grant, not from discovery or its config."""

@@ -10,6 +10,7 @@ from flux.future import Future
 from flux.job import JobID
 
 from fluxsched_py.broker import wire
+from fluxsched_py.broker.nesting import Parent
 from fluxsched_py.engine import record
 from fluxsched_py.engine.cluster import Cluster
 from fluxsched_py.engine.events import Note, Start
@@ -29,7 +30,11 @@ class Allocations:
     """The open alloc requests."""
 
     def __init__(
-        self, handle: Any, cluster: Cluster, committed: Callable[[Any, Batch], None]
+        self,
+        handle: Any,
+        cluster: Cluster,
+        parent: Parent | None,
+        committed: Callable[[Any, Batch], None],
     ) -> None:
         self.handle, self.cluster, self._committed = handle, cluster, committed
         self.private = False  # users may not learn of each other's jobs
@@ -39,7 +44,9 @@ class Allocations:
         self._commits = 0  # under way
         self.due = math.inf  # when the batch is to be committed, however small
         inherited = {k: v for k, v in cluster.resources.scheduling.items() if k != record.KEY}
-        self._trees = inherited.pop("children") if _has_trees(inherited) else []
+        self._trees = _trees(inherited, parent)
+        if self._trees:
+            del inherited["children"]
         self._inherited = wire.dumps(inherited or ({} if self._trees else _NO_GRAPH))[1:-1]
 
     @property
@@ -101,8 +108,8 @@ class Allocations:
         ranks = idset.decode(",".join(entry["rank"] for entry in execution["R_lite"]))
         trees = [
             {**tree, "ranks": idset.encode(mine)}
-            for tree in self._trees
-            if (mine := ranks & idset.decode(tree["ranks"]))
+            for members, tree in self._trees
+            if (mine := ranks & members)
         ]
         return f'"children":{wire.dumps(trees)}'
 
@@ -121,8 +128,10 @@ class Allocations:
             self._close(jobid, answer)
 
 
-def _has_trees(scheduling: dict[str, Any]) -> bool:
+def _trees(scheduling: dict[str, Any], parent: Parent | None) -> list[tuple[int, dict[str, Any]]]:
+    """Each RFC 49 tree with its ranks. A nested instance gets them by its parent's ranks."""
     try:
-        return bool([idset.decode(tree["ranks"]) for tree in scheduling["children"]])
+        trees = [(idset.decode(tree["ranks"]), tree) for tree in scheduling["children"]]
     except (KeyError, TypeError, ValueError):
-        return False
+        return []
+    return [(parent.renumber(ranks) if parent else ranks, tree) for ranks, tree in trees]

@@ -28,8 +28,10 @@ def share_of(fit: Fit, load: Load, choice: Choice) -> Share:
         slots = [_whole_cell(fit, slot) for slot in slots]
     if shape.merge > 1 or shape.split > 1:
         slots = _regroup(fit, slots)
-    # Task i then sits beside the i-th visible GPU.
-    slots.sort(key=lambda slot: (slot.gpus & -slot.gpus, slot.cores & -slot.cores))
+    if layout.graph.cores[0].cpus:  # task i then sits beside the i-th visible GPU
+        slots.sort(key=lambda slot: (slot.gpus & -slot.gpus, slot.cores & -slot.cores))
+    else:  # with no CPU numbers to bind to, Flux deals out the cores in ascending order
+        slots.sort(key=lambda slot: slot.cores & -slot.cores)
     cores = sum([slot.cores for slot in slots])
     grant = Load(cores, 0 if shape.share else sum([slot.gpus for slot in slots]))
     if shape.wants or shape.memory or shape.share:

@@ -132,6 +132,12 @@ class Graph:
             links=tuple(sorted((new[a], new[b], value) for a, b, value in self.links)),
         )
 
+    def with_gpus(self, gpus: Iterable[Device]) -> Graph:
+        """The same machine with GPUs from another source, which may know of more cores."""
+        known = (1 << len(self.cores)) - 1
+        placed = tuple(gpu._replace(local_cores=gpu.local_cores & known) for gpu in gpus)
+        return replace(self, gpus=placed, links=())
+
     def cut(self, cores: int, gpus: int) -> Graph:
         """The part that a nested instance holds: cores renumbered from 0, GPU ids kept.
 
