@@ -86,16 +86,16 @@ class Judge:
                 had, has = had + before, has + after
                 lost += _HOME * _GPU * used * all_gpus // all_cores
                 lost += _HOME * _GPU * (gpus**2 - (gpus - taken) ** 2) // all_gpus
-        if not shape.share:
-            before = sum(free) * self.gpus * _GPU // self.cores
-            after = before - sum(plan.cores) * self.gpus * _GPU // self.cores
-            squares = _SERVED_SQUARED * (had**2 - has**2) + _CORES_SQUARED * (before**2 - after**2)
-            lost += starved + squares // _GPU
         if shape.share:
             wasted = sum([max(0, n - room) for n, room in zip(plan.gpus, opened)])
         elif shape.exclusive or shape.whole_cell:
             gpus = self.layout.gpus if shape.exclusive else geometry.contents(plan.span)[1]
             wasted, lost, starved = idset.count(gpus) - sum(plan.gpus), 0, 0
+        else:
+            before = sum(free) * self.gpus * _GPU // self.cores
+            after = before - sum(plan.cores) * self.gpus * _GPU // self.cores
+            squares = _SERVED_SQUARED * (had**2 - has**2) + _CORES_SQUARED * (before**2 - after**2)
+            lost += starved + squares // _GPU
         if not geometry.uniform_links and not shape.share:
             left = [a - b for a, b in zip(stock, plan.gpus)]
             for row, n in zip(geometry.link, plan.gpus):
