@@ -18,7 +18,7 @@ if ! command -v flux >/dev/null; then
 fi
 test -d "$MACHINES" && test_set_prereq MACHINES
 
-# Print the path of the hwloc XML of a built-in model or a real machine.
+# Print the path of the hwloc XML of a real machine, a built-in model or SOCKETSxNUMA_NODESxCORES.
 xml_of() {
 	if test -f "$MACHINES/$1.xml"; then
 		echo "$MACHINES/$1.xml"
@@ -27,9 +27,12 @@ xml_of() {
 	mkdir -p "$T/test-results" &&
 	xml=$T/test-results/$(basename "$SCRIPT" .t)-$1.xml &&
 	{ test "$xml" -nt "$ROOT/fluxsched_py/topology/models.py" ||
-	PYTHONPATH=$ROOT python3 -c "
+	case $1 in
+	[0-9]*) PYTHONPATH=$ROOT python3 "$T/scripts/odd_machine.py" "$1" ;;
+	*) PYTHONPATH=$ROOT python3 -c "
 from fluxsched_py.topology import models
-print(models.xml(models.MODELS['$1']), end='')" >"$xml"; } &&
+print(models.xml(models.MODELS['$1']), end='')" ;;
+	esac >"$xml"; } &&
 	echo "$xml"
 }
 

@@ -3,8 +3,7 @@ test_description='RFC 49 trees in R say where things are when a rank cannot'
 . "$(dirname "$0")/lib.sh"
 
 # As under an hwloc without GPU plugins: the brokers see 2 sockets of 4 cores, and no GPU.
-PYTHONPATH=$ROOT python3 "$T/scripts/odd_machine.py" 2x1x4 >"$T/test-results/t2300-trees.xml"
-export FLUX_HWLOC_XMLFILE="$T/test-results/t2300-trees.xml" FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM=1
+pose_as 2x1x4
 test_under_flux 3 full --conf=resource.noverify=true
 
 # use_trees CORES JSON: give each rank these cores and two GPUs, and R these trees.
