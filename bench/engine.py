@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fluxsched_py.config import Config
-from fluxsched_py.engine import record
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.events import Decision, Start
-from fluxsched_py.engine.index import BLOCK, BLOCK_BITS
-from fluxsched_py.engine.load import Load
-from fluxsched_py.engine.notes import Notifier
-from fluxsched_py.engine.request import Ask, Reader
-from fluxsched_py.engine.running import Holding, Running
+from fluxsched_py.engine.decisions import Decision, Start
+from fluxsched_py.engine.model.load import Load
+from fluxsched_py.engine.model.request import Ask, JobspecReader
+from fluxsched_py.engine.queueing.annotations import Annotator
+from fluxsched_py.engine.report import record
+from fluxsched_py.engine.state.index import BLOCK, BLOCK_BITS
+from fluxsched_py.engine.state.ledger import Holding, RunningJob
 from fluxsched_py.sim import cluster, generate, jobspecs
 from fluxsched_py.sim.replay import replay
 from fluxsched_py.topology import models
@@ -73,7 +73,7 @@ def _resident_bytes() -> int:
 
 
 def _asks(rng: random.Random, graphs: list[Graph], number: int, nodes: int) -> list[Ask]:
-    reader = Reader()
+    reader = JobspecReader()
     shapes = (generate.shape(rng, rng.choice(graphs), nodes) for _ in range(number))
     return [reader.read(jobspecs.build(**shape))[0] for shape in shapes]
 
@@ -90,7 +90,7 @@ def match_time(nodes: int, matches: int = 6000) -> dict[str, float]:
         graph, busy = graphs[rank * len(graphs) // nodes], rng.betavariate(4.5, 0.5)
         held = Load(_scatter(rng, len(graph.cores), busy), _scatter(rng, len(graph.gpus), busy))
         holding = Holding(rank >> BLOCK_BITS, 1 << rank % BLOCK, held)
-        engine.recover(Running(rank + 1, 0, [holding], ()), rng.uniform(1e3, 1e5))
+        engine.recover(RunningJob(rank + 1, 0, [holding], ()), rng.uniform(1e3, 1e5))
     clock, mine, started = Clock(engine), [], 0
     with _collecting_as_the_broker_does():
         for jobid, ask in enumerate(_asks(rng, graphs, matches, 1), _FIRST_JOB):
@@ -112,7 +112,7 @@ def queue_time(pending: int, nodes: int = 1024, ends: int = 4000) -> dict[str, f
     """Jobs end one at a time on a full cluster, and the queue is kept at its length."""
     rng, graph = random.Random(1), models.graph("gpu4")
     engine = cluster.engine_for([(graph, nodes)], Config())
-    engine.notifier = Notifier(engine.dispatcher)
+    engine.annotator = Annotator(engine.book)
     asks, clock, last = _asks(rng, [graph], 5000, nodes), Clock(engine), 0
     running: list[tuple[float, int]] = []
 
@@ -158,18 +158,18 @@ def hardest(graph: Graph, tries: int = 400) -> dict[str, float]:
     longest, exact = 0.0, 0
     for _ in range(tries):
         engine = cluster.engine_for([(graph, 1)], Config())
-        [layout] = engine.cluster.installed
+        [node_type] = engine.cluster.installed
         rates = rng.choice([(0.0,), (0.0, 0.1, 0.3), (0.0, 0.5, 0.9, 1.0)])
         busy = sum(
-            _scatter(rng, cores, rng.choice(rates)) & domain for domain in layout.geometry.cores
+            _scatter(rng, cores, rng.choice(rates)) & domain for domain in node_type.geometry.cores
         )
         held = Load(busy & ~1, _scatter(rng, gpus, rng.choice((0.0, 0.2))) & ~1)
-        engine.recover(Running(1, 0, [Holding(0, 1, held)], ()), 0)
+        engine.recover(RunningJob(1, 0, [Holding(0, 1, held)], ()), 0)
         cores_left, gpus_left = cores - idset.count(held.cores), gpus - idset.count(held.gpus)
         each = rng.randint(1, min(gpus_left, rng.choice((2, 4, 12)))) if gpus else 0
         tasks = rng.randint(1, min(cores_left, gpus_left // each)) if each else 1
         spec = jobspecs.build(1, tasks, rng.randint(1, cores_left // tasks), each)
-        engine.submit(2, *Reader().read(spec), 16, 0.0)
+        engine.submit(2, *JobspecReader().read(spec), 16, 0.0)
         clock = Clock(engine)
         gc.disable()
         [start] = clock.settle(0.0)
@@ -184,5 +184,5 @@ def replay_time(jobs: int, nodes: int = 1024) -> dict[str, float]:
     engine, sizes = cluster.engine_for(workload.nodes, Config()), [0]
     with _collecting_as_the_broker_does():
         began = time.thread_time()
-        replay(engine, workload.jobs, lambda _: sizes.append(len(engine.fits)))
+        replay(engine, workload.jobs, lambda _: sizes.append(len(engine.placers)))
     return {"s": time.thread_time() - began, "cache": max(sizes)}

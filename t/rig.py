@@ -3,11 +3,11 @@
 import math
 
 from fluxsched_py import config
-from fluxsched_py.engine import audit, record
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.events import Deny, Note, Start
-from fluxsched_py.engine.request import Reader
-from fluxsched_py.engine.site import Machine
+from fluxsched_py.engine.decisions import Annotate, Deny, Start
+from fluxsched_py.engine.model.request import JobspecReader
+from fluxsched_py.engine.model.site import Machine
+from fluxsched_py.engine.report import audit, record
 from fluxsched_py.topology.graph import Core, Device, Graph, Numa
 from rlite import idset, rset
 
@@ -87,7 +87,9 @@ class Rig:
 
     def enqueue(self, *args, priority=16, spec=None, **kwargs):
         self.last += 1
-        ask, duration = self.asked[self.last] = Reader().read(spec or jobspec(*args, **kwargs))
+        ask, duration = self.asked[self.last] = JobspecReader().read(
+            spec or jobspec(*args, **kwargs)
+        )
         self.priority[self.last] = priority
         self.engine.submit(self.last, ask, duration, priority, self.now)
         return self.last
@@ -114,7 +116,7 @@ class Rig:
                     }
                 elif isinstance(decision, Deny):
                     self.denied[decision.job] = decision.reason
-                elif isinstance(decision, Note):
+                elif isinstance(decision, Annotate):
                     self.notes[decision.job] = decision
                     self.messages += 1
         self.now = until
@@ -184,7 +186,7 @@ class Rig:
         return self.notes[job].reason.text(str(self.notes[job].reason.job))
 
     def start_time(self, job):
-        plan = self.engine.dispatcher.plan
+        plan = self.engine.book.plan
         return plan[job].start if job in plan else math.nan
 
     def check(self):

@@ -12,8 +12,8 @@ from typing import Any
 
 from fluxsched_py.broker.nesting import Parent
 from fluxsched_py.config import Config
-from fluxsched_py.engine.cluster import Cluster
-from fluxsched_py.engine.site import Machine
+from fluxsched_py.engine.model.site import Machine
+from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.topology import codec, files, hwloc, xmltree
 from fluxsched_py.topology.graph import Graph, flat
 from rlite import idset
@@ -136,7 +136,7 @@ class Discovery:
         return found
 
     def _machine(self, rank: int, graph: Graph, parent: Parent | None) -> Machine:
-        inherited = self.parent.grants.get(rank) if self.parent else None
+        inherited = self.parent.inherited.get(rank) if self.parent else None
         if parent:
             key = (graph, *parent.ids[parent.ranks[rank]])
             if key not in self._cuts:
@@ -163,7 +163,7 @@ class Discovery:
         self.cluster.set_machine(ranks, None)
         for members, cores, gpus in self.cluster.resources.groups if self.parent else ():
             for rank in idset.members(members & ranks):
-                grant = self.parent and self.parent.grants.get(rank)
+                grant = self.parent and self.parent.inherited.get(rank)
                 self.cluster.set_machine(1 << rank, Machine(flat(cores, gpus), True, grant or None))
 
     def _complain(self, ranks: int, reason: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from flux.future import Future
 
 from fluxsched_py.broker import wire
-from fluxsched_py.engine.cluster import Cluster
+from fluxsched_py.engine.state.cluster import Cluster
 from rlite import idset
 from rlite.errors import InputError, unknown
 
@@ -75,10 +75,10 @@ class Drains:
         return Future(wire.commit(self.handle, [(KEY, text)]))
 
     def _spellings(self, rank: int) -> dict[str, tuple[str, str]]:
-        layout = self.cluster.layout_of(rank)
-        assert layout
-        devices = [("gpu", str(gpu)) for gpu in idset.members(layout.any_gpus)]
-        devices += [(unit.type, unit.name) for unit in layout.blueprint.units]
+        node_type = self.cluster.type_of(rank)
+        assert node_type
+        devices = [("gpu", str(gpu)) for gpu in idset.members(node_type.any_gpus)]
+        devices += [(unit.type, unit.name) for unit in node_type.key.items]
         return {
             f"{kind}{glue}{name}": (kind, name) for glue in ("", "=", ":") for kind, name in devices
         }

@@ -23,10 +23,10 @@ from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
 from fluxsched_py.broker.protocol import Allocations, Batch
 from fluxsched_py.broker.stats import Stats
-from fluxsched_py.engine import status
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.events import Deny, Start
-from fluxsched_py.engine.request import Reader
+from fluxsched_py.engine.decisions import Deny, Start
+from fluxsched_py.engine.model.request import JobspecReader
+from fluxsched_py.engine.report import status
 from rlite import idset, rset
 from rlite.errors import InputError
 
@@ -63,7 +63,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         except InputError as error:
             self._refuse_to_load(str(error))
         self.log.level = self.config.log_level
-        self.reader, self.stats = Reader(), Stats()
+        self.reader, self.stats = JobspecReader(), Stats()
         self._timer = handle.timer_watcher_create(0.0, self._tick)
         self._armed_for = math.inf
 
@@ -228,7 +228,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             decisions = engine.schedule(time.time())
         except Exception as error:
             self._log_bug()
-            decisions = engine.blame(error)
+            decisions = engine.recover_from_error(error)
         matched, starts = time.perf_counter(), 0
         for decision in decisions:
             if isinstance(decision, Start):

@@ -11,9 +11,9 @@ from flux.job import JobID
 
 from fluxsched_py.broker import wire
 from fluxsched_py.config import Config
-from fluxsched_py.engine import record
-from fluxsched_py.engine.cluster import Enclosing
-from fluxsched_py.engine.site import Inheritance, Machine
+from fluxsched_py.engine.model.site import Machine, NodeInheritance
+from fluxsched_py.engine.report import record
+from fluxsched_py.engine.state.cluster import InstanceInheritance
 from rlite import idset, rset
 from rlite.rset import ResourceSet
 
@@ -28,19 +28,21 @@ class Parent:
         self.record = record.ours(jobid, granted)
         self.ranks = idset.members(granted.ranks)  # the parent's rank for each of ours
         self.ids = {rank: g[1:] for g in granted.groups for rank in idset.members(g.ranks)}
-        self.enclosing = Enclosing(nested=True)
-        nodes: list[tuple[int, Machine | Inheritance]] = []
+        self.enclosing = InstanceInheritance(nested=True)
+        nodes: list[tuple[int, Machine | NodeInheritance]] = []
         if self.record:
             self.enclosing, nodes = record.inheritance(self.record)
         self._ours = {rank: n for n, rank in enumerate(self.ranks)}
         self.machines: list[tuple[int, Machine]] = []
-        self.grants: dict[int, Inheritance] = {}  # for ranks whose topology must be asked for
+        self.inherited: dict[
+            int, NodeInheritance
+        ] = {}  # for ranks whose topology must be asked for
         for ranks, node in nodes:
             here = self.renumber(ranks)
             if isinstance(node, Machine):
                 self.machines.append((here, node))
             else:
-                self.grants.update(dict.fromkeys(idset.members(here), node))
+                self.inherited.update(dict.fromkeys(idset.members(here), node))
 
     def renumber(self, ranks: int) -> int:
         """Our ranks among these of the parent."""

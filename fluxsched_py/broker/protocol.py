@@ -11,9 +11,9 @@ from flux.job import JobID
 
 from fluxsched_py.broker import wire
 from fluxsched_py.broker.nesting import Parent
-from fluxsched_py.engine import record
-from fluxsched_py.engine.cluster import Cluster
-from fluxsched_py.engine.events import Note, Start
+from fluxsched_py.engine.decisions import Annotate, Start
+from fluxsched_py.engine.report import record
+from fluxsched_py.engine.state.cluster import Cluster
 from rlite import idset, rset
 
 _SUCCESS, _ANNOTATE, _DENY, _CANCEL = range(4)
@@ -75,7 +75,7 @@ class Allocations:
         """Confirm that a request was withdrawn."""
         self._close(jobid, f'{{"id":{jobid},"type":{_CANCEL}}}')
 
-    def annotate(self, note: Note) -> None:
+    def annotate(self, note: Annotate) -> None:
         """Tell the job manager why a job waits."""
         other = (
             "an earlier job" if self.private or not note.reason.job else JobID(note.reason.job).f58

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from fluxsched_py import values
-from fluxsched_py.engine import explain, status
-from fluxsched_py.engine.cluster import Cluster
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.request import Reader
+from fluxsched_py.engine.model.request import JobspecReader
+from fluxsched_py.engine.report import explain, status
+from fluxsched_py.engine.state.cluster import Cluster
 from rlite import hostlist, idset
 from rlite.errors import InputError, quote
 
@@ -79,7 +79,7 @@ class Queries:
 
     def explain(self, request: dict[str, Any]) -> dict[str, Any]:
         """A dry run."""
-        ask, duration = Reader().read(request.get("jobspec"))
+        ask, duration = JobspecReader().read(request.get("jobspec"))
         priority = values.integer(
             "priority", request.get("priority", DEFAULT_PRIORITY), 0, (1 << 32) - 1
         )

@@ -8,10 +8,10 @@ from typing import Any
 from flux.job import JobID, job_raise_async
 
 from fluxsched_py.broker import wire
-from fluxsched_py.engine import record
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.load import COUNT, ITEM
-from fluxsched_py.engine.running import Running
+from fluxsched_py.engine.model.load import COUNT, ITEM
+from fluxsched_py.engine.report import record
+from fluxsched_py.engine.state.ledger import RunningJob
 from rlite import idset, rset
 from rlite.errors import InputError
 
@@ -76,7 +76,7 @@ def _abandon(handle: Any, log: Any, jobid: int, reason: str) -> None:
         log.debug(f"hello: {JobID(jobid).f58}: {error}")
 
 
-def _mismatches(job: Running, engine: Engine) -> list[str]:
+def _mismatches(job: RunningJob, engine: Engine) -> list[str]:
     cluster = engine.cluster
     engine.sync()
     found = [

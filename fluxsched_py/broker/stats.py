@@ -33,11 +33,11 @@ class Stats:
         self._recent.clear()
         self._seconds = self._longest = 0.0
         engine.counters.clear()
-        engine.fits.tally.hits = engine.fits.tally.misses = 0
+        engine.placers.tally.hits = engine.placers.tally.misses = 0
 
     def report(self, engine: Engine) -> dict[str, Any]:
         """Everything, as JSON values. A ratio is null until it has something to divide by."""
-        counters, tally, recent = engine.counters, engine.fits.tally, sorted(self._recent)
+        counters, tally, recent = engine.counters, engine.placers.tally, sorted(self._recent)
 
         def ratio(part: float, whole: int) -> float | None:
             return round(part / whole, 4) if whole else None
@@ -48,7 +48,7 @@ class Stats:
         return {
             "pending_jobs": len(engine.queue.jobs),
             "running_jobs": len(engine.ledger.jobs),
-            "reservations": len(engine.dispatcher.plan),
+            "reservations": len(engine.book.plan),
             "node_types": len(engine.cluster.installed),
             **{
                 key: counters[key]
@@ -65,7 +65,7 @@ class Stats:
                 "hits": tally.hits,
                 "misses": tally.misses,
                 "hit_rate": ratio(tally.hits, tally.hits + tally.misses),
-                "entries": len(engine.fits),
+                "entries": len(engine.placers),
             },
             "longest_pause_ms": round(1000 * self._longest, 3),
         }

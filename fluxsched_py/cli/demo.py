@@ -13,11 +13,11 @@ from typing import Any
 from fluxsched_py.cli import live
 from fluxsched_py.cli.output import Output, text
 from fluxsched_py.config import Config
-from fluxsched_py.engine import record
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.events import Start
-from fluxsched_py.engine.load import Load
-from fluxsched_py.engine.request import Reader, Shape
+from fluxsched_py.engine.decisions import Start
+from fluxsched_py.engine.model.load import Load
+from fluxsched_py.engine.model.request import JobspecReader, Shape
+from fluxsched_py.engine.report import record
 from fluxsched_py.sim import cluster, jobspecs
 from fluxsched_py.topology import models
 from rlite import idset, rset
@@ -63,11 +63,11 @@ def _in_flux() -> list[Where]:
 def _in_process(engine: Engine) -> list[Where]:
     found = []
     for jobid, (tasks, cores, gpus) in enumerate(JOBS, 1):
-        engine.submit(jobid, *Reader().read(jobspecs.build(1, tasks, cores, gpus)), 16, 0.0)
+        engine.submit(jobid, *JobspecReader().read(jobspecs.build(1, tasks, cores, gpus)), 16, 0.0)
         for start in engine.schedule(0.0, float("inf")):
             assert isinstance(start, Start)
             part = start.placement.parts[0]
-            found.append((part.ranks[0], part.share.grant.cores, part.share.grant.gpus))
+            found.append((part.ranks[0], part.allocation.grant.cores, part.allocation.grant.gpus))
     return found
 
 
@@ -86,9 +86,9 @@ def _lowest_ids(all_cores: int, all_gpus: int) -> list[Where]:
 
 def _describe(engine: Engine, job: tuple[int, int, int], where: Where) -> dict[str, Any]:
     """A placement's distance is that of the best pairing of exactly its cores and GPUs."""
-    (rank, cores, gpus), [layout] = where, engine.cluster.installed
-    others, shape = Load(layout.cores ^ cores, layout.gpus ^ gpus), Shape(*job)
-    choice = engine.fits.get(layout, shape).choose(others, layout.counts(others))
+    (rank, cores, gpus), [node_type] = where, engine.cluster.installed
+    others, shape = Load(node_type.cores ^ cores, node_type.gpus ^ gpus), Shape(*job)
+    choice = engine.placers.get(node_type, shape).choose(others, node_type.counts(others))
     assert choice
     reach = record.describe_cost(choice.cost, shape)["reach"]
     return {
@@ -102,7 +102,7 @@ def _describe(engine: Engine, job: tuple[int, int, int], where: Where) -> dict[s
 def run(_: argparse.Namespace, out: Output) -> None:
     """Place the jobs both ways."""
     engine = cluster.engine_for([(models.graph(MODEL), NODES)], Config())
-    [layout] = engine.cluster.installed
+    [node_type] = engine.cluster.installed
     driver = (
         "a real Flux instance"
         if shutil.which("flux")
@@ -115,7 +115,7 @@ def run(_: argparse.Namespace, out: Output) -> None:
             "ours": _describe(engine, job, ours),
             "lowest": _describe(engine, job, lowest),
         }
-        for job, ours, lowest in zip(JOBS, placed, _lowest_ids(layout.cores, layout.gpus))
+        for job, ours, lowest in zip(JOBS, placed, _lowest_ids(node_type.cores, node_type.gpus))
     ]
     if out.as_json:
         out.json({"driver": driver, "jobs": jobs})

@@ -10,8 +10,8 @@ from fluxsched_py import config, options, values
 from fluxsched_py.cli import job, policy, why
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, cost_text
-from fluxsched_py.engine import explain, record
-from fluxsched_py.engine.request import Ask, Reader
+from fluxsched_py.engine.model.request import Ask, JobspecReader
+from fluxsched_py.engine.report import explain, record
 from fluxsched_py.sim import cluster, documents, jobspecs
 from rlite import idset, jobspec, rset
 from rlite.errors import InputError
@@ -104,7 +104,7 @@ def _read(args: argparse.Namespace) -> dict[str, Any]:
     if not isinstance(spec, dict) or "resources" not in spec:
         raise InputError(f"{args.jobspec}: not a jobspec: it has no `resources`")
     try:
-        Reader().read(spec)
+        JobspecReader().read(spec)
     except InputError as error:
         raise InputError(f"{args.jobspec}: {error}") from None
     return spec
@@ -155,7 +155,7 @@ def _offline(args: argparse.Namespace, ask: Ask, duration: float) -> dict[str, A
 def run(args: argparse.Namespace, out: Output) -> int:
     """Exit with 1 if the job could never run."""
     spec = _jobspec(args)
-    ask, duration = Reader().read(spec)
+    ask, duration = JobspecReader().read(spec)
     if not args.xml and (args.config or args.busy):
         raise InputError("--config and --busy go with --xml")
     urgency = values.integer("--urgency", args.urgency, 0, 31)

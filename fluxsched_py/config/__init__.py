@@ -1,6 +1,6 @@
 """The `[sched-topo]` table and the module's options."""
 
-from fluxsched_py.config.resources import Declaration, Item
+from fluxsched_py.config.resources import Declaration, ItemSpec
 from fluxsched_py.config.table import NAME, Config, parse
 
-__all__ = ["NAME", "Config", "Declaration", "Item", "parse"]
+__all__ = ["NAME", "Config", "Declaration", "ItemSpec", "parse"]

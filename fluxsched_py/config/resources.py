@@ -19,7 +19,7 @@ _BUILT_IN = "node slot socket package numa numanode core gpu memory mem cpus gpu
 _PLACE = ("numa", "pci", "attributes")
 
 
-class Item(NamedTuple):
+class ItemSpec(NamedTuple):
     """One named device, and where it is if the site said."""
 
     name: str
@@ -34,7 +34,7 @@ class Declaration(NamedTuple):
     type: str
     hosts: frozenset[str] | None
     amount: int = 0
-    items: tuple[Item, ...] = ()
+    items: tuple[ItemSpec, ...] = ()
     discover: str = ""
     attributes: tuple[tuple[str, str], ...] = ()
 
@@ -80,7 +80,7 @@ def _type(name: str, value: object) -> str:
     return value
 
 
-def _item(name: str, label: object, place: dict[str, Any]) -> Item:
+def _item(name: str, label: object, place: dict[str, Any]) -> ItemSpec:
     label = values.text(f"{name}.name", label)
     if "," in label:
         raise InputError(f"{name}: an item's name may not hold a comma: {quote(label)}")
@@ -91,7 +91,7 @@ def _item(name: str, label: object, place: dict[str, Any]) -> Item:
     if "pci" in place and not address:
         raise InputError(f"{name}.pci must be like 0000:3b:00.0, not {quote(place['pci'])}")
     pci = f"{address[1] or '0000'}:{address[2]}" if address else ""
-    return Item(label, numa, pci, _attributes(name, place))
+    return ItemSpec(label, numa, pci, _attributes(name, place))
 
 
 def _attributes(name: str, entry: dict[str, Any]) -> tuple[tuple[str, str], ...]:

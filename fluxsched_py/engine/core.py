@@ -8,20 +8,20 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fluxsched_py.config import Config
-from fluxsched_py.engine import feasibility
-from fluxsched_py.engine.backfill import Reservation
-from fluxsched_py.engine.cluster import Cluster, Enclosing
-from fluxsched_py.engine.dispatch import Dispatcher
-from fluxsched_py.engine.events import Decision, Deny, Start
-from fluxsched_py.engine.feasibility import Verdict
-from fluxsched_py.engine.fits import Fits
-from fluxsched_py.engine.index import to_blocks
-from fluxsched_py.engine.match import Placement
-from fluxsched_py.engine.notes import Notifier
-from fluxsched_py.engine.passes import Pass
-from fluxsched_py.engine.queue import MAX_PRIORITY, Group, Job, Queue
-from fluxsched_py.engine.request import Ask
-from fluxsched_py.engine.running import Holding, Ledger, Running
+from fluxsched_py.engine.decisions import Decision, Deny, Start
+from fluxsched_py.engine.matching import feasibility
+from fluxsched_py.engine.matching.feasibility import Verdict
+from fluxsched_py.engine.matching.matcher import Placement
+from fluxsched_py.engine.model.request import Ask
+from fluxsched_py.engine.node.cache import PlacerCache
+from fluxsched_py.engine.queueing.annotations import Annotator
+from fluxsched_py.engine.queueing.forecast import Reservation
+from fluxsched_py.engine.queueing.passes import Pass
+from fluxsched_py.engine.queueing.queue import MAX_PRIORITY, Group, Job, Queue
+from fluxsched_py.engine.queueing.reservations import ReservationBook
+from fluxsched_py.engine.state.cluster import Cluster, InstanceInheritance
+from fluxsched_py.engine.state.index import to_blocks
+from fluxsched_py.engine.state.ledger import Holding, Ledger, RunningJob
 from rlite.rset import ResourceSet
 
 SLICE = 6000  # the work of one call to `schedule`, in steps of a microsecond or two
@@ -41,16 +41,16 @@ class Engine:
         self,
         resources: ResourceSet,
         config: Config,
-        enclosing: Enclosing | None = None,
+        enclosing: InstanceInheritance | None = None,
         annotate: bool = True,
     ) -> None:
-        self.cluster = Cluster(resources, config, enclosing or Enclosing())
+        self.cluster = Cluster(resources, config, enclosing or InstanceInheritance())
         self.expiration = resources.expiration
-        self.fits = Fits()
+        self.placers = PlacerCache()
         self.ledger = Ledger(self.cluster.index)
         self.queue = Queue()
-        self.dispatcher = Dispatcher(self.cluster, self.ledger, self.queue, self.fits)
-        self.notifier = Notifier(self.dispatcher) if annotate else None
+        self.book = ReservationBook(self.cluster, self.ledger, self.queue, self.placers)
+        self.annotator = Annotator(self.book) if annotate else None
         self.counters: Counter[str] = Counter()
         self._epoch = 0
         self._verdicts: dict[tuple[Ask, bool], Verdict] = {}
@@ -75,8 +75,8 @@ class Engine:
             self._unjudged[group] = None
         else:
             self._watch_patience([job])
-        if self.notifier:
-            self.notifier.arrived(job)
+        if self.annotator:
+            self.annotator.arrived(job)
         self._due = True
 
     def cancel(self, jobid: int) -> bool:
@@ -84,7 +84,7 @@ class Engine:
         job = self.queue.jobs.get(jobid)
         if job:
             self.queue.remove(job)
-            self.dispatcher.drop(jobid)
+            self.book.drop(jobid)
             self._due = True
         return job is not None
 
@@ -92,21 +92,21 @@ class Engine:
         """Change a pending job's priority. 0 holds it."""
         job, priority = self.queue.jobs.get(jobid), max(0, min(priority, MAX_PRIORITY))
         if job and job.priority != priority:
-            if self.notifier and not (priority and job.priority):
-                self.notifier.arrived(job)
+            if self.annotator and not (priority and job.priority):
+                self.annotator.arrived(job)
             self.queue.prioritize(job, priority)
-            self.dispatcher.drop(jobid)
+            self.book.drop(jobid)
             if job.group.verdict.refusal:
                 self._unjudged[job.group] = None
             self._due = True
 
-    def recover(self, job: Running, expiration: float) -> None:
+    def recover(self, job: RunningJob, expiration: float) -> None:
         """Take on a job that is already running."""
         self.sync()
         job.expiration = expiration
         job.moment = (self._expected_end(expiration), job.id)
         self.ledger.enter(job)
-        self.dispatcher.started(job, ())
+        self.book.started(job, ())
 
     def free(self, jobid: int, ranks: int | None = None) -> None:
         """Take back a job's resources on some ranks, or with None all that it still has."""
@@ -114,7 +114,7 @@ class Engine:
         if job:
             self.sync()
             freed = self.ledger.release(job, None if ranks is None else to_blocks(ranks))
-            self.dispatcher.freed(job, freed, ranks is None and bool(job.pools))
+            self.book.freed(job, freed, ranks is None and bool(job.pools))
             self._due = True
 
     def set_expiration(self, jobid: int, expiration: float) -> None:
@@ -124,9 +124,9 @@ class Engine:
             job.expiration = expiration
             self._postpone(job, self._expected_end(expiration))
 
-    def _postpone(self, job: Running, end: float) -> None:
+    def _postpone(self, job: RunningJob, end: float) -> None:
         self.ledger.postpone(job, end)
-        for reservation in self.dispatcher.plan.values():
+        for reservation in self.book.plan.values():
             reservation.stale = True
         self._due = True
 
@@ -140,20 +140,20 @@ class Engine:
             self._epoch += 1
             self._verdicts.clear()
             self._unjudged = dict.fromkeys(self.queue.groups.values())
-            self.dispatcher.forget_all()
+            self.book.forget_all()
             self._due = True
 
-    def verdict(self, ask: Ask, patient: bool = True) -> Verdict:
+    def verdict(self, ask: Ask, insists: bool = True) -> Verdict:
         """Whether a job could ever run."""
         self.sync()
-        verdict = self._verdicts.get((ask, patient))
+        verdict = self._verdicts.get((ask, insists))
         if verdict is None:
             if len(self._verdicts) >= _MAX_VERDICTS:
                 self._verdicts.clear()
-            verdict = feasibility.judge(ask, patient, self.cluster, self.fits)
-            self._verdicts[ask, patient] = verdict
-            self.fits.tally.work += _VERDICT_WORK
-            self.fits.trim()
+            verdict = feasibility.judge(ask, insists, self.cluster, self.placers)
+            self._verdicts[ask, insists] = verdict
+            self.placers.tally.work += _VERDICT_WORK
+            self.placers.trim()
         return verdict
 
     def next_time(self) -> float:
@@ -161,41 +161,41 @@ class Engine:
         if self._due or self.cluster.changed:
             return -math.inf
         times = [self._patience[0][0] if self._patience else math.inf]
-        if self.dispatcher.plan and self.ledger.timeline:
+        if self.book.plan and self.ledger.timeline:
             times.append(self.ledger.timeline[0][0] + OVERRUN_GRACE)
-        if self.notifier:
-            times.append(self.notifier.next_time())
+        if self.annotator:
+            times.append(self.annotator.next_time())
         return min(times)
 
     def schedule(self, now: float, work: float = SLICE) -> list[Decision]:
         """Do a bounded amount of work, and return what was decided."""
         self._now, self._out = now, []
-        limit = self.fits.tally.work + work
+        limit = self.placers.tally.work + work
         self.sync()
         self._keep_time(now)
         if self._due and self._judge(limit):
             self.counters["passes"] += 1
-            self._due = not Pass(self.dispatcher, now, self._start).run(limit)
-            if self.notifier:
-                self.notifier.outdated = True
-        if self.notifier and not self._due:
-            self.notifier.run(now, self.fits.tally.work + work, self._out)
-        self.fits.trim()
+            self._due = not Pass(self.book, now, self._start).run(limit)
+            if self.annotator:
+                self.annotator.outdated = True
+        if self.annotator and not self._due:
+            self.annotator.run(now, self.placers.tally.work + work, self._out)
+        self.placers.trim()
         return self._out
 
-    def blame(self, error: Exception) -> list[Decision]:
+    def recover_from_error(self, error: Exception) -> list[Decision]:
         """After `schedule` raised: refuse the jobs that it was matching, and go on.
 
         Returns what had been decided by then. An error anywhere else is raised again.
         """
-        group, self.dispatcher.matching = self.dispatcher.matching, None
+        group, self.book.matching = self.book.matching, None
         if group is None:
             raise error
         group.epoch = self._epoch
         group.verdict = Verdict(None, f"internal error while placing this job: {error!r}")
         self._unjudged[group] = None
-        for job in [r.job for r in self.dispatcher.plan.values() if r.job.group is group]:
-            self.dispatcher.drop(job.id)
+        for job in [r.job for r in self.book.plan.values() if r.job.group is group]:
+            self.book.drop(job.id)
         self._due = True
         return self._out
 
@@ -230,12 +230,12 @@ class Engine:
 
     def _judge(self, limit: float) -> bool:
         """Bring every group's verdict up to date. Returns whether that is done."""
-        tally = self.fits.tally
+        tally = self.placers.tally
         for group in list(self._unjudged):
             if group.members and group.epoch != self._epoch:
-                self.dispatcher.matching = group
-                self._adopt(group, self.verdict(group.ask, group.patient))
-                self.dispatcher.matching = None
+                self.book.matching = group
+                self._adopt(group, self.verdict(group.ask, group.insists))
+                self.book.matching = None
             while group.jobs and group.verdict.refusal and not group.verdict.doubtful:
                 if tally.work > limit:
                     return False
@@ -265,15 +265,17 @@ class Engine:
         group, now = job.group, self._now
         request = group.verdict.request
         assert request
-        self.dispatcher.matching = None
+        self.book.matching = None
         self.queue.remove(job)
-        holdings = [Holding(part.block, part.nodes, part.share.grant) for part in placement.parts]
-        running = Running(job.id, job.user, holdings, request.pools)
+        holdings = [
+            Holding(part.block, part.positions, part.allocation.grant) for part in placement.parts
+        ]
+        running = RunningJob(job.id, job.user, holdings, request.pools)
         running.expiration = self.expiration if job.duration == math.inf else now + job.duration
         running.moment = (self._expected_end(running.expiration), job.id)
         self.ledger.enter(running)
-        self.dispatcher.started(running, ahead)
-        self.fits.tally.work += len(running.grants)
+        self.book.started(running, ahead)
+        self.placers.tally.work += len(running.grants)
         self.counters["started"] += 1
         self.counters["ideal"] += placement.ideal
         self.counters["inexact"] += not placement.exact

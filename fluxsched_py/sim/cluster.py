@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fluxsched_py.config import Config
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.site import Machine
+from fluxsched_py.engine.model.site import Machine
 from fluxsched_py.topology import files, models
 from fluxsched_py.topology.graph import Graph
 from rlite import idset

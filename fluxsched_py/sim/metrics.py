@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fluxsched_py.engine import status
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.events import Start
+from fluxsched_py.engine.decisions import Start
+from fluxsched_py.engine.report import status
 from fluxsched_py.sim.workload import Job
 from rlite.idset import count
 
@@ -37,9 +37,9 @@ class Metrics:
 
     def __init__(self, engine: Engine, jobs: list[Job]) -> None:
         self.engine = engine
-        layouts = engine.cluster.installed.items()
-        self.cores = sum(count(layout.cores) * count(ranks) for layout, ranks in layouts)
-        self.gpus = sum(count(layout.gpus) * count(ranks) for layout, ranks in layouts)
+        node_types = engine.cluster.installed.items()
+        self.cores = sum(count(node_type.cores) * count(ranks) for node_type, ranks in node_types)
+        self.gpus = sum(count(node_type.gpus) * count(ranks) for node_type, ranks in node_types)
         self.began = self.ended = self._next_sample = jobs[0].submit
         self._interval = max(jobs[-1].submit - self.began, 1.0) / _SAMPLES
         self.samples: list[Sample] = []
@@ -56,7 +56,7 @@ class Metrics:
         """Count a start."""
         cores, gpus, reach, pairs = 0, 0.0, 0, 0
         for part in start.placement.parts:
-            nodes, share, shape = count(part.nodes), part.share, part.share.shape
+            nodes, share, shape = count(part.positions), part.allocation, part.allocation.shape
             cores += nodes * count(share.grant.cores)
             gpus += nodes * (count(share.grant.gpus) or shape.slots * shape.gpu_fraction)
             reach += nodes * share.cost[0]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.events import Deny, Start
+from fluxsched_py.engine.decisions import Deny, Start
 from fluxsched_py.sim.metrics import Metrics
 from fluxsched_py.sim.workload import Job
 

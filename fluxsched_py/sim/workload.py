@@ -11,7 +11,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from fluxsched_py import values
-from fluxsched_py.engine.request import Ask, Reader
+from fluxsched_py.engine.model.request import Ask, JobspecReader
 from fluxsched_py.sim import cluster, documents, jobspecs
 from rlite import idset
 from rlite.errors import InputError, quote
@@ -46,7 +46,7 @@ class Workload:
     skipped: int = 0  # records of jobs that never ran
 
     def __post_init__(self) -> None:
-        self._reader = Reader()
+        self._reader = JobspecReader()
 
     def add(self, submit: float, runtime: float, limit: float, urgency: int, **shape: Any) -> None:
         """Append a job; `shape` is as for `jobspecs.build`."""

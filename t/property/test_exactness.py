@@ -7,8 +7,8 @@ import oracle
 import pytest
 from rig import Rig, machine
 
-from fluxsched_py.engine import subsets
-from fluxsched_py.engine.geometry import Geometry
+from fluxsched_py.engine.model.geometry import Geometry
+from fluxsched_py.engine.solver import domains
 from rlite import idset
 
 
@@ -48,7 +48,9 @@ def occupy(rig, rng, rate):
 def achieved(rig, job, near=()):
     """By rank, the cost of what a job was really given."""
     return {
-        rank: oracle.cost(rig.graphs[rank], oracle.slots_of(rig.graphs[rank], part.share), near)
+        rank: oracle.cost(
+            rig.graphs[rank], oracle.slots_of(rig.graphs[rank], part.allocation), near
+        )
         for part in rig.started[job].placement.parts
         for rank in part.ranks
     }
@@ -99,7 +101,7 @@ def test_one_node(seed):
         expected = oracle.best(graph, cores, gpus, n, c, g, near, rule(graph, topo))
         assert (job in rig.started) == (expected is not None), (graph, n, c, g, topo)
         if expected:
-            share = rig.started[job].placement.parts[0].share
+            share = rig.started[job].placement.parts[0].allocation
             assert achieved(rig, job, near) == {0: expected}, (graph, cores, gpus, n, c, g, topo)
             assert rule(graph, topo)(oracle.slots_of(graph, share))
             assert [(idset.count(s.cores), idset.count(s.gpus)) for s in share.slots] == [
@@ -199,13 +201,13 @@ def test_meeting_in_the_middle(seed):
             for chosen in itertools.combinations(optional, size)
             if all(sum(weights[d] for d in chosen) >= need for weights, need in demands)
         }
-        found = subsets.closest(geometry, 1, optional, demands, size)
+        found = domains.closest(geometry, 1, optional, demands, size)
         assert [scores[chosen] for chosen in found.sets] == sorted(scores.values())[:1]
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_nearness_when_sets_are_too_many_to_list(seed, monkeypatch):
-    monkeypatch.setattr(subsets, "MAX_LISTED", 0)
+    monkeypatch.setattr(domains, "MAX_LISTED", 0)
     rng = random.Random(seed)
     for _ in range(15):
         graph = random_machine(rng, 6, 3, 0)

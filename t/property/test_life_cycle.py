@@ -8,11 +8,12 @@ from collections import Counter
 import pytest
 from rig import Rig, machine
 
-from fluxsched_py.engine import backfill, status
-from fluxsched_py.engine.index import View
-from fluxsched_py.engine.load import COUNT, IDLE, ITEM, MEMORY, SHARE, subtract
-from fluxsched_py.engine.match import match
-from fluxsched_py.engine.pick import Picker
+from fluxsched_py.engine.matching.matcher import match
+from fluxsched_py.engine.matching.picker import Picker
+from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE, subtract
+from fluxsched_py.engine.queueing import forecast as backfill
+from fluxsched_py.engine.report import status
+from fluxsched_py.engine.state.index import View
 from rlite import idset
 
 SEEDS = int(os.environ.get("SEEDS", "50"))
@@ -210,7 +211,7 @@ class History:
             return
         start = self.rig.start_time(first.id)
         assert start >= self.rig.now
-        key = (first.id, first.priority, first.group.patient)
+        key = (first.id, first.priority, first.group.insists)
         if self.promise and self.promise[0] == key:
             assert start <= self.promise[1] or self.overtaken(first)
         self.promise = key, start, set(self.rig.started)
@@ -231,7 +232,7 @@ class History:
             for rank in ended.grants.keys() & loads.keys():
                 loads[rank] = subtract(loads[rank], ended.grants[rank])
                 backfill.show(view, [(rank, loads[rank])], ())
-            picker = Picker(view, verdict.allowed, self.engine.fits, False)
+            picker = Picker(view, verdict.allowed, self.engine.placers, False)
             if not backfill.short_pool(verdict.request, cluster, pools, ()) and match(
                 picker, verdict.request, verdict.most_nodes
             ):
@@ -244,15 +245,15 @@ class History:
 
     def check_nobody_waits_in_vain(self):
         """A pass looks at few jobs. No job that it skipped could have started."""
-        dispatcher, now = self.engine.dispatcher, self.rig.now
+        book, now = self.engine.book, self.rig.now
         waiting = self.waiting()
         for job in waiting[:1] if self.engine.cluster.config.queue_policy == "fcfs" else waiting:
             beside = [
                 r
-                for r in dispatcher.plan.values()
+                for r in book.plan.values()
                 if r.job.key < job.key and r.hindered_by(now, now + job.duration)
             ]
-            assert not dispatcher.place(job.group, beside), f"job {job.id} could start"
+            assert not book.place(job.group, beside), f"job {job.id} could start"
 
     def finish(self):
         """With everything back in service, every job gets its turn and nothing is left held."""

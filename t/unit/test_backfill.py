@@ -6,7 +6,7 @@ import pytest
 from rig import machine
 
 from fluxsched_py.engine.core import OVERRUN_GRACE
-from fluxsched_py.engine.notes import FRONT
+from fluxsched_py.engine.queueing.annotations import FRONT
 
 
 @pytest.fixture

@@ -30,10 +30,10 @@ def test_sparse_numa_ids_in_any_order(rig, order):
 
 
 def work_for(r, **job):
-    before = r.engine.fits.tally.work
+    before = r.engine.placers.tally.work
     jobid = r.submit(**job)
     assert r.started[jobid].placement.exact
-    return jobid, r.engine.fits.tally.work - before
+    return jobid, r.engine.placers.tally.work - before
 
 
 def test_numa_nodes_without_cores_are_not_searched(rig):
@@ -252,7 +252,7 @@ def test_the_search_is_not_repeated_for_each_node(rig):
         r = rig(*[machine([8, 8])] * nodes, properties={"x": f"1-{nodes - 1}"})
         for _ in range(100):
             assert r.submit(requires={"properties": ["x"]}) in r.started
-        return r.engine.fits.tally.work
+        return r.engine.placers.tally.work
 
     assert work(16384) < 1.5 * work(16)
 
@@ -262,9 +262,9 @@ def test_thousands_of_pinned_jobs_do_not_stall_a_pass(rig):
     r = rig(*[machine([2])] * 16384)
     r.submit(nodes=5000, exclusive=True)
     pinned = [r.enqueue(requires={"hostlist": [f"n{n}"]}) for n in range(5000)]
-    before = r.engine.fits.tally.work
+    before = r.engine.placers.tally.work
     r.engine.schedule(r.now)
-    assert r.engine.fits.tally.work - before < 2 * SLICE
+    assert r.engine.placers.tally.work - before < 2 * SLICE
     assert all(r.engine.cancel(job) for job in pinned)
     assert r.where(r.submit()) == "rank5000/core0"
 

@@ -3,7 +3,7 @@
 import pytest
 from rig import machine
 
-from fluxsched_py.engine.site import Machine
+from fluxsched_py.engine.model.site import Machine
 from fluxsched_py.topology import codec, hwloc, xmltree
 from rlite.errors import InputError
 

@@ -1,0 +1,152 @@
+"""Everything that can be scheduled on one type of node."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+from fluxsched_py.engine.model.geometry import Geometry
+from fluxsched_py.engine.model.load import Load, shared_gpus
+from fluxsched_py.topology.graph import Graph
+from rlite import idset
+from rlite.idset import count
+
+# Positions in a node's counts. The domains' free cores and the classes' free GPUs follow.
+FREE_CORES, FREE_GPUS, FIRST_DOMAIN = 0, 1, 2
+_MAX_REMEMBERED = 4096
+
+
+class Item(NamedTuple):
+    """One named item of a site-defined resource."""
+
+    type: str
+    name: str
+    home: frozenset[int] = frozenset()  # NUMA nodes; empty if it has no place
+    attributes: tuple[tuple[str, str], ...] = ()
+
+
+class NodeTypeKey(NamedTuple):
+    """The value that makes a node type: ranks with equal blueprints share a layout."""
+
+    graph: Graph
+    cores: int
+    gpus: int
+    items: tuple[Item, ...] = ()
+    counters: tuple[tuple[str, int], ...] = ()
+    memory: tuple[tuple[int, int], ...] = ()  # (NUMA index, MiB)
+    partial_gpus: tuple[
+        tuple[int, int], ...
+    ] = ()  # (GPU id, share units) for GPUs held only in part
+    cores_per_gpu: int = 0
+
+
+class NodeType:
+    """A blueprint with the tables derived from it."""
+
+    def __init__(self, key: NodeTypeKey) -> None:
+        self.key = key
+        self.graph, self.cores, self.gpus = key[:3]
+        self.counters = dict(key.counters)
+        self.memory = dict(key.memory)
+        self.partial_gpus = dict(key.partial_gpus)
+        self.any_gpus = self.gpus | idset.of(self.partial_gpus)
+        self.geometry = Geometry(self.graph, self.cores, self.any_gpus)
+        self.guards = self._guards(key.cores_per_gpu)
+        self._counted = self.geometry.cores, self.geometry.class_gpus
+        # Jobs without GPUs see fewer cores where some are guarded, so they get their own counts.
+        size = FIRST_DOMAIN + sum(map(len, self._counted))
+        self.guarded_counts = size if self.guards else 0
+        self.idle_counts = self.counts(Load())
+        self._nics: dict[tuple[int, int], str] = {}
+        self._foreign = idset.of(
+            gpu.id
+            for gpu in self.graph.gpus
+            if gpu.vendor not in ("", "nvidia") or gpu.ordinal >= 0
+        )
+
+    def _guards(self, each: int) -> dict[int, int]:
+        """For each GPU, the cores that jobs without a GPU must leave to it."""
+        guards = dict.fromkeys(idset.members(self.gpus) if each else (), 0)
+        geometry, left = self.geometry, self.cores
+        for _ in range(min(each, count(self.cores))):
+            for home, members in enumerate(geometry.home_gpus):
+                order = sorted(
+                    range(len(geometry.cores)), key=geometry.home_distances[home].__getitem__
+                )
+                for gpu in idset.members(members & self.gpus):
+                    choices = [self.graph.gpu[gpu].local_cores] + [geometry.cores[d] for d in order]
+                    core = idset.lowest(next((c & left for c in choices if c & left), 0), 1)
+                    guards[gpu] |= core
+                    left &= ~core
+        return guards
+
+    def free_gpus(self, load: Load) -> int:
+        """The GPUs of which nothing is held."""
+        free = self.gpus & ~load.gpus
+        return free & ~shared_gpus(load.extras) if load.extras else free
+
+    def guarded(self, free_gpus: int) -> int:
+        """The cores held back for these GPUs."""
+        return sum([cores for gpu, cores in self.guards.items() if free_gpus >> gpu & 1])
+
+    def counts(self, load: Load) -> tuple[int, ...]:
+        """How much is free: in all, in each domain and in each GPU class."""
+        cores, gpus = self.cores & ~load.cores, self.free_gpus(load)
+        domains, classes = self._counted
+        found = [count(cores), count(gpus)]
+        found += [count(cores & domain) for domain in domains]
+        found += [count(gpus & alike) for alike in classes]
+        if self.guards:
+            cores &= ~self.guarded(gpus)
+            found += [count(cores), 0] + [count(cores & domain) for domain in domains]
+        return tuple(found)
+
+    @cached_property
+    def by_package(self) -> Geometry:
+        """A geometry in which no domain spans two packages."""
+        split = Geometry(self.graph, self.cores, self.any_gpus, by_package=True)
+        return self.geometry if split.cores == self.geometry.cores else split
+
+    @cached_property
+    def zones(self) -> dict[int, int]:
+        """The local cores of each GPU that is attached below its NUMA node, as to an L3."""
+        geometry, found = self.geometry, {}
+        for members, domains in zip(geometry.home_gpus, geometry.local):
+            whole = sum(geometry.cores[d] for d in idset.members(domains))
+            for gpu in idset.members(members):
+                near = self.graph.gpu[gpu].local_cores & self.cores
+                if near and near != whole:
+                    found[gpu] = near
+        return found
+
+    @cached_property
+    def nic_hops(self) -> dict[int, int]:
+        """For each GPU, how far its nearest fabric NIC is."""
+        graph = self.graph
+        nics = {gpu: graph.nearest_nic(0, 1 << gpu) for gpu in idset.members(self.any_gpus)}
+        return {gpu: graph.hops(graph.gpu[gpu], nic) if nic else 0 for gpu, nic in nics.items()}
+
+    def nics_for(self, cores: int, gpus: int) -> str:
+        """The fabric NIC nearest to each of a slot's GPUs, or else to its first core."""
+        key = (0 if gpus else cores & -cores, gpus)
+        if key not in self._nics:
+            if len(self._nics) > _MAX_REMEMBERED:
+                self._nics.clear()
+            each = [1 << gpu for gpu in idset.members(gpus)] or [0]
+            nics = [self.graph.nearest_nic(key[0], gpu) for gpu in each]
+            self._nics[key] = ",".join(dict.fromkeys(nic.fabric for nic in nics if nic))
+        return self._nics[key]
+
+    def runtime_names(self, gpus: int) -> dict[str, str]:
+        """What a task must be told besides the ids, unless they are NVIDIA's own.
+
+        Each vendor's runtime counts only its own GPUs, so on a node with two vendors the
+        numbers that it knows differ from the ids in R.
+        """
+        if not self._foreign & gpus:
+            return {}
+        mine = [self.graph.gpu[gpu] for gpu in idset.members(gpus)]
+        found = {"vendor": mine[0].vendor} if len({gpu.vendor for gpu in mine}) == 1 else {}
+        if found and any(gpu.ordinal not in (-1, gpu.id) for gpu in mine):
+            found["ordinals"] = idset.encode(idset.of(gpu.ordinal for gpu in mine))
+        return found

@@ -1,0 +1,366 @@
+"""One shape on one type of node: state the problem for a load, solve it, and remember."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from fluxsched_py.engine.model import devices
+from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE, Key, Load
+from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, FREE_CORES, FREE_GPUS, Item, NodeType
+from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.node.harm import Harm, HarmModel
+from fluxsched_py.engine.solver import gpus as search
+from fluxsched_py.engine.solver.cores import MAX_TIES
+from fluxsched_py.engine.solver.problem import Cost, Plan, Problem, Solution, splits
+from fluxsched_py.topology.graph import LOCAL
+from fluxsched_py.values import WHOLE_GPU
+from rlite import idset
+from rlite.idset import count
+
+NEAR_SCALE = 1000  # nearness is a mean over items, kept whole by this factor
+ABSENT = 255  # the distance to a device that the node does not have
+_MAX_PICKS = 512
+_MAX_NEIGHBOURHOODS = 256
+
+Counts = tuple[int, ...]
+Pattern = tuple[tuple[int, int], ...]  # (position in the counts, at least)
+
+
+class Choice(NamedTuple):
+    """The best that a shape can do under one load."""
+
+    cost: Cost
+    harm: Harm
+    plans: list[Plan]  # all of that cost, the least harmful first
+    items: tuple[Item, ...]
+    exact: bool
+
+
+class Tally:
+    """Counters that all fits of one engine share."""
+
+    def __init__(self) -> None:
+        self.hits = self.misses = self.cached = self.work = 0
+
+
+class NodePlacer:
+    """The memo of one (layout, shape) pair."""
+
+    def __init__(self, node_type: NodeType, shape: Shape, tally: Tally) -> None:
+        self.node_type, self.shape, self.tally = node_type, shape, tally
+        self.geometry = node_type.by_package if shape.level == "socket" else node_type.geometry
+        self.need_cores = shape.units * shape.cores
+        self.need_gpus = 0 if shape.gpu_share else shape.units * shape.gpus
+        self.guarded = bool(node_type.guards) and not (
+            shape.gpus or shape.exclusive or shape.whole_cell
+        )
+        self.counts_offset = node_type.guarded_counts if self.guarded else 0
+        filtered = shape.gpu_memory or shape.gpu_model
+        self.gpus = devices.eligible_gpus(node_type, shape) if filtered else node_type.any_gpus
+        # For a plain shape, cost depends on the counts alone and never rises as they do.
+        self.counts_suffice = self.geometry is node_type.geometry and not (
+            filtered
+            or shape.wants
+            or shape.memory
+            or shape.gpu_share
+            or shape.spread
+            or shape.whole_cell
+        )
+        self.harm_model = HarmModel(node_type, self.geometry)
+        self.items = [devices.eligible_items(node_type, want) for want in shape.wants]
+        self.kinds = [devices.granted_kinds(shape, glob) for glob in shape.near]
+        self.near = [
+            self._near(glob) if not kinds else () for glob, kinds in zip(shape.near, self.kinds)
+        ]
+        self._memo: dict[Counts | Load, Choice | None] = {}
+        self._remembers = True
+        self.ideal_plans_complete = False
+        self.ideal: Choice | None = None
+        self.ideal = self.choose(IDLE, node_type.idle_counts)
+        plans = self.ideal.plans if self.ideal and self.counts_suffice else ()
+        self._ideal_plans = {self.pattern(plan): plan for plan in reversed(plans)}
+        self.patterns = list(self._ideal_plans)
+        # Where no ideal plan has any freedom in dividing its cores, the list is taken as all
+        # there are: a node that meets one needs no search, and others are searched last.
+        self.ideal_plans_complete = 0 < len(plans) < MAX_TIES and all(
+            len(drawn) == 1 for plan in plans for batch in plan.batches for _, drawn in batch.parts
+        )
+
+    def _near(self, glob: str) -> tuple[int, ...]:
+        homes = devices.homes_matching(self.node_type, glob)
+        distances = (
+            self.geometry.distances_to(homes) if homes else [ABSENT] * len(self.geometry.numa)
+        )
+        return tuple(NEAR_SCALE * distance for distance in distances)
+
+    def pattern(self, plan: Plan) -> Pattern:
+        """The counts that a node needs for this plan."""
+        first_class = FIRST_DOMAIN + len(plan.cores)
+        return (
+            *[(self.counts_offset + FIRST_DOMAIN + d, n) for d, n in enumerate(plan.cores) if n],
+            *[(first_class + c, n) for c, n in enumerate(plan.gpus) if n],
+        )
+
+    def has_room(self, load: Load) -> bool:
+        """Whether the cores and GPUs suffice by count. It is quick, and ignores guards."""
+        if self.shape.exclusive:
+            return load == IDLE
+        node_type = self.node_type
+        return count(node_type.cores & ~load[0]) >= self.need_cores and (
+            not self.need_gpus or count(node_type.free_gpus(load)) >= self.need_gpus
+        )
+
+    def choose(self, load: Load, counts: Counts) -> Choice | None:
+        """The best placement under a load, or None if the shape does not accept any."""
+        key = counts if self.counts_suffice else load
+        if key in self._memo:
+            self.tally.hits += 1
+            return self._memo[key]
+        self.tally.misses += 1
+        choice = None
+        if (
+            counts[self.counts_offset + FREE_CORES] >= self.need_cores
+            and counts[FREE_GPUS] >= self.need_gpus
+        ):
+            choice = self._solve(load, counts)
+        if choice and self.shape.ideal and self.ideal and choice.cost > self.ideal.cost:
+            choice = None
+        if self._remembers:
+            self._memo[key] = choice
+            self.tally.cached += 1
+        return choice
+
+    def forget(self) -> None:
+        """Drop the memo for good. Whoever still holds this fit gets the same answers."""
+        self.tally.cached -= len(self._memo)
+        self._memo, self._remembers = {}, False
+
+    def free_cores(self, load: Load) -> int:
+        """The cores that this shape may take."""
+        node_type = self.node_type
+        free = node_type.cores & ~load.cores
+        return free & ~node_type.guarded(node_type.free_gpus(load)) if self.guarded else free
+
+    def shares_left(self, load: Load) -> dict[int, int]:
+        """For each GPU open to this shape, how many share units are free."""
+        used, limits = dict(load.extras), self.node_type.partial_gpus
+        return {
+            gpu: max(0, limits.get(gpu, WHOLE_GPU) - used.get((SHARE, "", str(gpu)), 0))
+            for gpu in idset.members(self.gpus & ~load.gpus)
+        }
+
+    def free_memory(self, load: Load) -> list[int]:
+        """MiB by domain. A NUMA node that is split by package shares its memory out evenly."""
+        used, nodes = dict(load.extras), self.geometry.numa
+        return [
+            max(0, self.node_type.memory.get(n, 0) - used.get((MEMORY, "", str(n)), 0))
+            // nodes.count(n)
+            for n in nodes
+        ]
+
+    def _solve(self, load: Load, counts: Counts) -> Choice | None:
+        shape, geometry = self.shape, self.geometry
+        if shape.ideal and any(ABSENT * NEAR_SCALE in term for term in self.near):
+            return None
+        free: Sequence[int]
+        stock: Sequence[int]
+        if self.counts_suffice:
+            start, size = FIRST_DOMAIN, len(geometry.cores)
+            free = counts[self.counts_offset + start : self.counts_offset + start + size]
+            stock = counts[start + size : start + size + len(geometry.class_gpus)]
+        else:
+            cores, gpus = self.free_cores(load), self.node_type.free_gpus(load) & self.gpus
+            free = [count(cores & domain) for domain in geometry.cores]
+            stock = [count(gpus & alike) for alike in geometry.class_gpus]
+        opened: list[int] = []
+        if shape.gpu_share:
+            left = self.shares_left(load)
+            by_class = [[left.get(g, 0) for g in idset.members(a)] for a in geometry.class_gpus]
+            stock = [sum(n // shape.gpu_share for n in alike) for alike in by_class]
+            opened = [
+                sum(n // shape.gpu_share for n in alike if n < WHOLE_GPU) for alike in by_class
+            ]
+        problem = Problem(
+            geometry, shape.units, shape.cores, shape.gpus, free, stock, not shape.gpu_share,
+            shape.max_distance,
+        )  # fmt: skip
+        if shape.memory:
+            each = -(-shape.memory * shape.slots_per_unit // shape.units_per_bundle)
+            problem = problem._replace(memory=each, free_memory=self.free_memory(load))
+        if shape.level:
+            problem = self._in_cells(problem, load)
+        elif shape.spread:
+            problem = problem._replace(free_cores=self._spread(problem))
+        found = self._known(counts) if self.ideal_plans_complete else None
+        if found is None:
+            found = self._with_items(problem, load) if shape.wants else self._search(problem, ())
+        if found is None:
+            return None
+        solution, items = found
+        judged = [
+            (self.harm_model.harm(problem, plan, shape, opened), plan) for plan in solution.plans
+        ]
+        if len(judged) > 1:
+            judged.sort(key=lambda entry: (entry[0], entry[1].domains, entry[1].gpus[::-1]))
+        plans = [plan for _, plan in judged]
+        return Choice(solution.cost, judged[0][0], plans, items, solution.exact)
+
+    def _known(self, counts: Counts) -> tuple[Solution, tuple[Item, ...]] | None:
+        """The idle node's plans that work under these counts. Nothing can cost less."""
+        assert self.ideal
+        self.tally.work += 20
+        plans = [
+            plan
+            for pattern, plan in self._ideal_plans.items()
+            if all([counts[position] >= least for position, least in pattern])
+        ]
+        return (Solution(self.ideal.cost, plans, self.ideal.exact, 0), ()) if plans else None
+
+    def _in_cells(self, problem: Problem, load: Load) -> Problem:
+        shape, geometry = self.shape, self.geometry
+        domains = range(len(geometry.cores))
+        cells = geometry.packages if shape.level == "socket" else tuple(1 << d for d in domains)
+        limits = []
+        for cell in cells:
+            most = 1 if shape.distinct or shape.whole_cell else shape.bundles
+            if shape.whole_cell:
+                cores, gpus = geometry.contents(cell)
+                if cores & load.cores or gpus & self.node_type.gpus & ~self.node_type.free_gpus(
+                    load
+                ):
+                    most = 0
+            if problem.memory:
+                memory = sum([problem.free_memory[d] for d in idset.members(cell)])
+                most = min(most, memory // problem.memory)
+            limits.append(most)
+        return problem._replace(cells=cells, cell_slots=limits)
+
+    def _spread(self, problem: Problem) -> list[int]:
+        """Cores by domain, as even as on an idle node; all zero if that cannot be had now."""
+        geometry = self.geometry
+        idle_cores = self.free_cores(IDLE)
+        wanted = _level_out([count(idle_cores & d) for d in geometry.cores], self.need_cores)
+        near_gpus = 0
+        for home, n in zip(geometry.class_home, problem.free_gpus):
+            near_gpus |= geometry.local[home] if n and problem.gpus else 0
+        domains = range(len(wanted))
+        for favoured in (near_gpus, 0):
+            order = sorted(domains, key=lambda d: (-(favoured >> d & 1), -problem.free_cores[d]))
+            taken = dict(zip(order, sorted(wanted, reverse=True)))
+            if all(taken[d] <= problem.free_cores[d] for d in domains):
+                return [taken[d] for d in domains]
+        return [0] * len(wanted)
+
+    def _with_items(self, problem: Problem, load: Load) -> tuple[Solution, tuple[Item, ...]] | None:
+        """Try each way to take the items from their homes, the most promising first."""
+        shape, used = self.shape, dict(load.extras)
+        offers = []
+        for want, items in zip(shape.wants, self.items):
+            need = want.amount * (shape.slots if want.per_slot else 1)
+            key: Key = (COUNT, want.type, "")
+            if want.type in self.node_type.counters and not want.filters:
+                if self.node_type.counters[want.type] - used.get(key, 0) < need:
+                    return None
+                continue
+            homes: dict[frozenset[int], list[Item]] = {}
+            for item in items:
+                if (ITEM, item.type, item.name) not in used:
+                    homes.setdefault(item.home, []).append(item)
+            if sum(map(len, homes.values())) < need:
+                return None
+            offers.append((need, list(homes.values())))
+        base = self._search(problem, ())
+        if base is None or not offers:
+            return base
+        cores = base[0].plans[0].cores
+
+        def distance(items: list[Item]) -> int:
+            return sum(
+                a * b for a, b in zip(cores, devices.item_distances(self.geometry, items[0]))
+            )
+
+        ways = [_picks(need, sorted(groups, key=distance)) for need, groups in offers]
+        best, started, exact = None, self.tally.work, True
+        for tried, picks in enumerate(itertools.product(*ways)):
+            if tried == _MAX_PICKS or self.tally.work - started > search.BUDGET:
+                exact = False
+                break
+            found = self._search(problem, tuple(itertools.chain(*picks)))
+            if found and (best is None or found[0].cost < best[0].cost):
+                best = found
+                if best[0].cost <= base[0].cost:
+                    break
+        return best and (best[0]._replace(exact=best[0].exact and exact), best[1])
+
+    def _search(
+        self, problem: Problem, items: tuple[Item, ...]
+    ) -> tuple[Solution, tuple[Item, ...]] | None:
+        shape, geometry = self.shape, self.geometry
+        areas = [geometry.everywhere]
+        if shape.max_distance and not shape.gpus:
+            areas = geometry.neighbourhoods(shape.max_distance, _MAX_NEIGHBOURHOODS)
+        if shape.wants or shape.near:
+            rows = {item.home: devices.item_distances(geometry, item) for item in items}
+            terms: list[Sequence[int]] = [self._mean(rows, items)] if shape.wants else []
+            for term, kinds in zip(self.near, self.kinds):
+                # Nearness to the job's own GPUs is reach, which already comes first.
+                terms.append(term or self._mean(rows, [u for u in items if u.type in kinds]))
+            problem = problem._replace(near=tuple(terms))
+            for row in rows.values() if shape.max_distance else ():
+                close = idset.of(d for d, n in enumerate(row) if n <= shape.max_distance)
+                areas = [area & close for area in areas]
+            if problem.cells and items and shape.units_per_bundle == 1:
+                problem = problem._replace(cell_slots=self._cell_slots(problem, items))
+        best = None
+        for area in areas:
+            inside = problem
+            if area != geometry.everywhere:
+                inside = problem._replace(
+                    free_cores=[n * (area >> d & 1) for d, n in enumerate(problem.free_cores)],
+                    free_memory=[n * (area >> d & 1) for d, n in enumerate(problem.free_memory)],
+                )
+            found = search.solve(inside, search.BUDGET // len(areas) + 1000)
+            self.tally.work += 30 + (found.work if found else 0)
+            if found and (best is None or found.cost < best.cost):
+                best = found
+        if best and len(areas) == _MAX_NEIGHBOURHOODS:
+            best = best._replace(exact=False)
+        return best and (best, items)
+
+    def _mean(
+        self, rows: dict[frozenset[int], tuple[int, ...]], items: Sequence[Item]
+    ) -> list[int]:
+        if not items:
+            return [LOCAL * NEAR_SCALE] * len(self.geometry.numa)
+        return [NEAR_SCALE * sum(col) // len(items) for col in zip(*[rows[u.home] for u in items])]
+
+    def _cell_slots(self, problem: Problem, items: tuple[Item, ...]) -> list[int]:
+        """A slot that must lie in one cell needs its placed items there too."""
+        limits = list(problem.cell_slots)
+        for want in self.shape.wants:
+            homes = [
+                self.geometry.domains_of(item.home) if item.home else -1
+                for item in items
+                if item.type == want.type
+            ]
+            if want.per_slot and homes:
+                each = want.amount * self.shape.slots_per_unit
+                for n, cell in enumerate(problem.cells):
+                    limits[n] = min(limits[n], sum(bool(home & cell) for home in homes) // each)
+        return limits
+
+
+def _picks(need: int, groups: list[list[Item]]) -> Iterator[list[Item]]:
+    for counts in itertools.islice(splits(need, [len(g) for g in groups]), _MAX_PICKS + 1):
+        yield [item for group, n in zip(groups, counts) for item in group[:n]]
+
+
+def _level_out(sizes: list[int], total: int) -> list[int]:
+    """Amounts that add up to `total` and are as equal as the sizes allow, in no set order."""
+    amounts = []
+    for n, size in enumerate(sorted(sizes)):
+        amounts.append(min(size, total // (len(sizes) - n)))
+        total -= amounts[-1]
+    return amounts

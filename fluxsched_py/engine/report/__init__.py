@@ -1,0 +1,1 @@
+"""Answers about the engine's state, as JSON values. A report changes nothing."""

@@ -1,0 +1,1 @@
+"""The exact search on one node, in counts."""

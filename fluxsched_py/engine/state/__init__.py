@@ -1,0 +1,1 @@
+"""What exists and what is in use: the inventory, its index, and the running jobs."""
