@@ -43,11 +43,11 @@ class Allocations:
         self._batch: Batch = []
         self._commits = 0  # under way
         self.due = math.inf  # when the batch is to be committed, however small
-        inherited = {k: v for k, v in cluster.resources.scheduling.items() if k != record.KEY}
+        inherited = _passed_on(cluster.resources.scheduling)
         self._trees = _trees(inherited, parent)
         if self._trees:
             del inherited["children"]
-        self._inherited = wire.dumps(inherited or ({} if self._trees else _NO_GRAPH))[1:-1]
+        self._inherited = wire.dumps(inherited)[1:-1]
 
     @property
     def busy(self) -> bool:
@@ -126,6 +126,14 @@ class Allocations:
         self._commits -= 1
         for jobid, _, answer in batch:
             self._close(jobid, answer)
+
+
+def _passed_on(scheduling: dict[str, Any]) -> dict[str, Any]:
+    """What every job gets of the instance's `scheduling`. Fluxion's graph is of all nodes."""
+    kept = {key: value for key, value in scheduling.items() if key not in (record.KEY, "graph")}
+    if str(kept.get("writer", "fluxion")).partition(":")[0] == "fluxion":
+        kept.update(_NO_GRAPH)
+    return kept
 
 
 def _trees(scheduling: dict[str, Any], parent: Parent | None) -> list[tuple[int, dict[str, Any]]]:
