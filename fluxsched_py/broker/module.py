@@ -15,10 +15,10 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from flux.brokermod import BrokerModule
-from flux.constants import FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER, FLUX_ROLE_USER, FLUX_RPC_STREAMING
+from flux.constants import FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER, FLUX_ROLE_USER
 
 from fluxsched_py import config, values
-from fluxsched_py.broker import nesting, queries, recovery, wire
+from fluxsched_py.broker import access, nesting, queries, recovery, startup, wire
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
 from fluxsched_py.broker.protocol import Allocations, Batch
@@ -74,16 +74,13 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def run(self) -> None:
         """Go through the handshakes, then serve until unloaded."""
-        for service in ("sched", "feasibility"):
-            try:
-                self.handle.service_register(service).get()
-            except FileExistsError:
-                fix = "first run `flux modprobe remove sched feasibility`"
-                self._refuse_to_load(f"another module provides {service}; {fix}")
-        self.set_running()
+        try:
+            updates = startup.take_over(self.handle, self.set_running)
+        except InputError as error:
+            self._refuse_to_load(str(error))
         # A full collection of a large queue would pause the reactor, and jobs form no cycles.
         gc.disable()
-        self._acquire()
+        self._acquire(updates)
         recovery.hello(self.handle, self.engine, self.log)
         self._listen()
         self.handle.rpc("job-manager.sched-ready", {"mode": "unlimited"}).get()
@@ -94,9 +91,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self._wake()
         super().run()
 
-    def _acquire(self) -> None:
+    def _acquire(self, updates: Any) -> None:
         handle = self.handle
-        updates = handle.rpc("resource.acquire", flags=FLUX_RPC_STREAMING)
         first = updates.get()
         resources = rset.decode(first)
         summary = rset.summary(rset.encode(resources)["execution"]["R_lite"])
@@ -169,6 +165,9 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             "sched.topo-why": lambda request, message: self._queries(message).why(request),
             "sched.topo-explain": lambda request, message: self._queries(message).explain(request),
             f"{self.name}.stats-get": lambda *_: self.stats.report(self.engine),
+        }
+        anyone = {
+            t: access.screened(h, lambda: self.allocations.private) for t, h in anyone.items()
         }
         silent.update({t: functools.partial(self._answer, h) for t, h in (owner | anyone).items()})
         for topic, handler in silent.items():
@@ -326,7 +325,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self._configure(request, settings)
 
     def _queries(self, message: Any) -> queries.Queries:
-        user = None if message.rolemask & FLUX_ROLE_OWNER else message.userid
+        user = access.guest(message)
         return queries.Queries(self.engine, user, self.allocations.private, time.time())
 
     def _node(self, request: dict[str, Any], message: Any) -> dict[str, Any]:
@@ -340,6 +339,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         return {
             **answer,
             "drained": self.drains.entries,
+            "options": self.args,
             "gpu_order": cluster.config.gpu_order,
             "undiscovered": idset.encode(cluster.unknown),
             "problems": [

@@ -96,7 +96,8 @@ def show_wait(out: Output, answer: dict[str, Any]) -> None:
     if "needs" in answer:
         out.line("needs", answer["needs"])
         out.line("free", ", ".join(f"{n} {kind}" for kind, n in answer["free"].items()))
-        out.line("ahead", f"{answer['jobs_ahead']} pending")
+        ahead = answer["jobs_ahead"]
+        out.line("ahead", "(private)" if ahead is None else f"{ahead} pending")
     where = f" on {answer['hosts']}" if answer.get("hosts") else ""
     if answer.get("estimate"):
         soonest = "" if answer.get("reserved", True) else ", if no job ahead takes its place"

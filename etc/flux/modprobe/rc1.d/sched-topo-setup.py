@@ -1,6 +1,11 @@
-"""Put this installation's module, plugins and command on Flux's search paths."""
+"""Put this installation's module, plugins and command on Flux's search paths.
+
+Every `flux start` runs this file, so it keeps to Python 3.6, as Flux does.
+"""
 
 import os
+import runpy
+import sys
 from typing import Any
 
 _PREFIX = os.path.abspath(os.path.join(os.path.dirname(os.path.realpath(__file__)), "../../../.."))
@@ -14,6 +19,13 @@ _PATHS = {
 
 def setup(context: Any) -> None:
     """Called by flux-modprobe on every rank, before any module is loaded."""
+    chosen = context.conf_get("modules.alternatives.sched")
+    supported = runpy.run_path(os.path.join(_PREFIX, "lib/flux/fluxsched/supported.py"))
+    obstacle = supported["obstacle"](context.attr_get("version"))
+    if obstacle:
+        if chosen == "sched-topo" and context.rank == 0:
+            print(obstacle, file=sys.stderr)
+        return
     changes = {}
     for name, folder in _PATHS.items():
         present = [path for path in (context.getenv(name) or "").split(":") if path]
@@ -23,5 +35,5 @@ def setup(context: Any) -> None:
         context.setenv(changes)
     # The shell plugin marks the tasks of sched-topo's jobs, so that a child follows its parent.
     parent_runs_it = context.attr_get("jobid") and context.getenv("FLUX_TOPO_SET") is not None
-    if parent_runs_it and not context.conf_get("modules.alternatives.sched"):
+    if parent_runs_it and not chosen:
         context.set_alternative("sched", "sched-topo")
