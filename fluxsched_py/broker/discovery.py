@@ -1,30 +1,29 @@
-"""Find each rank's topology. The first source that knows a rank wins:
-
-files in the config, the enclosing instance's grant, the file that fake resources were made
-from, `resource.topo-get`, and RFC 49 trees in R. A rank that none of them knows is flat.
-"""
+"""Read topology files and ask ranks about themselves, and tell the cluster what comes of it."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from fluxsched_py.broker.nesting import Parent
+from fluxsched_py.broker.sources import Answer, GpuRules, Reading, Sources, machine_of
 from fluxsched_py.config import Config
 from fluxsched_py.engine.model.site import Machine
 from fluxsched_py.engine.state.cluster import Cluster
-from fluxsched_py.topology import codec, files, hwloc, xmltree
-from fluxsched_py.topology.graph import Graph, flat
+from fluxsched_py.topology import codec, devices, files, hwloc, visible, xmltree
+from fluxsched_py.topology.graph import Graph
 from rlite import idset
 from rlite.errors import InputError
 
 IN_FLIGHT = 16
 TIMEOUT = 15.0
 
+T = TypeVar("T")
+
 
 class Discovery:
-    """Feeds the cluster with machines."""
+    """Feeds the cluster with machines. Each dict of sources gives the ranks that one holds for."""
 
     def __init__(
         self,
@@ -36,17 +35,23 @@ class Discovery:
     ) -> None:
         self.handle, self.cluster, self.parent, self.log = handle, cluster, parent, log
         self._changed = changed
+        self._rules = GpuRules("pci", False, False)
+        self._grants = parent.grants if parent else {}
+        self._files: dict[Reading, int] = {}
+        self._answers: dict[Answer, int] = {}
+        self._trees: dict[Graph, int] = {}
         self._settled = 0  # ranks that need not be asked
         self._queue: deque[int] = deque()
-        self._asking: set[int] = set()
+        self._asking: set[int] = set()  # queued or in flight
         self._in_flight = 0
-        self._graphs: dict[bytes, Graph | InputError] = {}
-        self._cuts: dict[tuple[Graph, int, int], Graph] = {}
-        self.problems: dict[str, int] = {}  # the ranks that each one left without topology
-        self._trees: list[tuple[int, Graph]] = []
+        # Like ranks are many, so their XML is read, and their machine made, once.
+        self._readings: dict[tuple[bytes, str], Reading] = {}
+        self._machines: dict[Sources, tuple[Machine | None, list[str]]] = {}
+        self.problems: dict[str, int] = {}  # the ranks that each holds for; kept to log it once
         try:
             # A nested instance has its parent's trees, with the parent's ranks and cores.
-            self._trees = [] if parent else codec.trees(cluster.resources.scheduling)
+            for ranks, tree in () if self._copied() else codec.trees(cluster.resources.scheduling):
+                self._trees[tree] = self._trees.get(tree, 0) | ranks
         except InputError as error:
             log.warning(f"{error}; ignoring it")
 
@@ -55,119 +60,151 @@ class Discovery:
         """Whether some rank that is up has yet to give its first answer."""
         return bool(self._asking) and bool(self.cluster.unknown & self.cluster.up)
 
+    def _copied(self) -> int:
+        """The ranks whose R is a copy of the enclosing instance's grant."""
+        return sum(ranks for grant, ranks in self._grants.items() if grant.is_our_r)
+
     def configure(self, config: Config, fake: dict[str, Any] | None) -> None:
         """Apply the sources that need no RPC."""
-        cluster, before = self.cluster, self._settled
-        self._settled = 0
-        for hosts, path in () if self.parent and self.parent.record else config.topology:
-            ranks = cluster.ranks_of(hosts) & cluster.ranks & ~self._settled
-            if ranks:
-                self._settle(ranks, self._from_file(ranks, path))
-        for ranks, machine in self.parent.machines if self.parent else ():
-            self._settle(ranks, machine)
-        if fake and cluster.ranks & ~self._settled:
-            ranks, path = cluster.ranks & ~self._settled, str(fake.get("hwloc-xml-path", ""))
-            if path:
-                self._settle(ranks, self._from_file(ranks, path))
-            else:
-                self._last_resort(ranks, "fake resources without an XML file")
-                self._settled |= ranks
+        cluster, parent, before = self.cluster, self.parent, self._settled
+        self._rules = GpuRules(
+            config.gpu_order, config.contained, bool(parent and parent.contained)
+        )
+        self._files, self._machines = {}, {}
+        for hosts, path in () if parent and parent.record else config.topology:
+            self._add_file(cluster.ranks_of(hosts), path)
+        self._settled = sum(ranks for grant, ranks in self._grants.items() if grant.graph)
+        if fake:
+            self._add_file(cluster.ranks, str(fake.get("hwloc-xml-path", "")))
+            self._settled = cluster.ranks
+        self._describe(self._settled | sum(self._files.values()) | sum(self._answers.values()))
+        cluster.doubt_machine(idset.of(self._asking) & self._unchecked())
         self.came_up(before & cluster.up)
 
-    def _settle(self, ranks: int, machine: Machine | None) -> None:
-        self.cluster.set_machine(ranks & ~self._settled, machine)
-        self._settled |= ranks
-
-    def _from_file(self, ranks: int, path: str) -> Machine | None:
+    def _add_file(self, ranks: int, path: str) -> None:
+        ranks &= self.cluster.ranks & ~sum(self._files.values())
+        if not ranks:
+            return
+        reading = Reading(None, "fake resources without an XML file")
         try:
-            return Machine(files.read_graph(path))
+            reading = Reading(files.read_graph(path)) if path else reading
         except InputError as error:
-            self._complain(ranks, str(error))
-            return None
+            reading = Reading(None, str(error))
+        self._files[reading] = self._files.get(reading, 0) | ranks
+
+    def _unchecked(self) -> int:
+        """The ranks that only a file describes. Their brokers may count cores differently."""
+        return sum(self._files.values()) & ~sum(self._answers.values()) & ~self._settled
 
     def came_up(self, ranks: int) -> None:
         """Ask ranks that have come up. One that was away may have been rebuilt."""
-        for rank in idset.members(ranks & self.cluster.ranks & ~self._settled):
+        ranks &= self.cluster.ranks & ~self._settled
+        if ranks and ranks & self._unchecked():
+            self.cluster.doubt_machine(ranks & self._unchecked())
+        for rank in idset.members(ranks):
             if rank not in self._asking:
                 self._asking.add(rank)
                 self._queue.append(rank)
         while self._queue and self._in_flight < IN_FLIGHT:
             self._in_flight += 1
-            self._ask(self._queue.popleft(), self.parent)
+            rank = self._queue.popleft()
+            # A child's own XML is cut to its CPU binding, so its parent's is preferred.
+            uncut = self._copied() & ~sum(self._files.values())
+            self._ask_topology(rank, self.parent if uncut >> rank & 1 else None)
 
-    def _ask(self, rank: int, parent: Parent | None) -> None:
-        """A child's own XML is cut to its CPU binding, so its parent's is preferred."""
+    def _ask_topology(self, rank: int, parent: Parent | None) -> None:
         handle, target = (parent.handle, parent.ranks[rank]) if parent else (self.handle, rank)
         handle.rpc("resource.topo-get", nodeid=target).then(
-            self._answered, rank, parent, timeout=TIMEOUT
+            self._on_topology, rank, parent, timeout=TIMEOUT
         )
 
-    def _answered(self, future: Any, rank: int, parent: Parent | None) -> None:
+    def _on_topology(self, future: Any, rank: int, parent: Parent | None) -> None:
         try:
-            if not future.is_ready():
-                raise OSError(f"no answer in {TIMEOUT:g} s")
-            machine = self._machine(rank, self._graph(future.get_str() or ""), parent)
-            if not self._settled >> rank & 1:
-                self.cluster.set_machine(1 << rank, machine)
+            reading = self._reading(_result(future, lambda: future.get_str() or ""))
         except (OSError, ValueError) as error:
-            if parent:
-                self._ask(rank, None)
-                return
-            if self.cluster.unknown >> rank & 1:
-                self._last_resort(1 << rank, f"resource.topo-get: {error}")
-        finally:
-            future.stop()
-            future.cb_handle = None  # it refers to the future, and would keep the XML alive
+            reading = Reading(None, f"resource.topo-get: {error}")
+        answer = Answer(reading, bool(parent))
+        if parent and not reading.graph:
+            self._ask_topology(rank, None)
+        elif any(group.gpus and group.ranks >> rank & 1 for group in self.cluster.resources.groups):
+            self.handle.rpc("broker.getenv", {"names": visible.VARIABLES}, nodeid=rank).then(
+                self._on_environment, rank, answer, timeout=TIMEOUT
+            )
+        else:
+            self._finish(rank, answer)
+
+    def _on_environment(self, future: Any, rank: int, answer: Answer) -> None:
+        try:
+            environment = _result(future, future.get)["env"]
+        except (OSError, ValueError) as error:
+            self.log.debug(f"rank {rank}: broker.getenv: {error}")
+            environment = {}
+        self._finish(rank, answer._replace(environment=tuple(sorted(environment.items()))))
+
+    def _finish(self, rank: int, answer: Answer) -> None:
+        bit = 1 << rank
+        # What a rank said before is better than its silence now.
+        if answer.reading.graph or not sum(self._answers.values()) & bit:
+            self._answers = {
+                a: rest for a, ranks in self._answers.items() if (rest := ranks & ~bit)
+            }
+            self._answers[answer] = self._answers.get(answer, 0) | bit
+        self._describe(bit)
         self._asking.discard(rank)
         self._in_flight -= 1
         self.came_up(0)
         self._changed()
 
-    def _graph(self, text: str) -> Graph:
-        key = xmltree.fingerprint(text[: xmltree.MAX_BYTES + 1])
-        if key not in self._graphs:
+    def _reading(self, text: str) -> Reading:
+        head = text[: xmltree.MAX_BYTES + 1]
+        key = (xmltree.fingerprint(head), devices.port_states(head))
+        if key not in self._readings:
             try:
-                self._graphs[key] = hwloc.read(text)
+                self._readings[key] = Reading(hwloc.read(text))
             except InputError as error:
-                self._graphs[key] = error
-        found = self._graphs[key]
-        if isinstance(found, InputError):
-            raise InputError(str(found))
-        return found
+                self._readings[key] = Reading(None, f"resource.topo-get: {error}")
+        return self._readings[key]
 
-    def _machine(self, rank: int, graph: Graph, parent: Parent | None) -> Machine:
-        inherited = self.parent.inherited.get(rank) if self.parent else None
-        if parent:
-            key = (graph, *parent.ids[parent.ranks[rank]])
-            if key not in self._cuts:
-                problem = graph.disagreement(*key[1:])
-                if problem:
-                    raise InputError(problem)
-                whole = graph.in_bus_order() if self.cluster.config.gpu_order == "pci" else graph
-                self._cuts[key] = whole.cut(*key[1:])
-            return Machine(self._cuts[key], True, inherited)
-        _, cores, gpus = next(g for g in self.cluster.resources.groups if g.ranks >> rank & 1)
-        tree = next((tree for ranks, tree in self._trees if ranks >> rank & 1), None)
-        if not tree or not graph.disagreement(cores, gpus):
-            return Machine(graph, False, inherited)
-        if graph.disagreement(cores, 0):
-            return Machine(tree, numbered=True)
-        # hwloc has only missed GPUs. It still knows the CPU numbers, distances and NICs.
-        return Machine(graph.with_gpus(tree.gpus), numbered=True)
+    def _describe(self, ranks: int) -> None:
+        """Make the machines of these ranks anew."""
+        self.problems = {text: held & ~ranks for text, held in self.problems.items()}
+        for alike, sources in self._sources(ranks):
+            if sources not in self._machines:
+                self._machines[sources] = machine_of(sources, self._rules)
+            machine, problems = self._machines[sources]
+            self.cluster.set_machine(alike, machine)
+            for text in problems:
+                if text not in self.problems:
+                    self.log.warning(f"rank {idset.encode(alike)}: {text}")
+                self.problems[text] = self.problems.get(text, 0) | alike
 
-    def _last_resort(self, ranks: int, reason: str) -> None:
-        for members, graph in self._trees:
-            self.cluster.set_machine(ranks & members, Machine(graph, numbered=True))
-            ranks &= ~members
-        self._complain(ranks, reason)
-        self.cluster.set_machine(ranks, None)
-        for members, cores, gpus in self.cluster.resources.groups if self.parent else ():
-            for rank in idset.members(members & ranks):
-                grant = self.parent and self.parent.inherited.get(rank)
-                self.cluster.set_machine(1 << rank, Machine(flat(cores, gpus), True, grant or None))
+    def _sources(self, ranks: int) -> Iterable[tuple[int, Sources]]:
+        return (
+            (alike, Sources(group.cores, group.gpus, file, grant, answer, tree))
+            for group in self.cluster.resources.groups
+            for with_file, file in _split(ranks & group.ranks, self._files)
+            for with_grant, grant in _split(with_file, self._grants)
+            for with_answer, answer in _split(with_grant, self._answers)
+            for alike, tree in _split(with_answer, self._trees)
+        )
 
-    def _complain(self, ranks: int, reason: str) -> None:
-        if ranks and reason not in self.problems:
-            self.log.warning(f"rank {idset.encode(ranks)}: {reason}; scheduling without topology")
-        if ranks:
-            self.problems[reason] = self.problems.get(reason, 0) | ranks
+
+def _split(ranks: int, sources: dict[T, int]) -> Iterator[tuple[int, T | None]]:
+    """Divide ranks by their source. Those with none come last."""
+    for source, held in sources.items() if ranks else ():
+        if ranks & held:
+            yield ranks & held, source
+            ranks &= ~held
+    if ranks:
+        yield ranks, None
+
+
+def _result(future: Any, get: Callable[[], T]) -> T:
+    """The result of a future whose callback is running."""
+    try:
+        if not future.is_ready():
+            raise OSError(f"no answer in {TIMEOUT:g} s")
+        return get()
+    finally:
+        future.stop()
+        future.cb_handle = None  # it refers to the future, and would keep the XML alive

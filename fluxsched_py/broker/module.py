@@ -18,7 +18,7 @@ from flux.brokermod import BrokerModule
 from flux.constants import FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER, FLUX_ROLE_USER
 
 from fluxsched_py import config, values
-from fluxsched_py.broker import access, nesting, queries, recovery, startup, wire
+from fluxsched_py.broker import access, containment, nesting, queries, recovery, startup, wire
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
 from fluxsched_py.broker.protocol import Allocations, Batch
@@ -112,6 +112,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
     def _configure(self, table: dict[str, Any], settings: config.Config) -> None:
         self._table, self.config = table, settings
         self.log.level = settings.log_level
+        settings = containment.applied(settings, table, self.log)
         self.allocations.private = bool(table.get("access", {}).get("private-mode"))
         self.engine.cluster.configure(
             self.parent.defaults_for(settings) if self.parent else settings

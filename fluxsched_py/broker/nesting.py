@@ -3,58 +3,74 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import flux
 from flux.job import JobID
 
-from fluxsched_py.broker import wire
+from fluxsched_py.broker import containment, wire
 from fluxsched_py.config import Config
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.report import record
 from fluxsched_py.engine.state.cluster import InstanceInheritance
+from fluxsched_py.topology.graph import Graph
 from rlite import idset, rset
 from rlite.rset import ResourceSet
 
 _PATIENCE = 30.0
 
 
-class Parent:
-    """The job that this instance is. Ranks and cores are renumbered; GPU ids are kept."""
+class Grant(NamedTuple):
+    """What the enclosing job holds on the node of one of our ranks."""
 
-    def __init__(self, handle: Any, jobid: int, granted: ResourceSet) -> None:
+    cores: int  # by the parent's ids
+    gpus: int
+    is_our_r: bool  # our R for the rank is this renumbered, not something discovered or configured
+    graph: Graph | None  # cut to the grant, if the parent knew the job for an instance
+    inherited: NodeInheritance | None  # None if the parent is not sched-topo
+
+
+class Parent:
+    """The job that this instance is. Its ranks and cores are renumbered; its GPUs may be."""
+
+    def __init__(
+        self, handle: Any, jobid: int, granted: ResourceSet, own: ResourceSet, contained: bool
+    ) -> None:
         self.handle = handle
         self.record = record.ours(jobid, granted)
-        self.ranks = idset.members(granted.ranks)  # the parent's rank for each of ours
-        self.ids = {rank: g[1:] for g in granted.groups for rank in idset.members(g.ranks)}
+        self.contained = contained  # this instance can open only the GPUs of its grant
+        self.ranks = _ranks_by_host(granted, own)  # the parent's rank for each of ours
         self.enclosing = InstanceInheritance(nested=True)
-        nodes: list[tuple[int, Machine | NodeInheritance]] = []
+        nodes: Sequence[tuple[int, Machine | NodeInheritance | None]] = [(-1, None)]
         if self.record:
             self.enclosing, nodes = record.inheritance(self.record)
-        self._ours = {rank: n for n, rank in enumerate(self.ranks)}
-        self.machines: list[tuple[int, Machine]] = []
-        self.inherited: dict[
-            int, NodeInheritance
-        ] = {}  # for ranks whose topology must be asked for
-        for ranks, node in nodes:
-            here = self.renumber(ranks)
-            if isinstance(node, Machine):
-                self.machines.append((here, node))
-            else:
-                self.inherited.update(dict.fromkeys(idset.members(here), node))
+        self.grants: dict[Grant, int] = {}  # with our ranks
+        self._brokers: dict[int, list[int]] = {}  # our ranks for each of the parent's
+        for rank, above in self.ranks.items():
+            self._brokers.setdefault(above, []).append(rank)
+        first = idset.of(ranks[0] for ranks in self._brokers.values())
+        alone = idset.of(ranks[0] for ranks in self._brokers.values() if len(ranks) == 1)
+        for theirs in granted.groups:
+            for members, node in nodes:
+                here = self.renumber(theirs.ranks & members)
+                for ours in own.groups if here else ():
+                    ranks, same = here & ours.ranks, _same_size(theirs, ours)
+                    self._add(ranks & alone, _grant(theirs, node, same))
+                    grant = _grant(theirs, node, False)
+                    self._add(ranks & first & ~alone, grant)
+                    # A node's items go to its first broker, so that none is given out twice.
+                    nothing = None if node is None else NodeInheritance()
+                    self._add(ranks & ~first, grant._replace(inherited=nothing))
+
+    def _add(self, ranks: int, grant: Grant) -> None:
+        if ranks:
+            self.grants[grant] = self.grants.get(grant, 0) | ranks
 
     def renumber(self, ranks: int) -> int:
         """Our ranks among these of the parent."""
-        return idset.of(self._ours[rank] for rank in idset.members(ranks) if rank in self._ours)
-
-    def describes(self, resources: ResourceSet) -> bool:
-        """Whether the instance took its R from the grant, not from discovery or its config."""
-        return resources.ranks >> len(self.ranks) == 0 and all(
-            ((1 << idset.count(cores)) - 1, gpus) == group[1:]
-            for group in resources.groups
-            for cores, gpus in {self.ids[self.ranks[rank]] for rank in idset.members(group.ranks)}
-        )
+        return idset.of(n for rank in idset.members(ranks) for n in self._brokers.get(rank, ()))
 
     def defaults_for(self, config: Config) -> Config:
         """The parent's settings for the job shell hold here too, unless this config has its own."""
@@ -68,8 +84,42 @@ class Parent:
         )
 
 
+def _same_size(theirs: rset.Group, ours: rset.Group) -> bool:
+    cores = (1 << idset.count(theirs.cores)) - 1
+    return ours.cores == cores and ours.gpus in (theirs.gpus, (1 << idset.count(theirs.gpus)) - 1)
+
+
+def _grant(held: rset.Group, node: Machine | NodeInheritance | None, is_our_r: bool) -> Grant:
+    graph, inherited = (node.graph, node.inherited) if isinstance(node, Machine) else (None, node)
+    if is_our_r:
+        return Grant(held.cores, held.gpus, True, graph, inherited)
+    # A share names its GPU by an id that need not be ours.
+    inherited = inherited and inherited._replace(partial_gpus=())
+    return Grant(held.cores, held.gpus, False, None, inherited)
+
+
+def _ranks_by_host(granted: ResourceSet, own: ResourceSet) -> dict[int, int]:
+    """Brokers may be in another order than the grant's, and a host may have several.
+
+    Where names do not tell nodes apart, as in a test instance, position does.
+    """
+    theirs: dict[str, list[int]] = {}
+    for rank in idset.members(granted.ranks):
+        theirs.setdefault(granted.hosts.get(rank, ""), []).append(rank)
+    ours: dict[str, list[int]] = {}
+    for rank in idset.members(own.ranks):
+        ours.setdefault(own.hosts.get(rank, ""), []).append(rank)
+    if not ours.keys() <= theirs.keys():
+        theirs, ours = {"": idset.members(granted.ranks)}, {"": idset.members(own.ranks)}
+    return {
+        rank: theirs[host][n * len(theirs[host]) // len(ranks)]
+        for host, ranks in ours.items()
+        for n, rank in enumerate(ranks)
+    }
+
+
 def find_parent(handle: Any, resources: ResourceSet, log: Any) -> Parent | None:
-    """The enclosing job, if this instance is one and runs on exactly its grant."""
+    """The enclosing job, if this instance is one."""
     try:
         jobid, uri = int(JobID(handle.attr_get("jobid"))), handle.attr_get("parent-uri")
     except OSError:
@@ -78,10 +128,13 @@ def find_parent(handle: Any, resources: ResourceSet, log: Any) -> Parent | None:
         above = flux.Flux(uri)
         wire.share_reactor(handle, above)
         answer = above.rpc("job-info.lookup", {"id": jobid, "keys": ["R"], "flags": 0})
-        parent = Parent(
-            above, jobid, rset.decode(json.loads(answer.wait_for(_PATIENCE).get()["R"]))
-        )
+        granted = rset.decode(json.loads(answer.wait_for(_PATIENCE).get()["R"]))
+        ours = record.ours(jobid, granted)
+        if ours:  # it says how the job was started, whatever the config has become since
+            contained = bool(ours.get("contained"))
+        else:
+            contained = containment.is_on(above.rpc("config.get").wait_for(_PATIENCE).get())
+        return Parent(above, jobid, granted, resources, contained)
     except (OSError, ValueError, KeyError) as error:
         log.warning(f"cannot read the grant from the enclosing instance: {error}")
         return None
-    return parent if parent.describes(resources) else None

@@ -41,6 +41,7 @@ class Config:
     topology: tuple[tuple[frozenset[str] | None, str], ...] = ()  # (hosts, path)
     resources: tuple[Declaration, ...] = ()
     pools: tuple[tuple[str, int], ...] = ()
+    contained: bool = False  # not a key: Flux lets a job open only the GPUs in its R
 
 
 def _choice(*choices: str) -> Callable[[str, object], str]:

@@ -30,6 +30,7 @@ def encode(graph: Graph) -> dict[str, Any]:
         "gpus": [device(gpu) for gpu in graph.gpus],
         "links": [list(entry) for entry in graph.links],
         "devices": [device(other) for other in graph.devices],
+        **({"visible": list(graph.visible)} if graph.visible else {}),
     }
 
 
@@ -52,6 +53,7 @@ def decode(document: dict[str, Any]) -> Graph:
             tuple(map(device, document["gpus"])),
             tuple((a, b, value) for a, b, value in document["links"]),
             tuple(map(device, document["devices"])),
+            tuple(map(str, document.get("visible", ()))),
         )
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InputError(f"bad topology record: {error}") from None

@@ -12,10 +12,15 @@ MAX_GPUS = 512
 
 _GPU_BACKENDS = ("CUDA", "NVML", "OpenCL", "RSMI")
 _GPU_MEMORY = ("CUDAGlobalMemorySize", "RSMIVRAMSize", "OpenCLGlobalMemorySize")
-_VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
+VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
 _BACKEND_VENDORS = {"CUDA": "nvidia", "NVML": "nvidia", "RSMI": "amd"}
 _PCI_TYPE = re.compile(r"(\w{4}) \[(\w{4}:\w{4})\]")
-_SLINGSHOT = re.compile(r"hsi([0-9]+)")
+_SLINGSHOT_INTERFACE = re.compile(r"hs[in]([0-9]+)")
+_SLINGSHOT_DEVICE = re.compile(r"cxi[0-9]+")
+_MELLANOX = "15b3"  # sites give its interfaces the same names as Slingshot's
+_PORT_STATE = re.compile(r"Port([0-9]{1,3})State")
+_PORT_STATE_INFO = re.compile(r'<info [^>]*name="Port[0-9]+State"[^>]*>')
+_ACTIVE = ("4", "5")  # ACTIVE and ACTIVE_DEFER
 # Classes that every machine has dozens of and no job cares about: bridges and system parts.
 _DULL_CLASSES = ("06", "08", "0c", "11", "13")
 _NETWORK, _OPENFABRICS, _BLOCK = "network", "openfabrics", "block"
@@ -36,6 +41,37 @@ def _role(osdev: Element) -> str:
     if osdev.get("id") is None:
         return {0: _BLOCK, 2: _NETWORK, 3: _OPENFABRICS}.get(code, "")
     return _OPENFABRICS if code & 32 else _NETWORK if code & 16 else _BLOCK if code & 1 else ""
+
+
+def port_states(text: str) -> str:
+    """The part of hwloc XML that says which ports are up. Like machines can differ in it."""
+    return "".join(_PORT_STATE_INFO.findall(text))
+
+
+def _active_port(osdev: Element) -> int:
+    """The lowest active port; 0 if all are down, and 1 if the XML does not say."""
+    infos = _infos(osdev)
+    states = {int(m[1]): infos[m[0]] for m in map(_PORT_STATE.fullmatch, infos) if m}
+    return min((n for n in states if states[n] in _ACTIVE), default=0 if states else 1)
+
+
+def _on_fabric(nic: Device, osdevs: list[Element]) -> Device:
+    """The NIC with the name and port by which libraries reach it, if they can."""
+    # An RDMA-capable port whose netdev is the on-board Ethernet is a management port.
+    if any(name.startswith("eno") for name in nic.names):
+        return nic
+    listed = [name for name in nic.names if _SLINGSHOT_DEVICE.fullmatch(name)]
+    if listed:
+        return nic._replace(fabric=listed[0])
+    verbs = [osdev for osdev in osdevs if _role(osdev) == _OPENFABRICS]
+    for osdev in verbs:
+        if port := _active_port(osdev):
+            return nic._replace(fabric=osdev.get("name", ""), port=port)
+    # Older hwloc lists only the interface, whose number is usually that of the device.
+    guessed = [f"cxi{m[1]}" for m in map(_SLINGSHOT_INTERFACE.fullmatch, nic.names) if m]
+    if guessed and not verbs and not nic.pci_id.startswith(_MELLANOX):
+        return nic._replace(fabric=guessed[0])
+    return nic
 
 
 class DeviceReader:
@@ -75,12 +111,7 @@ class DeviceReader:
         roles = {osdev.get("name", ""): _role(osdev) for osdev in osdevs}
         ports = tuple(name for name, role in roles.items() if role in (_NETWORK, _OPENFABRICS))
         if ports:
-            verbs = [name for name in ports if roles[name] == _OPENFABRICS]
-            cassini = [f"cxi{m[1]}" for m in map(_SLINGSHOT.fullmatch, ports) if m]
-            # An RDMA-capable port whose netdev is the on-board Ethernet is a management port.
-            onboard = any(name.startswith("eno") for name in ports)
-            fabric = "" if onboard else next(iter(verbs + cassini), "")
-            self.others.append(device._replace(kind="nic", names=ports, fabric=fabric))
+            self.others.append(_on_fabric(device._replace(kind="nic", names=ports), osdevs))
         elif roles or not device.pci_class.startswith(_DULL_CLASSES):
             kind = "block" if _BLOCK in roles.values() else "pci"
             self.others.append(device._replace(kind=kind, names=tuple(roles)))
@@ -93,7 +124,7 @@ class DeviceReader:
         counted = len(by_backend[_backend(osdevs[0])])
         if len(self.gpus) + counted > MAX_GPUS:
             raise InputError(f"hwloc XML has more than {MAX_GPUS} GPUs")
-        vendor = _VENDORS.get(device.pci_id[:4]) or _BACKEND_VENDORS.get(_backend(osdevs[0]), "")
+        vendor = VENDORS.get(device.pci_id[:4]) or _BACKEND_VENDORS.get(_backend(osdevs[0]), "")
         model = ""
         for n in range(counted):
             aliases = [alike[n] for alike in by_backend.values() if n < len(alike)]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +13,10 @@ from rlite import idset
 LOCAL, REMOTE = 10, 20
 NO_NUMA = -1
 _MEMORY_GRAIN_MIB = 256
+# hwloc names a GPU after its number in the library that found it.
+CUDA_NAME = re.compile(r"cuda([0-9]{1,9})")
+OPENCL_NAME = re.compile(r"opencl[0-9]+d([0-9]{1,9})")
+_RSMI_NAME = re.compile(r"rsmi([0-9]{1,9})")
 
 
 class Core(NamedTuple):
@@ -47,8 +52,18 @@ class Device(NamedTuple):
     memory: int = 0
     partition: int = -1  # GPUs only: its number among those that share `pci`
     tree_id: int = -1  # GPUs only: its place in hwloc's tree order
-    ordinal: int = -1  # GPUs only, where vendors are mixed: its number among its vendor's
-    fabric: str = ""  # NICs only: the name that MPI and NCCL know; empty on a management port
+    ordinal: int = -1  # GPUs only: the number that its runtime knows it by; -1 if that is its id
+    fabric: str = ""  # NICs only: the name that MPI and NCCL know; empty if down or for management
+    port: int = 1  # NICs only: the port of `fabric` that is active
+
+    @property
+    def number(self) -> int:
+        """What a task calls this GPU, if it can open all those of its instance's node."""
+        return self.id if self.ordinal < 0 else self.ordinal
+
+    def numbered(self, gpu_id: int, number: int) -> Device:
+        """The same GPU with this id in R, and this number in its runtime."""
+        return self._replace(id=gpu_id, ordinal=-1 if number == gpu_id else number)
 
 
 @dataclass(frozen=True)
@@ -61,6 +76,10 @@ class Graph:
     gpus: tuple[Device, ...] = ()
     links: tuple[tuple[int, int, int], ...] = ()  # (GPU id, GPU id, MB/s)
     devices: tuple[Device, ...] = ()
+    # A *_VISIBLE_DEVICES list that the instance inherited. The GPUs' numbers count inside it.
+    visible: tuple[str, ...] = ()
+    shut_gpus: int = 0  # those in R that no task could open, so that no job may get them
+    shut_reason: str = ""
 
     def __hash__(self) -> int:
         return self._hash
@@ -118,19 +137,29 @@ class Graph:
         return 100 * far - 50 * bool(one.local_cores & other.local_cores) - min(shared, 49)
 
     def in_bus_order(self) -> Graph:
-        """Renumber the GPUs as their runtime does under CUDA_DEVICE_ORDER=PCI_BUS_ID."""
+        """Give the GPUs their ids in the order in which their runtimes count them.
+
+        That is bus order, under the CUDA_DEVICE_ORDER that Flux sets. AMD's runtime ignores
+        it, so those GPUs swap places by their names. Each runtime counts only its own GPUs.
+        """
         ordered = sorted(self.gpus, key=lambda gpu: (len(gpu.pci), gpu.pci, gpu.id))
-        new = {gpu.id: n for gpu, n in zip(ordered, sorted(self.gpu))}
+        amd = [gpu for gpu in ordered if gpu.vendor == "amd"]
+        counted = iter(by_name(amd, OPENCL_NAME) or by_name(amd, _RSMI_NAME) or amd)
+        ordered = [next(counted) if gpu.vendor == "amd" else gpu for gpu in ordered]
         vendors = [gpu.vendor for gpu in ordered]
-        if len(set(vendors)) > 1:
-            ordered = [
-                g._replace(ordinal=vendors[:n].count(g.vendor)) for n, g in enumerate(ordered)
-            ]
-        return replace(
-            self,
-            gpus=tuple(gpu._replace(id=new[gpu.id]) for gpu in ordered),
-            links=tuple(sorted((new[a], new[b], value) for a, b, value in self.links)),
+        mixed = len(set(vendors)) > 1
+        return self.replacing_gpus(
+            {
+                gpu.id: gpu.numbered(new, vendors[:n].count(gpu.vendor) if mixed else new)
+                for n, (gpu, new) in enumerate(zip(ordered, sorted(self.gpu)))
+            }
         )
+
+    def replacing_gpus(self, new: Mapping[int, Device]) -> Graph:
+        """Only the GPUs with these ids, each replaced. Their links follow them to their new ids."""
+        links = [(new[a].id, new[b].id, mb) for a, b, mb in self.links if a in new and b in new]
+        gpus = sorted(new.values(), key=lambda gpu: gpu.id)
+        return replace(self, gpus=tuple(gpus), links=tuple(sorted(links)))
 
     def with_gpus(self, gpus: Iterable[Device]) -> Graph:
         """The same machine with GPUs from another source, which may know of more cores."""
@@ -139,12 +168,15 @@ class Graph:
         return replace(self, gpus=placed, links=())
 
     def cut(self, cores: int, gpus: int) -> Graph:
-        """The part that a nested instance holds: cores renumbered from 0, GPU ids kept.
+        """The part that a nested instance holds: cores renumbered from 0, GPU ids kept."""
+        return self.part(idset.members(cores), gpus)
+
+    def part(self, kept: list[int], gpus: int) -> Graph:
+        """Some of the cores, numbered in the order given, and some of the GPUs.
 
         A device whose local cores are all outside the part must stay remote, so each NUMA
         node that loses all its cores keeps one, numbered after the part's own.
         """
-        kept = idset.members(cores)
         present = {self.cores[core].numa for core in kept}
         anchor: dict[int, int] = {}
         for n, core in enumerate(self.cores):
@@ -168,6 +200,7 @@ class Graph:
             tuple(device(gpu) for gpu in self.gpus if gpus >> gpu.id & 1),
             tuple(link for link in self.links if gpus >> link[0] & gpus >> link[1] & 1),
             tuple(map(device, self.devices)),
+            self.visible,
         )
 
     def disagreement(self, cores: int, gpus: int) -> str | None:
@@ -177,6 +210,17 @@ class Graph:
         if gpus & ~idset.of(self.gpu):
             return f"R has GPUs {idset.encode(gpus)} but the topology has {len(self.gpus)} GPUs"
         return None
+
+
+def by_name(gpus: Sequence[Device], pattern: re.Pattern[str]) -> list[Device]:
+    """GPUs in the order of the numbers in their names; empty unless each has such a name."""
+    keyed = []
+    for gpu in gpus:
+        match = next(filter(None, map(pattern.fullmatch, gpu.names)), None)
+        if not match:
+            return []
+        keyed.append((int(match[1]), gpu))
+    return [gpu for _, gpu in sorted(keyed)]
 
 
 def flat(cores: int, gpus: int) -> Graph:

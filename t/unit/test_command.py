@@ -46,7 +46,7 @@ def topo(capsys, monkeypatch, tmp_path):
 def test_show_every_real_machine(topo, name):
     path = TOPOLOGIES / f"{name}.xml"
     shown, truth = topo("show", path, "--json", "--svg", "node.svg"), TRUTH[name]
-    assert [gpu["pci"] for gpu in shown["gpus"]] == sorted(gpu["pci"] for gpu in truth["gpus"])
+    assert sorted(gpu["pci"] for gpu in shown["gpus"]) == sorted(g["pci"] for g in truth["gpus"])
     assert len(shown["cores"]) == len(truth["cores"])
     assert topo("show", path).count("── GPU ") == len(truth["gpus"])
     assert ElementTree.parse("node.svg").getroot().tag.endswith("svg")

@@ -72,9 +72,15 @@ def test_codec_round_trip(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "tree_ids"), [("ipa-h100", [1, 0, 3, 2]), ("tioga", [6, 7, 2, 3, 0, 1, 4, 5])]
+    ("name", "tree_ids"),
+    [
+        ("ipa-h100", [1, 0, 3, 2]),
+        ("tioga", [6, 7, 2, 3, 0, 1, 4, 5]),
+        ("corona", [3, 2, 0, 1, 7, 6, 4, 5]),
+        ("corona-dup", [3, 2, 0, 1, 7, 6, 4, 5]),
+    ],
 )
-def test_bus_order(name, tree_ids):
+def test_ids_are_in_the_order_of_the_runtime(name, tree_ids):
     graph = real_graph(name)
     assert [gpu.pci for gpu in graph.in_bus_order().gpus] == [graph.gpu[n].pci for n in tree_ids]
 
@@ -84,6 +90,8 @@ def test_bus_order(name, tree_ids):
     [
         ("tioga", ["cxi0", "cxi0", "cxi1", "cxi1", "cxi2", "cxi2", "cxi3", "cxi3"]),
         ("corona", ["mlx5_0"] * 8),
+        ("ipa-h100", ["mlx5_0"] * 4),
+        ("turin-h200", ["mlx5_4", "mlx5_4", "mlx5_4", "mlx5_5"]),
     ],
 )
 def test_nearest_nic_is_on_the_fabric(name, nics):

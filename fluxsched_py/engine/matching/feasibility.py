@@ -114,15 +114,18 @@ def _count_refusal(request: Request, ask: Ask, picker: Picker, cluster: Cluster)
     if not node_types:
         return _constraint_refusal(ask, cluster) if ask.constraint else "the instance has no nodes"
     among = " within the constraint" if ask.constraint else ""
+    shut = next((k.graph.shut_reason for k in node_types if k.graph.shut_gpus), "")
+    because = f"; {shut}" if shut and piece.gpus else ""
     size = describe(piece.units * piece.cores, piece.units * piece.gpus)
     have = match.capacity(picker, request, by_count=True)
     if not have:
         order = -1 if piece.gpus else 1
         most = max(((count(k.cores), count(k.gpus)) for k in node_types), key=lambda n: n[::order])
         largest = describe(*most) + (" and no GPU" if piece.gpus and not most[1] else "")
-        return f"need {size} on one node, but the largest node{among} has {largest}"
+        return f"need {size} on one node, but the largest node{among} has {largest}{because}"
     noun, joint = ("node", "with") if request.nodes else ("slot", "of")
-    return f"need {plural(request.needed, noun)} {joint} {size}, but only {have} exist{among}"
+    needed = plural(request.needed, noun)
+    return f"need {needed} {joint} {size}, but only {have} exist{among}{because}"
 
 
 def _constraint_refusal(ask: Ask, cluster: Cluster) -> str:

@@ -206,6 +206,11 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
     if own.gpu_share or (not gpus and (own.gpu_mem or own.gpu_model)):
         gpus = 1
     takes_whole = tree.exclusive or bool(tree.level and tree.level.exclusive)
+    if own.gpu_share and config.contained and not takes_whole:
+        raise InputError(
+            "a job with topo.gpu-share could open no GPU, because exec.sdexec-constrain-resources "
+            "admits only whole ones; ask for -g1, and share it inside `flux batch` or `flux alloc`"
+        )
     shape = Shape(
         tree.slots.least,
         tree.cores,
@@ -221,7 +226,7 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
         gpu_memory=own.gpu_mem,
         gpu_model=own.gpu_model,
         gpu_share=0 if takes_whole else own.gpu_share,
-        tasks=ask.tasks if tree.exclusive else 0,
+        tasks=ask.tasks,
         binds_gpus=tree.exclusive and (ask.binds_gpus or bool(bind)),
         networked=bool(gpus and tree.nodes and tree.nodes.most > 1),
     )

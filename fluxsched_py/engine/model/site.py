@@ -39,6 +39,7 @@ def type_key(
     graph, inherited = machine.graph, machine.inherited
     if config.gpu_order == "pci" and not machine.numbered:
         graph = graph.in_bus_order()
+    gpus &= ~graph.shut_gpus
     if inherited is None:
         cores &= ~_reserved(graph, cores, gpus, config.reserve_cores)
         inherited = NodeInheritance(

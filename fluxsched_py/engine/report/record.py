@@ -71,6 +71,7 @@ def encode(start: Start, cluster: Cluster) -> tuple[dict[str, Any], dict[str, An
         "bind": start.request.bind,
         "nic-env": list(config.nic_env or ()),
         "visible-devices": config.visible_devices,
+        "contained": config.contained,
         "nested": cluster.enclosing.nested,
         "instance": start.ask.instance
         and {

@@ -99,7 +99,7 @@ class Cluster:
 
     def set_machine(self, ranks: int, machine: Machine | None) -> None:
         """Record the topology of ranks; None makes them flat."""
-        ranks &= self.ranks & ~self.machines.get(machine, 0)
+        ranks &= self.ranks & (~self.machines.get(machine, 0) | self.unknown)
         if not ranks:
             return
         first_of_its_kind = machine not in self.machines
@@ -107,6 +107,11 @@ class Cluster:
         self.machines[machine] = self.machines.get(machine, 0) | ranks
         self.unknown &= ~ranks
         self._outdate(ranks | (self.unknown if first_of_its_kind else 0))
+
+    def doubt_machine(self, ranks: int) -> None:
+        """Give no job these ranks until `set_machine` confirms or corrects their topology."""
+        self.unknown |= ranks & self.ranks
+        self.changed = True
 
     def set_drained(self, rank: int, devices: Drained) -> None:
         """Replace the set of a rank's drained devices."""
