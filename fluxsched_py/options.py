@@ -3,26 +3,47 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
+import functools
 import operator
 import re
 from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from fluxsched_py import values
-from rlite.errors import InputError, quote, unknown
+from rlite.errors import InputError, check_length, quote, unknown
 
 LOCALITIES = ("best", "ideal", "numa", "socket", "spread")
 MAX_TERMS = 16
+MAX_GLOB = 255
 
 _GRES = re.compile(r"\s*([^\[\]:,\s]+)\s*(?:\[([^\[\]]*)\])?\s*(?::([^,]*))?(?:,|\Z)")
 _FILTER = re.compile(r"\s*([\w.-]+)\s*(>=|<=|!=|=|>|<)(.+)")
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
-def matches(text: str, glob: str) -> bool:
+def matches(text: str, pattern: str) -> bool:
     """Glob matching as all options do it: case is ignored."""
-    return fnmatchcase(text.lower(), glob.lower())
+    return bool(_compiled(pattern).match(text.lower()))
+
+
+@functools.lru_cache(maxsize=256)  # fnmatch's own cache would keep 32,768 of users' globs
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(pattern.lower()))
+
+
+def glob(name: str, value: object) -> str:
+    """A glob that is valid and quick to compile."""
+    line = values.text(name, value)
+    check_length(name, line, MAX_GLOB)
+    # A range is compiled one character at a time, and may span all of Unicode.
+    if "[" in line and not line.isascii():
+        raise InputError(f"{name} must be ASCII if it has brackets, not {quote(line)}")
+    try:
+        _compiled(line)
+    except re.error as error:
+        raise InputError(f"{name} has a bad glob {quote(line)}: {error.msg}") from None
+    return line
 
 
 def _amount(text: str) -> float | None:
@@ -80,14 +101,16 @@ class Options(NamedTuple):
 
 def _joined(name: str, value: object) -> str:
     parts = value if isinstance(value, list) else [value]
+    if len(parts) > MAX_TERMS:
+        raise InputError(f"{name} takes at most {MAX_TERMS} terms")
     return values.text(name, ",".join(values.text(name, part) for part in parts))
 
 
 def _globs(name: str, value: object) -> tuple[str, ...]:
-    globs = tuple(glob.strip() for glob in _joined(name, value).split(","))
-    if not all(globs) or len(globs) > MAX_TERMS:
+    terms = [term.strip() for term in _joined(name, value).split(",")]
+    if not all(terms) or len(terms) > MAX_TERMS:
         raise InputError(f"{name} takes 1 to {MAX_TERMS} globs joined by commas")
-    return globs
+    return tuple(glob(name, term) for term in terms)
 
 
 def _filter(name: str, term: str) -> Filter:
@@ -128,7 +151,7 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "gres": _gres,
     "mem": values.size,
     "gpu-mem": values.size,
-    "gpu-model": values.text,
+    "gpu-model": glob,
     "gpu-share": values.share,
 }
 
@@ -142,6 +165,7 @@ def parse(table: object, prefix: str = "topo.") -> Options:
     fields = {}
     for key, value in table.items():
         if key not in READERS:
-            raise InputError(unknown("option", f"{prefix}{key}", [prefix + k for k in READERS]))
+            typed = prefix + key if isinstance(key, str) else key
+            raise InputError(unknown("option", typed, [prefix + name for name in READERS]))
         fields[key.replace("-", "_")] = READERS[key](prefix + key, value)
     return Options(**fields)

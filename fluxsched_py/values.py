@@ -18,6 +18,7 @@ _NUMBER = r"([0-9]{1,19}(?:\.[0-9]{1,19})?|\.[0-9]{1,19})"
 _SIZE = re.compile(_NUMBER + r"\s*(?:([kmgtp])(?:i?b|i)?|(b))", re.IGNORECASE)
 _DURATION = re.compile(_NUMBER + r"\s*(ms|s|m|h|d|)")
 _SHARE = re.compile(_NUMBER + r"\s*(?:/\s*([0-9]{1,9})|(%))?")
+_NOT_IN_A_VARIABLE = re.compile(r"[^A-Z0-9]")
 _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _FLAGS = {"1": True, "true": True, "yes": True, "on": True}
 _FLAGS |= {"0": False, "false": False, "no": False, "off": False}
@@ -25,9 +26,14 @@ _FLAGS |= {"0": False, "false": False, "no": False, "off": False}
 
 def text(name: str, value: object) -> str:
     """A non-empty line of text. Numbers count, since `-S` turns digits into one."""
-    if isinstance(value, bool) or not isinstance(value, (str, int, float)):
+    if isinstance(value, str):
+        line = value.strip()
+    elif isinstance(value, (int, float)) and not isinstance(value, bool):
+        # Python refuses to write out an integer of thousands of digits.
+        is_huge = isinstance(value, int) and value.bit_length() > 4 * MAX_TEXT
+        line = "" if is_huge else str(value)
+    else:
         raise InputError(f"{name} must be text, not {quote(value)}")
-    line = str(value).strip()
     if not 0 < len(line) <= MAX_TEXT or not line.isprintable():
         raise InputError(f"{name} must be 1 to {MAX_TEXT} printable characters")
     return line
@@ -42,7 +48,7 @@ def choice(name: str, value: object, choices: Sequence[str]) -> str:
 
 def flag(name: str, value: object) -> bool:
     """True or false."""
-    word = str(value).strip().lower()
+    word = (value.strip() if isinstance(value, str) else quote(value)).lower()
     if word not in _FLAGS:
         raise InputError(f"{name} must be true or false, not {quote(value)}")
     return _FLAGS[word]
@@ -107,4 +113,4 @@ def format_share(units: int) -> str:
 
 def variable(resource_type: str) -> str:
     """The environment variable that holds a task's grant of this type."""
-    return "FLUX_TOPO_" + re.sub(r"[^A-Z0-9]", "_", resource_type.upper())
+    return "FLUX_TOPO_" + _NOT_IN_A_VARIABLE.sub("_", resource_type.upper())

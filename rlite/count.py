@@ -6,9 +6,10 @@ import re
 from typing import NamedTuple
 
 from rlite import idset
-from rlite.errors import InputError, quote
+from rlite.errors import InputError, check_length, quote
 
 MAX_COUNT = 1 << 62
+MAX_TEXT = 4096
 
 _STEPPED = re.compile(r"([0-9]{1,18})(?:\+|-([0-9]{1,18}))(?::([0-9]{1,18})(?::([+*^]))?)?")
 
@@ -58,6 +59,7 @@ def parse(value: object, what: str) -> Count:
         )
     if not isinstance(value, str):
         return Count.exactly(_positive(value, what))
+    check_length(f"{what} count", value, MAX_TEXT)
     match = _STEPPED.fullmatch(value.strip("[]"))
     if match:
         first, last, operand, operator = match.groups()

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 
-from rlite.errors import InputError, quote
+from rlite.errors import InputError, check_length, quote
 
 MAX_ID = (1 << 22) - 1
+MAX_TEXT = 4 << 20
 
+_FEW = 8  # up to this many ids or ranges are quickest to add one by one
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _ONES = re.compile("1+")
 
@@ -19,6 +21,7 @@ def ranges(text: object) -> list[tuple[int, int]]:
     """The inclusive (first, last) pairs that an idset string lists."""
     if not isinstance(text, str):
         raise InputError(f"an idset must be a string such as '0-3,7', not {quote(text)}")
+    check_length("idset", text, MAX_TEXT)
     body = text.strip()
     if body.startswith("[") and body.endswith("]"):
         body = body[1:-1]
@@ -29,7 +32,7 @@ def ranges(text: object) -> list[tuple[int, int]]:
             raise InputError(f"bad idset {quote(text)}: expected ids and ranges such as '0-3,7'")
         first, last = int(match[1]), int(match[2] or match[1])
         if last < first:
-            raise InputError(f"bad idset {quote(text)}: range {term} runs backwards")
+            raise InputError(f"bad idset {quote(text)}: range {match[0]} runs backwards")
         pairs.append((first, last))
     return pairs
 
@@ -45,23 +48,38 @@ def decode(text: object, below: int | None = None) -> int:
 
 
 def _from_ranges(pairs: list[tuple[int, int]]) -> int:
-    if len(pairs) <= 32:
+    if len(pairs) <= _FEW:
         ids = 0
         for first, last in pairs:
             ids |= (2 << last) - (1 << first)
         return ids
-    # Each OR copies the whole int, so many ranges are spelled out as digits instead.
-    digits, end = [], 0
+    # A run is 2**end - 2**start, so runs that do not touch are one set minus another.
+    starts: list[int] = []
+    ends: list[int] = []
     for first, last in sorted(pairs):
-        if last >= end:
-            digits.append("0" * (first - end) + "1" * (last + 1 - max(first, end)))
-            end = last + 1
-    return int("".join(digits)[::-1], 2)
+        if not ends or first > ends[-1]:
+            starts.append(first)
+            ends.append(last + 1)
+        elif last >= ends[-1]:
+            ends[-1] = last + 1
+    return of(ends) - of(starts)
 
 
 def of(ids: Iterable[int]) -> int:
     """The set that holds these ids."""
-    return _from_ranges([(n, n) for n in ids])
+    listed = list(ids)
+    if len(listed) <= _FEW:
+        bits = 0
+        for n in listed:
+            bits |= 1 << n
+        return bits
+    # Each OR copies the whole int, so many ids are set in a buffer instead.
+    if min(listed) < 0:
+        raise InputError(f"an id must be 0 or more, not {min(listed)}")
+    octets = bytearray(max(listed) // 8 + 1)
+    for n in listed:
+        octets[n >> 3] |= 1 << (n & 7)
+    return int.from_bytes(octets, "little")
 
 
 def runs(ids: int, base: int = 0) -> list[tuple[int, int]]:

@@ -11,6 +11,7 @@ from rlite.errors import InputError, quote
 
 MAX_DEPTH = 16
 MAX_VERTICES = 64
+MAX_NAME = 255
 
 _LEVELS = {"numa": "numa", "numanode": "numa", "socket": "socket", "package": "socket"}
 _CONTAINERS = ("node", "slot", *_LEVELS)
@@ -137,13 +138,22 @@ def _walk(tree: object, above: tuple[_Vertex, ...], found: list[_Vertex]) -> Non
             raise InputError(f"jobspec names more than {MAX_VERTICES} resources")
         if kind in _CONTAINERS and above and above[-1].type not in _CONTAINERS:
             raise InputError(f"jobspec puts {kind} inside {quote(above[-1].type)}")
+        _check_name("type", kind)
+        unit = entry.get("unit") or ""
+        _check_name("unit", unit)
         amount = count.parse(entry.get("count", 1), kind[:40])
-        vertex = _Vertex(
-            kind, amount, bool(entry.get("exclusive")), str(entry.get("unit", "")), above
-        )
+        vertex = _Vertex(kind, amount, bool(entry.get("exclusive")), unit, above)
         found.append(vertex)
         if "with" in entry:
             _walk(entry["with"], (*above, vertex), found)
+
+
+def _check_name(key: str, name: object) -> None:
+    """Types and units are repeated in messages and reports, and kept while the job waits."""
+    if not isinstance(name, str) or len(name) > MAX_NAME or not name.isprintable():
+        raise InputError(
+            f"a resource's {key} must be at most {MAX_NAME} printable characters, not {quote(name)}"
+        )
 
 
 def _level(kinds: list[str], chain: tuple[_Vertex, ...]) -> Level | None:

@@ -63,7 +63,7 @@ def decode(document: object) -> ResourceSet:
         return _decode_version_1(body)
     except KeyError as error:
         raise InputError(f"R lacks the key {error}") from None
-    except (TypeError, AttributeError) as error:
+    except (TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"R has a value of the wrong type: {error}") from None
 
 
@@ -80,7 +80,11 @@ def _decode_version_1(document: dict[str, Any]) -> ResourceSet:
         ]
     )
     ranks = idset.members(sum(group.ranks for group in groups))
-    names = [host for term in execution.get("nodelist") or () for host in hostlist.expand(term)]
+    names: list[str] = []
+    for term in execution.get("nodelist") or ():
+        names += hostlist.expand(term)
+        if len(names) > len(ranks):
+            raise InputError(f"R has {len(ranks)} ranks but its nodelist has more hosts")
     if names and len(names) != len(ranks):
         raise InputError(f"R has {len(ranks)} ranks but its nodelist has {len(names)} hosts")
     scheduling = document.get("scheduling")

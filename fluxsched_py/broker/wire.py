@@ -14,7 +14,12 @@ from typing import Any
 
 from _flux._core import ffi, lib
 
+from rlite import errors
+from rlite.errors import InputError
+
 MAX_PAYLOAD = 4 << 20
+MAX_VALUES = 250_000
+_LONGEST_MESSAGE = 1024
 _WINDOW = 128
 
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -28,8 +33,34 @@ def dumps(value: object) -> str:
 
 
 def printable(text: object) -> str:
-    """A message that libflux will take, whatever a user put into it."""
-    return str(text).encode("utf-8", "replace").decode().replace("\0", "?")[:1024]
+    """A message that libflux will take and a terminal can show, whatever a user put into it."""
+    return errors.printable(str(text)[:_LONGEST_MESSAGE])[:_LONGEST_MESSAGE]
+
+
+def decode(text: bytes) -> dict[str, Any]:
+    """The JSON object in a request that a user may have written."""
+    if len(text) > MAX_PAYLOAD:
+        raise InputError(f"the request is larger than the limit of {MAX_PAYLOAD >> 20} MiB")
+    if len(text) > MAX_VALUES and _has_too_many_values(text):
+        raise InputError(f"the request has more than {MAX_VALUES} values")
+    try:
+        request = json.loads(text)
+    except RecursionError:
+        raise InputError("the request is nested too deep") from None
+    except ValueError as error:
+        raise InputError(f"the request is not JSON: {error}") from None
+    if not isinstance(request, dict):
+        raise InputError("the request is not a JSON object")
+    return request
+
+
+def _has_too_many_values(text: bytes) -> bool:
+    """Parsing costs by the value. Each follows a comma or a bracket that is outside strings."""
+    text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if text.count(b'"') > 4 * MAX_VALUES:  # a key and a value have two each
+        return True
+    structure = b"".join(text.split(b'"')[::2])
+    return sum(structure.count(mark) for mark in b",[{") > MAX_VALUES
 
 
 def _check(result: int, what: str) -> None:

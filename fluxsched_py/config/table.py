@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Optional
 
 from fluxsched_py import options, values
 from fluxsched_py.config import resources
-from fluxsched_py.config.resources import Declaration
+from fluxsched_py.config.resources import Declaration, HostSets
 from fluxsched_py.options import Options
 from rlite import idset
 from rlite.errors import InputError, quote
@@ -20,6 +21,8 @@ NIC_LIBRARIES = ("ucx", "nccl", "libfabric")
 
 _JOB_DEFAULTS = ("locality", "max-distance", "wait", "bind")
 _SWARM = ("generic-resources", "node-generic-resource", "node-generic-resources")
+
+TopologyFile = tuple[Optional[frozenset[str]], str]  # (hosts, path)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Config:
     visible_devices: str | None = None
     defaults: Options = field(default_factory=Options)
     queues: Mapping[str, Options] = field(default_factory=dict)
-    topology: tuple[tuple[frozenset[str] | None, str], ...] = ()  # (hosts, path)
+    topology: tuple[TopologyFile, ...] = ()
     resources: tuple[Declaration, ...] = ()
     pools: tuple[tuple[str, int], ...] = ()
     contained: bool = False  # not a key: Flux lets a job open only the GPUs in its R
@@ -72,21 +75,23 @@ def _nic_env(name: str, value: object) -> tuple[str, ...]:
 def _queues(name: str, value: object) -> dict[str, Options]:
     if not isinstance(value, dict):
         raise InputError(f"{name} must be a table of queues, not {quote(value)}")
-    return {
-        queue: options.parse(
-            resources.table(f"{name}.{queue}", entry, _JOB_DEFAULTS), f"{name}.{queue}."
-        )
-        for queue, entry in value.items()
-    }
+    found = {}
+    for queue, entry in value.items():
+        label = f"{name}.{values.text(f'a key of {name}', queue)}"
+        found[queue] = options.parse(resources.table(label, entry, _JOB_DEFAULTS), f"{label}.")
+    return found
 
 
-def _topology_file(name: str, value: object) -> tuple[frozenset[str] | None, str]:
-    entry = resources.table(name, value, ("hosts", "path"), ("path",))
-    return resources.hosts(name, entry), values.text(f"{name}.path", entry["path"])
+def _topology(name: str, value: object, host_sets: HostSets) -> tuple[TopologyFile, ...]:
+    found = []
+    for label, item in resources.entries(name, value):
+        entry = resources.table(label, item, ("hosts", "path"), ("path",))
+        found.append((host_sets.read(label, entry), values.text(f"{label}.path", entry["path"])))
+    return tuple(found)
 
 
-def _array(read: Callable[[str, object], Any]) -> Callable[[str, object], tuple[Any, ...]]:
-    return lambda name, value: tuple(read(*entry) for entry in resources.entries(name, value))
+def _pools(name: str, value: object) -> tuple[tuple[str, int], ...]:
+    return tuple(resources.pool(*entry) for entry in resources.entries(name, value))
 
 
 _READERS: dict[str, Callable[[str, object], Any]] = {
@@ -101,11 +106,9 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "nic-env": _nic_env,
     "visible-devices": _choice("vendor", "cuda"),
     "queues": _queues,
-    "topology": _array(_topology_file),
-    "resources": _array(resources.declaration),
-    "pools": _array(resources.pool),
+    "pools": _pools,
 }
-KEYS = (*_READERS, *_JOB_DEFAULTS)
+KEYS = (*_READERS, "topology", "resources", *_JOB_DEFAULTS)
 
 
 def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
@@ -122,13 +125,18 @@ def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
         if key in _SWARM:
             swarm += value.split(",")
         else:
-            settings[key] = int(value) if value.isascii() and value[:19].isdigit() else value
+            settings[key] = int(value) if re.fullmatch("[0-9]{1,19}", value) else value
     fields = {
         key.replace("-", "_"): read(f"{NAME}.{key}", settings[key])
         for key, read in _READERS.items()
         if key in settings
     }
-    fields["resources"] = (*fields.get("resources", ()), *resources.from_swarm(swarm))
+    host_sets = HostSets()
+    fields["topology"] = _topology(f"{NAME}.topology", settings.get("topology", []), host_sets)
+    fields["resources"] = (
+        *resources.declarations(f"{NAME}.resources", settings.get("resources", []), host_sets),
+        *resources.from_swarm(swarm),
+    )
     defaults = {key: settings[key] for key in _JOB_DEFAULTS if key in settings}
     config = Config(defaults=options.parse(defaults, f"{NAME}."), **fields)
     resources.check_together(NAME, config.resources, [kind for kind, _ in config.pools])
