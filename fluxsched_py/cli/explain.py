@@ -100,7 +100,7 @@ def _build(args: argparse.Namespace) -> dict[str, Any]:
 def _read(args: argparse.Namespace) -> dict[str, Any]:
     if any(getattr(args, name) for name in _SHAPE):
         raise InputError("give either a jobspec or -N, -n, -c, -g and -x")
-    spec = documents.data_in(args.jobspec, documents.text_of(args.jobspec, 16 << 20))
+    spec = documents.value_of(documents.read(args.jobspec, 16 << 20))
     if not isinstance(spec, dict) or "resources" not in spec:
         raise InputError(f"{args.jobspec}: not a jobspec: it has no `resources`")
     try:

@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from fluxsched_py.cli.output import Output, plain
 from rlite.errors import InputError
@@ -25,10 +26,14 @@ _COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The message may repeat an argument, such as the name of someone else's file."""
+        super().error(plain(message))
+
+
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="flux topo", description="See and try sched-topo's placements."
-    )
+    parser = _Parser(prog="flux topo", description="See and try sched-topo's placements.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (file, text) in _COMMANDS.items():
         command = commands.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
@@ -66,6 +71,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         name = f"{error.filename}: " if error.filename else ""
         print(f"flux-topo: {plain(name + str(error.strerror or error))}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("flux-topo: out of memory", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

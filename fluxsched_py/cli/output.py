@@ -13,11 +13,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
 from rlite import jobid
-from rlite.errors import InputError, unknown
+from rlite.errors import InputError, printable, unknown
 
 _WIDE = 10_000  # a pipe has no edge to wrap at
 _MAX_FIELD = 1000
@@ -27,7 +28,7 @@ Row = Mapping[str, object]
 
 def plain(value: object) -> str:
     """One line with no control characters."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    return printable(value)
 
 
 def text(value: object, style: str = "") -> Text:
@@ -106,9 +107,13 @@ class Output:
         print(json.dumps(value))
 
     def show(self, what: RenderableType = "") -> None:
-        """Print something of rich's, without the blanks that pad its lines."""
+        """Print something of rich's, without control characters or the blanks that pad lines."""
+        segments = [
+            Segment("\n".join(map(plain, segment.text.split("\n"))), segment.style)
+            for segment in self.console.render(what)
+        ]
         with self.console.capture() as capture:
-            self.console.print(what)
+            self.console.print(Segments(segments), crop=False)
         print("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
     def line(self, label: str, value: object, style: str = "") -> None:
@@ -131,7 +136,7 @@ class Output:
                         lead + _field(row, name, spec, fields) for lead, name, spec, _ in pieces
                     )
                 )
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise InputError(f"bad format: {error}") from None
 
     def table(self, rows: Sequence[Row], fields: Sequence[str], title: str = "") -> None:
@@ -158,7 +163,7 @@ def _field(row: Row, name: str | None, spec: str | None, fields: Sequence[str]) 
         raise InputError(f"a field may be at most {_MAX_FIELD} wide")
     value = row[name]
     if isinstance(value, (int, float)):
-        return format(value, spec or "")
+        return plain(format(value, spec or ""))
     # A heading or a missing value takes only the width of a number's format.
     layout = (spec or "").rstrip("dfge%")
     layout = layout if layout == spec else layout.partition(".")[0]

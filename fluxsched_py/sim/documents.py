@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
-import yaml
-
-from fluxsched_py.topology.files import read_text
+from fluxsched_py.sim import yaml_data
+from fluxsched_py.sim.yaml_data import MAX_DEPTH, MAX_VALUES
+from fluxsched_py.topology.files import read_bytes
 from rlite.errors import InputError
 
 if sys.version_info >= (3, 11):
@@ -18,81 +19,109 @@ else:
     import tomli as tomllib
 
 MAX_BYTES = 256 << 20
-MAX_DEPTH = 200
-MAX_VALUES = 20_000_000
+MAX_TOML_BYTES = 4 << 20
+MAX_KEY_PARTS = 16
 
+# YAML may open with a bracket too, but a file that is JSON for this long is not YAML.
+_SURELY_JSON = 1 << 20
 _COMMENT_LINE = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_BLANKS = re.compile(r"\s*")
+_KEY_PART = r"""\.[ \t]*(?:[\w-]+|'[^'\n]*'|"(?:[^"\\\n]|\\.)*")[ \t]*"""
+_LONG_KEY = re.compile(f"{_KEY_PART}(?:{_KEY_PART}){{{MAX_KEY_PARTS - 1}}}")
 
 
-def text_of(path: str, limit: int = MAX_BYTES) -> str:
-    """A file's text, with any line ends; "-" is standard input."""
-    text = read_text("/dev/stdin" if path == "-" else path, limit, pipes=True)
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    if not text.strip():
+class Document(NamedTuple):
+    """A file that has been read but not parsed."""
+
+    path: str
+    data: bytes
+    text: str  # for the formats whose parsers take no bytes, and to tell the formats apart
+
+
+def read(path: str, limit: int = MAX_BYTES) -> Document:
+    """A text file; "-" is standard input."""
+    data = read_bytes("/dev/stdin" if path == "-" else path, limit, pipes=True)
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    if not text or text.isspace():
         raise InputError(f"{path}: the file is empty")
     if "\0" in text:
         raise InputError(f"{path}: not a text file")
-    return text
+    return Document(path, data, text)
 
 
-def data_in(path: str, text: str) -> Any:
-    """The value of a JSON or YAML document. Several JSON values in a row make a list."""
-    problem = None
-    bare = _COMMENT_LINE.sub("", text)  # no JSON string spans lines, so none is touched
-    if bare.lstrip()[:1] in ("{", "["):
-        try:
-            return _json_values(bare)
-        except RecursionError:
-            raise InputError(f"{path}: nested more than {MAX_DEPTH} deep") from None
-        except ValueError as error:
-            problem = f"JSON is truncated or damaged: {error}"
+def value_of(document: Document) -> Any:
+    """The value of a JSON or YAML document. Several JSON objects in a row make a list."""
     try:
-        _measure(text)
-        return yaml.load(text, _LOADER)
-    except (yaml.YAMLError, ValueError) as error:
-        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-            error = ValueError(f"bad YAML at line {error.problem_mark.line + 1}: {error.problem}")
-        raise InputError(f"{path}: {problem or ' '.join(str(error).split())}") from None
+        value = _json_or_yaml(document)
+        _check_depth(value)
+    except RecursionError:
+        raise InputError(f"{document.path}: nested more than {MAX_DEPTH} deep") from None
+    except InputError as error:
+        raise InputError(f"{document.path}: {error}") from None
+    return value
+
+
+def _json_or_yaml(document: Document) -> Any:
+    bare = _COMMENT_LINE.sub("", document.text)  # no JSON string spans lines, so none is touched
+    if not bare.startswith(("{", "["), _skip_blanks(bare, 0)):
+        return yaml_data.load(document.data)
+    if sum(bare.count(mark) for mark in ",[{") > MAX_VALUES:
+        raise InputError(f"more than {MAX_VALUES} values")
+    try:
+        return _json_values(bare)
+    except json.JSONDecodeError as error:
+        refusal = InputError(f"JSON is truncated or damaged: {error}")
+        if error.pos > _SURELY_JSON:
+            raise refusal from None
+    except ValueError:
+        raise InputError("JSON has a number with too many digits") from None
+    try:
+        return yaml_data.load(document.data)
+    except yaml_data.NotYaml:
+        raise refusal from None
+
+
+def _skip_blanks(text: str, position: int) -> int:
+    blanks = _BLANKS.match(text, position)
+    assert blanks
+    return blanks.end()
 
 
 def _json_values(text: str) -> Any:
-    decoder, position = json.JSONDecoder(), 0
+    decoder, position = json.JSONDecoder(), _skip_blanks(text, 0)
     found: list[Any] = []
-    while True:
-        while text[position : position + 1].isspace():
-            position += 1
-        if position == len(text):
-            return found[0] if len(found) == 1 else found
-        value, position = decoder.raw_decode(text, position)
+    while position < len(text):
+        if found and text[position] != "{":
+            raise json.JSONDecodeError("Extra data", text, position)
+        value, end = decoder.raw_decode(text, position)
         found.append(value)
+        position = _skip_blanks(text, end)
+    return found[0] if len(found) == 1 else found
 
 
-def _measure(text: str) -> None:
-    """Refuse what is too deep, or too large once its aliases are expanded, before building it."""
-    open_: list[tuple[str | None, int]] = []
-    sizes: dict[str | None, int] = {}
-    total = 0
-    for event in yaml.parse(text, _LOADER):
-        if isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_.pop()
-            sizes[anchor] = total - start
-        elif isinstance(event, yaml.CollectionStartEvent):
-            open_.append((event.anchor, total))
-            sizes[event.anchor] = MAX_VALUES  # an alias inside its own anchor never ends
-        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if len(open_) > MAX_DEPTH:
-            raise InputError(f"nested more than {MAX_DEPTH} deep")
-        if total > MAX_VALUES:
-            raise InputError(f"more than {MAX_VALUES} values once aliases are expanded")
+def _check_depth(value: object) -> None:
+    """JSON's parser has no limit of its own, and YAML's aliases nest deeper than its text."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            inner
+            for outer in level
+            if isinstance(outer, (dict, list))
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+            if isinstance(inner, (dict, list))
+        ]
+    if level:
+        raise InputError(f"nested more than {MAX_DEPTH} deep")
 
 
 def toml_in(path: str) -> dict[str, Any]:
     """The tables of a TOML file."""
-    text = text_of(path, 4 << 20)
+    text = read(path, MAX_TOML_BYTES).text
+    if _LONG_KEY.search(text):  # the parser takes time and memory as the square of its parts
+        raise InputError(f"{path}: a dotted key has more than {MAX_KEY_PARTS} parts")
     try:
         return dict(tomllib.loads(text))
     except RecursionError:
         raise InputError(f"{path}: nested too deep") from None
     except ValueError as error:
-        raise InputError(f"{path}: bad TOML: {error}") from None
+        raise InputError(f"{path}: bad TOML: {str(error)[:200]}") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, NamedTuple
 
-from fluxsched_py import values
+from fluxsched_py import config, values
 from fluxsched_py.engine.model.request import Ask, JobspecReader
 from fluxsched_py.sim import cluster, documents, jobspecs
 from rlite import idset
@@ -20,9 +21,11 @@ MAX_JOBS = 10_000_000
 MAX_SECONDS = 1e12
 URGENCY = 16
 
-_SWF_LINE = re.compile(r"\s*-?[0-9]+(\.[0-9]*)?[ \t,;]+-?[0-9]")
+_SWF_LINE = re.compile(r";|-?[0-9]{1,19}(\.[0-9]{0,19})?[ \t,;]+-?[0-9]")
+_SWF_SIZE = re.compile(r";\s*(MaxProcs|MaxNodes):\s*([0-9]{1,9})")
+_LINE = re.compile(r"\S.*")  # from its first word on, so blank lines cost next to nothing
 _SWF_FIELDS = 18
-_SUMMARY = re.compile(r"rank(\[[0-9,-]+\]|[0-9]+)/\S*?gpu(\[[0-9,-]+\]|[0-9]+)")
+_SUMMARY = re.compile(r"rank(\[[0-9,-]+\]|[0-9]+)/[^\s/]*?gpu(\[[0-9,-]+\]|[0-9]+)")
 
 
 class Job(NamedTuple):
@@ -52,22 +55,29 @@ class Workload:
         """Append a job; `shape` is as for `jobspecs.build`."""
         if len(self.jobs) == MAX_JOBS:
             raise InputError(f"more than {MAX_JOBS} jobs")
-        if not all(0 <= time <= MAX_SECONDS for time in (submit, runtime, limit)):
-            raise InputError(f"times must be from 0 to {MAX_SECONDS:g} seconds")
-        ask = self._reader.read(jobspecs.build(**shape))[0]
-        self.jobs.append(Job(submit, runtime, limit, ask, urgency))
+        self.jobs.append(self.job(submit, runtime, limit, urgency, **shape))
+
+    def job(self, submit: float, runtime: float, limit: float, urgency: int, **shape: Any) -> Job:
+        """Check a job without adding it."""
+        _check_times(submit, runtime, limit)
+        return Job(submit, runtime, limit, self._reader.read(jobspecs.build(**shape))[0], urgency)
+
+
+def _check_times(*times: float) -> None:
+    if not all(0 <= time <= MAX_SECONDS for time in times):
+        raise InputError(f"times must be from 0 to {MAX_SECONDS:g} seconds")
 
 
 def read(path: str) -> Workload:
     """Read a workload, telling its format from its content."""
-    text = documents.text_of(path)
-    first = re.search(r"^[ \t]*[^;#\s].*", text, re.MULTILINE)
-    is_swf = text.lstrip().startswith(";") or bool(first and _SWF_LINE.match(first[0]))
-    data = None if is_swf else documents.data_in(path, text)
+    document = documents.read(path)
+    lines = (line[0] for line in _LINE.finditer(document.text))
+    is_swf = _SWF_LINE.match(next((line for line in lines if not line.startswith("#")), ""))
+    data = None if is_swf else documents.value_of(document)
     records = data.get("jobs", [data]) if isinstance(data, dict) else data
     try:
         if is_swf:
-            workload = _from_swf(text)
+            workload = _from_swf(document.text)
         elif isinstance(records, list) and any(
             isinstance(r, dict) and "t_submit" in r for r in records[:1]
         ):
@@ -98,12 +108,17 @@ def _from_yaml(data: dict[str, Any], folder: str) -> Workload:
     if error:
         where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error.absolute_path)
         raise InputError(f"{where.lstrip('.') or 'top level'}: {error.message[:200]}")
+    machine = functools.cache(functools.partial(cluster.machine, folder=folder))
     nodes = [
-        (cluster.machine(e["machine"], folder), int(e["nodes"])) for e in data.get("cluster", ())
+        (machine(values.text("cluster.machine", group["machine"])), int(group["nodes"]))
+        for group in data.get("cluster", ())
     ]
     workload = Workload(nodes=nodes, table=data.get("config", {}))
+    config.parse(workload.table)
     if sum(entry.get("count", 1) for entry in data["jobs"]) > MAX_JOBS:
         raise InputError(f"more than {MAX_JOBS} jobs")
+    # Every entry is checked before any is repeated, so that a bad one is refused at once.
+    series = []
     for number, entry in enumerate(data["jobs"]):
         shape = {k: int(entry[k]) for k in ("nodes", "tasks", "cores", "gpus") if k in entry}
         other = {"exclusive": entry.get("exclusive", False), "topo": entry.get("topo")}
@@ -112,21 +127,25 @@ def _from_yaml(data: dict[str, Any], folder: str) -> Workload:
                 values.duration(key, entry.get(key, 0))
                 for key in ("submit", "runtime", "limit", "every")
             )
-            for n in range(int(entry.get("count", 1))):
-                urgency = int(entry.get("urgency", URGENCY))
-                workload.add(submit + n * every, runtime, limit, urgency, **shape, **other)
+            count, urgency = int(entry.get("count", 1)), int(entry.get("urgency", URGENCY))
+            first = workload.job(submit, runtime, limit, urgency, **shape, **other)
+            _check_times(submit + (count - 1) * every)
         except InputError as problem:
             raise InputError(f"jobs[{number}]: {problem}") from None
+        series.append((first, count, every))
+    for first, count, every in series:
+        workload.jobs += [first._replace(submit=first.submit + n * every) for n in range(count)]
     return workload
 
 
 def _from_swf(text: str) -> Workload:
-    """A processor of SWF is a core."""
+    """A processor of SWF is a core. Old logs, of one processor a node, give only `MaxNodes`."""
     workload = Workload()
-    for number, line in enumerate(text.split("\n"), 1):
-        size = re.match(r"\s*;\s*MaxProcs:\s*([0-9]{1,9})", line)
-        workload.processors = int(size[1]) if size else workload.processors
-        words = re.split("[;#]", line, maxsplit=1)[0].split()
+    sizes: dict[str, int] = {}
+    for line in _LINE.finditer(text):
+        if size := _SWF_SIZE.match(line[0]):
+            sizes[size[1]] = int(size[2])
+        words = line[0].partition(";")[0].partition("#")[0].split(None, _SWF_FIELDS)
         if not words:
             continue
         try:
@@ -141,7 +160,9 @@ def _from_swf(text: str) -> Workload:
             else:
                 workload.add(submit, runtime, max(0, limit), URGENCY, tasks=tasks)
         except InputError as error:
+            number = text.count("\n", 0, line.start()) + 1
             raise InputError(f"line {number}: {error}") from None
+    workload.processors = sizes.get("MaxProcs") or sizes.get("MaxNodes", 0)
     return workload
 
 
@@ -152,6 +173,10 @@ def _number(word: object) -> float:
     except (ValueError, OverflowError):
         pass
     raise InputError(f"{quote(word)} is not a number")
+
+
+def _how_many(ids: str) -> int:
+    return sum(last - first + 1 for first, last in idset.ranges(ids))
 
 
 def _from_flux(records: list[Any]) -> Workload:
@@ -168,9 +193,7 @@ def _from_flux(records: list[Any]) -> Workload:
             tasks = max(nodes, values.integer("ntasks", job.get("ntasks", 1)))
             cores = values.integer("ncores", job["ncores"])
             summary = _SUMMARY.findall(json.dumps(job.get("annotations"), default=str))
-            gpus = sum(
-                idset.count(idset.decode(r)) * idset.count(idset.decode(g)) for r, g in summary
-            )
+            gpus = sum(_how_many(ranks) * _how_many(ids) for ranks, ids in summary)
             if tasks % nodes or cores % tasks or gpus % tasks:
                 tasks = nodes
             workload.add(

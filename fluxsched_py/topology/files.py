@@ -1,8 +1,9 @@
-"""Read files as people save them. Every error names the file."""
+"""Read a file's bytes within a limit, whether or not it is gzipped. Errors name the file."""
 
 from __future__ import annotations
 
-import codecs
+import gzip
+import io
 import os
 import stat
 import zlib
@@ -11,9 +12,25 @@ from fluxsched_py.topology import hwloc, xmltree
 from fluxsched_py.topology.graph import Graph
 from rlite.errors import InputError
 
+MAX_GZIP_READS = 50_000  # 256 MiB takes 32,768
 
-def read_text(path: str, limit: int = xmltree.MAX_BYTES, pipes: bool = False) -> str:
-    """A file's text, whether it is gzipped, has a byte-order mark or is UTF-16.
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class _Compressed(io.BytesIO):
+    """Counts gzip's reads: it takes one for each member, however empty, and each padding byte."""
+
+    reads = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.reads += 1
+        if self.reads > MAX_GZIP_READS:
+            raise InputError(f"gzip data has more than {MAX_GZIP_READS} members or padding bytes")
+        return super().read(size)
+
+
+def read_bytes(path: str, limit: int = xmltree.MAX_BYTES, pipes: bool = False) -> bytes:
+    """A file's content. The limit holds both before and after it is decompressed.
 
     Unless `pipes` is set, only a regular file is opened, since anything else could block.
     """
@@ -21,44 +38,27 @@ def read_text(path: str, limit: int = xmltree.MAX_BYTES, pipes: bool = False) ->
         if not pipes and not stat.S_ISREG(os.stat(path).st_mode):
             raise InputError("not a regular file")
         with open(path, "rb") as stream:
-            return _decode(stream.read(limit + 1), limit)
+            data = stream.read(limit + 1)
+        if data.startswith(_GZIP_MAGIC) and len(data) <= limit:
+            with gzip.GzipFile(fileobj=_Compressed(data)) as unzipped:
+                data = unzipped.read(limit + 1)
+    except EOFError:
+        raise InputError(f"{path}: the gzip data is truncated") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path}: damaged gzip data: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
-
-
-def _decode(data: bytes, limit: int) -> str:
-    if data[:2] == b"\x1f\x8b" and len(data) <= limit:
-        data = _gunzip(data, limit)
     if len(data) > limit:
-        raise InputError(f"larger than the limit of {limit >> 20} MiB")
-    if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
-
-
-def _gunzip(data: bytes, limit: int) -> bytes:
-    plain = bytearray()
-    while data[:2] == b"\x1f\x8b" and len(plain) <= limit:
-        member = zlib.decompressobj(zlib.MAX_WBITS | 16)
-        try:
-            plain += member.decompress(data, limit + 1 - len(plain))
-        except zlib.error as error:
-            raise InputError(f"damaged gzip data: {error}") from None
-        if not member.eof and len(plain) <= limit:
-            raise InputError("the gzip data is truncated")
-        data = member.unused_data
-    return bytes(plain)
+        raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
+    return data
 
 
 def read_graph(path: str, pipes: bool = False) -> Graph:
     """The machine in an hwloc XML file."""
-    text = read_text(path, pipes=pipes)
+    data = read_bytes(path, pipes=pipes)
     try:
-        return hwloc.read(text)
+        return hwloc.read(data)  # type: ignore[arg-type]  # it only hands them to xmltree.parse
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -16,7 +16,7 @@ MAX_ELEMENTS = 200_000
 
 _MEMORY = re.compile(r'local_memory="([0-9]{1,20})"')
 _VOLATILE = re.compile(
-    r'<page_type [^>]*>|<info name="(?!Backend"|GPU|CUDAGlobal|RSMIVRAM|OpenCLGlobal)[^>]*>'
+    r'<page_type [^<>]*>|<info name="(?!Backend"|GPU|CUDAGlobal|RSMIVRAM|OpenCLGlobal)[^<>]*>'
 )
 
 
@@ -26,12 +26,12 @@ def fingerprint(text: str) -> bytes:
     return hashlib.sha256(text.encode("utf-8", "replace")).digest()
 
 
-def parse(text: str) -> Element:
+def parse(document: str | bytes) -> Element:
     """The root element."""
-    if len(text) > MAX_BYTES:
+    if len(document) > MAX_BYTES:
         raise InputError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
-    text = text.lstrip("\ufeff \t\r\n").rstrip("\0\x1a")
-    if not text:
+    document = document.lstrip()  # XML allows nothing before its declaration
+    if not document:
         raise InputError("empty; expected hwloc XML, as from `lstopo --of xml`")
     builder = TreeBuilder()
     depth = elements = 0
@@ -50,16 +50,20 @@ def parse(text: str) -> Element:
         depth -= 1
         builder.end(tag)
 
-    def refuse_entity(*_: object) -> None:
-        raise InputError("XML with entity declarations is refused")
+    def refuse_declaration(*_: object) -> None:
+        """Entities and default attributes both let a small file stand for a huge one."""
+        raise InputError("XML with attribute or entity declarations is refused")
 
+    # hwloc declares UTF-8, and a tool that saves the file as UTF-16 leaves that as it is.
+    # With an encoding given here, expat ignores the declaration and obeys a byte-order mark.
     parser = expat.ParserCreate("utf-8")
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.EntityDeclHandler = builder.data, refuse_entity
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = parser.AttlistDeclHandler = refuse_declaration
     try:
-        parser.Parse(text.encode("utf-8", "replace"), True)
-    except expat.ExpatError as error:
-        what = "XML is truncated or damaged" if text[0] == "<" else "not hwloc XML"
+        parser.Parse(document, True)
+    except (expat.ExpatError, UnicodeError) as error:
+        what = "XML is truncated or damaged" if elements else "not hwloc XML"
         raise InputError(f"{what}: {error}") from None
     return builder.close()
