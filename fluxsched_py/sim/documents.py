@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import re
 import sys
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 from fluxsched_py.sim import yaml_data
 from fluxsched_py.sim.yaml_data import MAX_DEPTH, MAX_VALUES
 from fluxsched_py.topology.files import read_bytes
-from rlite.errors import InputError
+from rlite.errors import InputError, quote
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -56,9 +57,19 @@ def value_of(document: Document) -> Any:
         _check_depth(value)
     except RecursionError:
         raise InputError(f"{document.path}: nested more than {MAX_DEPTH} deep") from None
+    except yaml_data.NotYaml as error:
+        # The parser's words do not say that the trouble is a tab, say; the line shows it.
+        line = "" if error.line is None else _line(document.text, error.line)
+        shown = f", in {quote(line)}" if line else ""
+        raise InputError(f"{document.path}: {error}{shown}") from None
     except InputError as error:
         raise InputError(f"{document.path}: {error}") from None
     return value
+
+
+def _line(text: str, number: int) -> str:
+    lines = itertools.islice(re.finditer("^.*", text, re.MULTILINE), number, None)
+    return next((line[0] for line in lines), "")
 
 
 def _json_or_yaml(document: Document) -> Any:

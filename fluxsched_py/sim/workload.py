@@ -175,6 +175,13 @@ def _number(word: object) -> float:
     raise InputError(f"{quote(word)} is not a number")
 
 
+def _whole(name: str, value: object, most: int = values.MAX_AMOUNT) -> int:
+    """A list that has been through a data frame has 2.0 for 2."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return values.integer(name, value, 1, most)
+
+
 def _how_many(ids: str) -> int:
     return sum(last - first + 1 for first, last in idset.ranges(ids))
 
@@ -189,9 +196,9 @@ def _from_flux(records: list[Any]) -> Workload:
             if not job.get("t_run") or not job.get("ncores"):
                 workload.skipped += 1
                 continue
-            nodes = values.integer("nnodes", job.get("nnodes", 1))
-            tasks = max(nodes, values.integer("ntasks", job.get("ntasks", 1)))
-            cores = values.integer("ncores", job["ncores"])
+            nodes = _whole("nnodes", job.get("nnodes", 1))
+            tasks = max(nodes, _whole("ntasks", job.get("ntasks", 1)))
+            cores = _whole("ncores", job["ncores"])
             summary = _SUMMARY.findall(json.dumps(job.get("annotations"), default=str))
             gpus = sum(_how_many(ranks) * _how_many(ids) for ranks, ids in summary)
             if tasks % nodes or cores % tasks or gpus % tasks:
@@ -200,7 +207,7 @@ def _from_flux(records: list[Any]) -> Workload:
                 _number(job["t_submit"]),
                 _number(job.get("runtime", 0)),
                 _number(job.get("duration", 0)),
-                values.integer("urgency", job.get("urgency") or URGENCY, 1, 31),
+                _whole("urgency", job.get("urgency") or URGENCY, 31),
                 nodes=nodes, tasks=tasks, cores=max(1, cores // tasks), gpus=-(-gpus // tasks),
             )  # fmt: skip
         except InputError as error:

@@ -25,6 +25,8 @@ _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 class NotYaml(InputError):
     """The text breaks YAML's syntax."""
 
+    line: int | None = None  # counted from 0
+
 
 class _Loader(_SafeLoader):  # type: ignore[misc]
     """The tags are set below, and leave PyYAML's own loaders as they are."""
@@ -72,10 +74,13 @@ def load(data: bytes) -> Any:
             f"not UTF-8 or UTF-16 text at byte {error.position}: {error.reason}"
         ) from None
     except yaml.MarkedYAMLError as error:
-        where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise NotYaml(f"bad YAML{where}: {problem[:200]}") from None
-    except UnicodeError as error:
+        mark = error.problem_mark
+        where = f" at line {mark.line + 1}" if mark else ""
+        problem = ": ".join(filter(None, (error.context, error.problem)))
+        refusal = NotYaml(f"bad YAML{where}: {problem[:200]}")
+        refusal.line = mark.line if mark else None
+        raise refusal from None
+    except (UnicodeError, TypeError) as error:  # a tag that is not UTF-8, or is on the wrong node
         raise NotYaml(f"bad YAML: {error}") from None
 
 

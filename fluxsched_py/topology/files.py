@@ -13,6 +13,9 @@ from fluxsched_py.topology.graph import Graph
 from rlite.errors import InputError
 
 MAX_GZIP_READS = 50_000  # 256 MiB takes 32,768
+# Past this size, data may grow only so many times, so that a small file is quick to refuse.
+LARGE = 16 << 20
+MAX_GZIP_RATIO = 100
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -29,6 +32,16 @@ class _Compressed(io.BytesIO):
         return super().read(size)
 
 
+def _decompressed(data: bytes, limit: int) -> bytes:
+    """At most one byte more than the limit."""
+    plausible = max(LARGE, MAX_GZIP_RATIO * len(data))
+    with gzip.GzipFile(fileobj=_Compressed(data)) as stream:
+        plain = stream.read(min(limit, plausible) + 1)
+    if plausible < len(plain) <= limit:
+        raise InputError(f"gzip data grows more than {MAX_GZIP_RATIO} times; decompress it first")
+    return plain
+
+
 def read_bytes(path: str, limit: int = xmltree.MAX_BYTES, pipes: bool = False) -> bytes:
     """A file's content. The limit holds both before and after it is decompressed.
 
@@ -40,8 +53,7 @@ def read_bytes(path: str, limit: int = xmltree.MAX_BYTES, pipes: bool = False) -
         with open(path, "rb") as stream:
             data = stream.read(limit + 1)
         if data.startswith(_GZIP_MAGIC) and len(data) <= limit:
-            with gzip.GzipFile(fileobj=_Compressed(data)) as unzipped:
-                data = unzipped.read(limit + 1)
+            data = _decompressed(data, limit)
     except EOFError:
         raise InputError(f"{path}: the gzip data is truncated") from None
     except (gzip.BadGzipFile, zlib.error) as error:

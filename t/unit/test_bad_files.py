@@ -38,8 +38,10 @@ BAD_WORKLOADS = {
     "empty members": (gzip.compress(b"") * 200_000, "more than 50000 members"),
     "gzip padding": (ZIPPED + bytes(1 << 20), "padding"),
     "gzip name": (b"\x1f\x8b\x08\x08" + bytes(6) + b"a" * (1 << 20), "padding"),
+    "gzip ratio": (gzip.compress(b"\n" * (1 << 20)) * 200, "more than 100 times"),
     "gzip checksum": (ZIPPED[:-8] + bytes(8), "damaged gzip data: CRC"),
     "gzip stream": (ZIPPED[:10] + b"\xff" * 20, "damaged gzip data"),
+    "tab": ("jobs:\n\t- a\n", r"any token, in '\t- a'"),
     "bool": ("jobs: !!bool x", "line 1: 'x' is not a boolean"),
     "int": ('\njobs: !!int ""', "line 2: '' is not an integer"),
     "float": ('jobs: !!float ""', "'' is not a number"),
@@ -48,6 +50,7 @@ BAD_WORKLOADS = {
     "timestamp": ("jobs: !!timestamp x", "jobs: 'x' is not of type 'array'"),
     "binary": ("jobs: !!binary eA==", "tag '!!binary' is not supported"),
     "set": ("jobs: !!set {a}", "tag '!!set' is not supported"),
+    "merge": ("jobs: {!!merge []: 1}", "bad YAML"),
     "python": ("jobs: !!python/tuple [1]", "line 1: could not determine a constructor"),
     "tag not in UTF-8": ("jobs: !%ED%A0%80 x", "bad YAML"),
     "list as a key": ("{[1]: 2}", "JSON is truncated or damaged"),
@@ -57,7 +60,7 @@ BAD_WORKLOADS = {
     "alias in itself": ("jobs: &a [*a]", "aliases repeat"),
     "chain of aliases": (CHAIN, "more than 200 deep"),
     "deep JSON": ('{"jobs": ' + "[" * 200 + "]" * 200 + "}", "more than 200 deep"),
-    "JSON values": (gzip.compress(b"[" + b"0," * 20_000_001, 1), "20000000 values"),
+    "JSON values": (b"[" + b"," * 20_000_001, "20000000 values"),
     "not UTF-8": (b"# caf\xe9\n" + JOB.encode(), "not UTF-8 or UTF-16 text at byte"),
     "after many jobs": ("jobs: [{runtime: 1, count: 9999999}, {runtime: x}]", "jobs[1]: runtime"),
     "last submit": ("jobs: [{runtime: 1, count: 9999999, every: 9d}]", "times must be"),
@@ -134,7 +137,7 @@ def test_the_size_of_an_swf_machine(saved, header, processors):
 
 def test_the_gpus_of_a_listed_job_come_from_its_summary(saved):
     summary = {"sched": {"resource_summary": "rank[0-1]/core[0-3],gpu[0,2]"}}
-    job = {"t_submit": 1, "t_run": 2, "nnodes": 2, "ncores": 8, "annotations": summary}
+    job = {"t_submit": 1, "t_run": 2, "nnodes": 2.0, "ncores": 8, "annotations": summary}
     assert workload.read(saved(json.dumps(job))).jobs[0].ask.resources.gpus == 2
 
 
