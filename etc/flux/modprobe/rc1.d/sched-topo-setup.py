@@ -3,6 +3,7 @@
 Every `flux start` runs this file, so it keeps to Python 3.6, as Flux does.
 """
 
+import contextlib
 import os
 import runpy
 import sys
@@ -37,3 +38,6 @@ def setup(context: Any) -> None:
     parent_runs_it = context.attr_get("jobid") and context.getenv("FLUX_TOPO_SET") is not None
     if parent_runs_it and not chosen:
         context.set_alternative("sched", "sched-topo")
+        # Where Fluxion is the default, this part of it is on the list to load already.
+        with contextlib.suppress(ValueError):
+            context.modprobe.disable("sched-fluxion-resource")
