@@ -18,6 +18,15 @@ if ! command -v flux >/dev/null; then
 fi
 test -d "$MACHINES" && test_set_prereq MACHINES
 
+# Make Fluxion the default scheduler, if FLUXION names its prefix, and set that prerequisite.
+with_fluxion() {
+	test -f "$FLUXION/lib/flux/modules/sched-fluxion-qmanager.so" || return 0
+	export FLUX_MODPROBE_PATH_APPEND="$FLUX_MODPROBE_PATH_APPEND:$FLUXION/etc/flux/modprobe"
+	export FLUX_MODULE_PATH_PREPEND="$FLUXION/lib/flux/modules"
+	export LD_LIBRARY_PATH="$FLUXION/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+	test_set_prereq FLUXION
+}
+
 # Print the path of the hwloc XML of a real machine, a built-in model or SOCKETSxNUMA_NODESxCORES.
 xml_of() {
 	if test -f "$MACHINES/$1.xml"; then
@@ -126,6 +135,15 @@ record() {
 
 topo_status() {
 	flux topo status --json | jq -rc "$1"
+}
+
+scheduler() {
+	flux module list | awk '$NF ~ /(^|,)sched(,|$)/ { print $1 }'
+}
+
+# states ID...: the state of each job, on one line.
+states() {
+	flux jobs -no '{state}' "$@" | paste -sd ' '
 }
 
 all_free() {

@@ -1,44 +1,125 @@
 """Lets `flux topo` reach a broker from any Python: this file runs under `flux python`.
 
-It reads one JSON request a line, [operation, ...arguments], and writes one JSON answer a line.
+It reads one JSON request a line, [operation, URI, seconds to wait, ...arguments], and writes one
+JSON answer a line. It keeps to Python 3.6, so that it can say when Flux's Python is too old.
 """
 
+import errno
 import json
+import os
+import runpy
+import signal
 import sys
 from typing import Any
 
 import flux
+import flux.kvs
+from flux.constants import FLUX_RPC_NORESPONSE, FLUX_RPC_STREAMING
 from flux.job import JobID
 
-_TIMEOUT = 60.0
+_WINDOW = 128  # requests that are under way at once
+_EXPECTED = (OSError, ValueError, OverflowError)
 
 
-def _answer(handles: dict[str, Any], operation: str, uri: str, *arguments: Any) -> Any:
-    if operation == "jobid":
-        return int(JobID(arguments[0]))
-    if uri not in handles:
-        handles[uri] = flux.Flux(uri) if uri else flux.Flux()
-    if operation == "attribute":
-        return handles[uri].attr_get(arguments[0])
-    future = handles[uri].rpc(*arguments)
+def _outcome(action: Any, *arguments: Any) -> Any:
     try:
-        future.wait_for(_TIMEOUT)
-    except OSError:
-        if not future.is_ready():
-            raise
-    return future.get()
+        return {"value": action(*arguments)}
+    except _EXPECTED as error:
+        text = getattr(error, "strerror", None) or str(error)
+        return {"errno": getattr(error, "errno", None) or 0, "error": text}
+
+
+class Operations:
+    """Each public method is one that `flux topo` can ask for."""
+
+    def __init__(self, handle: Any, patience: float) -> None:
+        self._handle, self._patience = handle, patience
+
+    def _answer(self, future: Any) -> Any:
+        try:
+            future.wait_for(self._patience)
+        except OSError:
+            if not future.is_ready():
+                raise
+        return future.get()
+
+    def jobid(self, name: str) -> int:
+        """A job id in any form."""
+        return int(JobID(name))
+
+    def attribute(self, name: str) -> Any:
+        """A broker attribute."""
+        return self._handle.attr_get(name)
+
+    def rpc(self, topic: str, payload: Any) -> Any:
+        """The answer to one request."""
+        return self._answer(self._handle.rpc(topic, payload))
+
+    def rpcs(self, topic: str, payloads: Any) -> Any:
+        """The outcome of each of many requests."""
+        outcomes = []
+        for first in range(0, len(payloads), _WINDOW):
+            for future in [self._handle.rpc(topic, p) for p in payloads[first : first + _WINDOW]]:
+                outcomes.append(_outcome(self._answer, future))
+                if outcomes[-1].get("errno") == errno.ETIMEDOUT:
+                    raise OSError(errno.ETIMEDOUT, topic + " gave no answer")
+        return outcomes
+
+    def stream(self, topic: str, payload: Any) -> Any:
+        """All the answers to a streaming request."""
+        future = self._handle.rpc(topic, payload, flags=FLUX_RPC_STREAMING)
+        answers = []
+        try:
+            while True:
+                answers.append(self._answer(future))
+                future.reset()
+        except OSError as error:
+            if error.errno != errno.ENODATA:
+                raise
+        return answers
+
+    def send(self, topic: str, payload: Any) -> None:
+        """Make a request that has no answer."""
+        self._handle.rpc(topic, payload, flags=FLUX_RPC_NORESPONSE)
+
+    def read(self, jobs: Any, name: str) -> Any:
+        """One key of each job's directory in the KVS; None where it is missing or not JSON."""
+        keys = [JobID(job).kvs + "." + name for job in jobs]
+        return [_outcome(flux.kvs.get, self._handle, key).get("value") for key in keys]
+
+    def write(self, entries: Any) -> None:
+        """Set each [job, key, value] in one commit. A value of None removes the key."""
+        for job, name, value in entries:
+            key = JobID(job).kvs + "." + name
+            if value is None:
+                flux.kvs.put_unlink(self._handle, key)
+            else:
+                flux.kvs.put(self._handle, key, value)
+        flux.kvs.commit(self._handle)
+
+    def obstacle(self, supported: str) -> Any:
+        """Why sched-topo cannot run under this Flux, from the checks that its load makes."""
+        bindings = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bindings.py")
+        too_old = runpy.run_path(supported)["obstacle"](self._handle.attr_get("version"))
+        return too_old or runpy.run_path(bindings)["obstacle"](self._handle)
+
+    def ignore(self, signals: Any) -> None:
+        """Outlast signals that are sent to the whole process group."""
+        for number in signals:
+            signal.signal(number, signal.SIG_IGN)
 
 
 def main() -> None:
     """Serve until the input ends."""
-    handles: dict[str, Any] = {}
+    handles: Any = {}
+
+    def serve(operation: str, uri: str, patience: float, *arguments: Any) -> Any:
+        if uri not in handles:
+            handles[uri] = flux.Flux(uri) if uri else flux.Flux()
+        return getattr(Operations(handles[uri], patience), operation)(*arguments)
+
     for line in sys.stdin:
-        try:
-            answer = {"value": _answer(handles, *json.loads(line))}
-        except (OSError, ValueError, OverflowError) as error:
-            text = getattr(error, "strerror", None) or str(error)
-            answer = {"errno": getattr(error, "errno", None) or 0, "error": text}
-        print(json.dumps(answer), flush=True)
+        print(json.dumps(_outcome(serve, *json.loads(line))), flush=True)
 
 
 if __name__ == "__main__":

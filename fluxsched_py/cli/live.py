@@ -6,19 +6,29 @@ import errno
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlite.errors import InputError, quote
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _MODPROBE = "etc/flux/modprobe"
+_INTERRUPTS = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
 
 
 class Unreachable(InputError):
     """There is no Flux, or no instance."""
+
+
+class Outcome(NamedTuple):
+    """The answer to an RPC, or the text of its error."""
+
+    answer: Any
+    error: str | None
 
 
 def prefix() -> Path:
@@ -40,6 +50,7 @@ class Instance:
         if not shutil.which("flux"):
             raise Unreachable("this needs a running Flux instance, and flux is not on PATH")
         self.uri = ""  # the default instance
+        self.patience = 60.0  # seconds to wait for any one answer
         self._helper = subprocess.Popen(
             ["flux", "python", str(_PACKAGE / "broker" / "bridge.py")],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True,
@@ -58,7 +69,8 @@ class Instance:
 
     def _ask(self, operation: str, *arguments: object) -> Any:
         assert self._helper.stdin and self._helper.stdout
-        print(json.dumps([operation, self.uri, *arguments]), file=self._helper.stdin, flush=True)
+        request = json.dumps([operation, self.uri, self.patience, *arguments])
+        print(request, file=self._helper.stdin, flush=True)
         answer = json.loads(self._helper.stdout.readline() or '{"error": "flux python failed"}')
         if "error" in answer:
             raise OSError(answer.get("errno", 0), answer["error"])
@@ -67,6 +79,43 @@ class Instance:
     def call(self, topic: str, payload: object = None) -> Any:
         """The answer to an RPC."""
         return self._ask("rpc", topic, payload or {})
+
+    def calls(self, topic: str, payloads: Sequence[object]) -> list[Outcome]:
+        """How each of many RPCs went."""
+        outcomes = self._ask("rpcs", topic, payloads)
+        return [Outcome(outcome.get("value"), outcome.get("error")) for outcome in outcomes]
+
+    def stream(self, topic: str, payload: object) -> Any:
+        """All the answers to a streaming RPC."""
+        return self._ask("stream", topic, payload)
+
+    def send(self, topic: str, payload: object) -> None:
+        """Make a request that has no answer."""
+        self._ask("send", topic, payload)
+
+    def read_jobs(self, jobs: Iterable[int], key: str) -> dict[int, Any]:
+        """A key of each job's directory in the KVS, or None."""
+        ids = list(jobs)
+        return dict(zip(ids, self._ask("read", ids, key)))
+
+    def write_jobs(self, entries: Sequence[tuple[int, str, object]]) -> None:
+        """Set keys of jobs' directories, all or none. A value of None removes the key."""
+        if entries:
+            self._ask("write", entries)
+
+    def getenv(self, name: str) -> str:
+        """A variable of the broker's environment. Only the instance owner may read it."""
+        return str(self.call("broker.getenv", {"names": [name]})["env"].get(name, ""))
+
+    def unsupported(self) -> str:
+        """Why sched-topo cannot run under this Flux, with the fix; or nothing."""
+        return str(self._ask("obstacle", str(prefix() / "lib/flux/fluxsched/supported.py")))
+
+    def ignore_interrupts(self) -> None:
+        """From here on, neither Ctrl-C nor a closed terminal ends this command or its helper."""
+        for number in _INTERRUPTS:
+            signal.signal(number, signal.SIG_IGN)
+        self._ask("ignore", _INTERRUPTS)
 
     def scheduler(self, method: str, payload: object = None) -> Any:
         """The answer of sched-topo."""

@@ -21,6 +21,7 @@ _COMMANDS = {
     "why": ("why", "why a job waits, who is in its way and when it should start"),
     "explain": ("explain", "a dry run: where a job would go, and what came second"),
     "simulate": ("simulate", "replay a workload and compare policies"),
+    "switch": ("switch", "change the scheduler of a running instance, and keep its jobs"),
     "doctor": ("doctor", "check the installation, the config and the topologies"),
     "demo": ("demo", "place a few GPU jobs on a built-in machine"),
 }

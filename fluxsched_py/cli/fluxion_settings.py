@@ -1,0 +1,134 @@
+"""A site's Fluxion settings, and those of them that sched-topo does not honour."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from fluxsched_py import config
+from fluxsched_py.cli.live import Instance
+from fluxsched_py.cli.switching.fluxion import QMANAGER, RESOURCE
+
+_DEFAULTS: dict[str, dict[str, object]] = {
+    RESOURCE: {
+        "match-policy": "first",
+        "match-format": "rv1_nosched",
+        "load-format": "rv1exec",
+        "subsystems": "containment",
+        "prune-filters": "ALL:core,ALL:node",
+        "traverser": "simple",
+    },
+    QMANAGER: {"queue-policy": "fcfs"},
+}
+_PER_QUEUE = ("queue-policy", "queue-params", "policy-params")
+_OUR_POLICY = {"fcfs": "fcfs", "easy": "easy", "hybrid": "conservative"}
+_PLAIN_VERTICES = ("cluster", "node", "socket", "core", "gpu")
+
+
+class Ignored(NamedTuple):
+    """A setting that has no effect under sched-topo, and what to do about that."""
+
+    text: str
+    fix: str
+
+
+def load_options(instance: Instance, module: str) -> dict[str, object]:
+    """The settings of a loaded module that neither the config nor its defaults account for."""
+    try:
+        params = instance.call(f"{module}.params")["params"]
+    except OSError:
+        return {}
+    settings = {"match-policy" if key == "policy" else key: value for key, value in params.items()}
+    queues = {name: settings.pop(name) for name in params if isinstance(params[name], dict)}
+    for key in _PER_QUEUE:
+        own = [
+            f"{name}:{queue[key]}"
+            for name, queue in queues.items()
+            if queue.get(key) not in (None, settings.get(key))
+        ]
+        settings[f"{key}-per-queue"] = " ".join(own)
+    expected = {**_DEFAULTS[module], **instance.call("config.get").get(module, {})}
+    for key, table in expected.items():
+        if isinstance(table, dict):
+            expected[key] = ",".join(f"{name}={value}" for name, value in table.items())
+    return {key: value for key, value in settings.items() if value and value != expected.get(key)}
+
+
+def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
+    """What a config tells Fluxion, and sched-topo would not do. Speed settings do not count."""
+    resource, qmanager = _table(table, RESOURCE), _table(table, QMANAGER)
+    policy = str(resource.get("match-policy", resource.get("policy", "first")))
+    named = f"{RESOURCE}.match-policy = {policy}"
+    if policy.endswith("nodex") or "node_exclusive=true" in policy:
+        yield Ignored(
+            f"{named} gives every job whole nodes, and sched-topo shares them",
+            "have jobs ask for whole nodes, with -N alone or -x",
+        )
+    elif policy != "first":
+        yield Ignored(f"{named}: sched-topo orders nodes by locality", "see `node-order`")
+    if resource.get("load-file"):
+        yield Ignored(
+            f"{RESOURCE}.load-file: sched-topo takes its resources from R",
+            "name them in [[resource.config]] and [[sched-topo.resources]]",
+        )
+    if resource.get("subsystems", "containment") != "containment":
+        yield Ignored(f"{RESOURCE}.subsystems: sched-topo has none", "see [[sched-topo.pools]]")
+    yield from _ignored_by_queue(qmanager, _table(table, config.NAME), ours)
+
+
+def _ignored_by_queue(
+    qmanager: dict[str, Any], our_table: dict[str, Any], ours: config.Config
+) -> Iterator[Ignored]:
+    """A key that the site has set in our table too is a choice, and not reported."""
+    theirs = {
+        "queue-policy": qmanager.get("queue-policy"),
+        "queue-depth": _table(qmanager, "queue-params").get("queue-depth"),
+        "reservation-depth": _table(qmanager, "policy-params").get("reservation-depth"),
+    }
+    for key, value in theirs.items():
+        like = _OUR_POLICY.get(str(value), value)
+        if key == "reservation-depth" and isinstance(value, int):
+            like = min(value, config.table.MAX_RESERVATIONS)
+        if value and key not in our_table and like != getattr(ours, key.replace("-", "_")):
+            setting = f'{key} = "{like}"' if isinstance(like, str) else f"{key} = {like}"
+            yield Ignored(f"{QMANAGER} has {key} = {value}", f"set {setting} in [sched-topo]")
+    for key in _PER_QUEUE:
+        if qmanager.get(f"{key}-per-queue"):
+            yield Ignored(
+                f"{QMANAGER}.{key}-per-queue: sched-topo has one policy for all queues",
+                "choose one queue-policy in [sched-topo]",
+            )
+
+
+def ignored_in(instance: Instance, ours: config.Config) -> Iterator[Ignored]:
+    """The same for an instance, with its modules' options and the graph in its R."""
+    table = instance.call("config.get")
+    for module in (RESOURCE, QMANAGER):
+        words = _table(_table(table, "modules"), module).get("args", ())
+        options = {**_pairs(words), **load_options(instance, module)}
+        for key in ("queue-params", "policy-params"):
+            if key in options:
+                options[key] = _pairs(str(options[key]).split(","))
+        table[module] = {**_table(table, module), **options}
+    yield from ignored(table, ours)
+    try:
+        graph = _table(_table(instance.call("resource.get")["R"], "scheduling"), "graph")
+    except OSError:  # only the instance owner may ask
+        return
+    kinds = {str(_table(vertex, "metadata").get("type")) for vertex in graph.get("nodes", ())}
+    kinds -= {*_PLAIN_VERTICES, *(r.type for r in ours.resources), *dict(ours.pools)}
+    if kinds:
+        yield Ignored(
+            f"Fluxion's graph in R has {', '.join(sorted(kinds))}; sched-topo does not read it",
+            "declare what jobs ask for in [[sched-topo.resources]] or [[sched-topo.pools]]",
+        )
+
+
+def _table(parent: object, key: str) -> dict[str, Any]:
+    found = parent.get(key) if isinstance(parent, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def _pairs(words: list[str]) -> dict[str, object]:
+    pairs = [word.partition("=") for word in words]
+    return {key: int(value) if value.isdecimal() else value for key, _, value in pairs}

@@ -1,0 +1,1 @@
+"""Change the scheduler of a running instance, and lose no job."""

@@ -1,0 +1,83 @@
+"""The steps of a switch, and the way back from each of them.
+
+The queues are stopped throughout, so no job starts, and the new scheduler is shown no pending job
+until it has said that it can run them all. A scheduler's only state is its jobs' R, so the old one
+is restored by loading it again.
+"""
+
+from __future__ import annotations
+
+from fluxsched_py.cli.live import Instance
+from fluxsched_py.cli.switching import fluxion, jobs, modules, obstacles, queues
+from fluxsched_py.cli.switching.modules import FLUXION, Scheduler
+from fluxsched_py.cli.switching.obstacles import Obstacle, Refused
+from rlite.errors import InputError
+
+_FAILURES = (Refused, InputError, OSError)
+_HOLD = 0  # the urgency of a held job
+
+
+def hand_over(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
+    """Put the new scheduler in place, or leave the old one. Returns the obstacles overridden."""
+    instance.ignore_interrupts()
+    try:
+        queues.pause(instance, bool(old.name))
+        overridden = obstacles.foreseen(instance, jobs.read(instance), old.name, new.name)
+        obstacles.insist(overridden, force)
+        with modules.failure_spares_the_instance(instance):
+            return overridden + _replace(instance, old, new, force)
+    finally:
+        queues.resume(instance)
+
+
+def _replace(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
+    modules.remember(instance, old, new)
+    try:
+        modules.unload(instance, old)
+        _start(instance, new)
+        return _hold_infeasible(instance, new.name, force)
+    except _FAILURES as failure:
+        _restore(instance, old, new, failure)
+        if isinstance(failure, Refused):
+            raise
+        state = f"{old.name} is running again" if old.name else "no scheduler is loaded, as before"
+        raise InputError(f"{_text(failure)}; {state}") from None
+
+
+def _restore(instance: Instance, old: Scheduler, new: Scheduler, failure: Exception) -> None:
+    try:
+        modules.unload(instance, new)
+        if old.name:
+            _start(instance, old)
+    except _FAILURES as second:
+        modules.unload(instance, old)
+        raise InputError(
+            f"{_text(failure)}; and {_text(second)}. No scheduler is loaded: jobs run on, or wait"
+            " until you correct that and switch again"
+        ) from None
+
+
+def _start(instance: Instance, scheduler: Scheduler) -> None:
+    holders = jobs.read_holders(instance)
+    adapt = fluxion.set_aside if scheduler.name == FLUXION else fluxion.put_back
+    adapt(instance, holders)
+    for module in scheduler.modules:
+        modules.load(instance, module)
+        if module.name == fluxion.RESOURCE and (ids := fluxion.rejected(instance, holders)):
+            text = "fluxion would end running jobs that it cannot find room for in its graph"
+            raise Refused([Obstacle(text, ids, "")])
+    jobs.send_missed_frees(instance, holders)
+
+
+def _hold_infeasible(instance: Instance, new: str, force: bool) -> list[Obstacle]:
+    found = obstacles.infeasible(instance, jobs.read_pending(instance), new)
+    obstacles.insist(found, force)
+    holds = [{"id": job, "urgency": _HOLD} for obstacle in found for job in obstacle.jobs]
+    instance.calls("job-manager.urgency", holds)
+    return found
+
+
+def _text(failure: Exception) -> str:
+    if isinstance(failure, Refused):
+        return "; ".join(obstacle.text for obstacle in failure.obstacles)
+    return str(getattr(failure, "strerror", None) or failure)

@@ -1,0 +1,123 @@
+"""What a change of scheduler would harm."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from fluxsched_py.cli.live import Instance
+from fluxsched_py.cli.switching import fluxion
+from fluxsched_py.cli.switching.jobs import Holder, Jobs
+from fluxsched_py.cli.switching.modules import FLUXION, OURS
+from rlite import jobspec
+
+# Every scheduler tracks these, or the cores that they stand for.
+_EVERYWHERE = ("node", "slot", "core", "gpu", "numa", "numanode", "socket", "package")
+_NEEDS_OURS = ("gres", "mem", "gpu-mem", "gpu-model", "gpu-share")  # a job may fail without them
+_AMOUNTS = {"memory": "memory", "shares": "GPU shares"}  # keys of our record
+_BEARS_ON_FIT = ("constraints", "duration", "queue", "topo")
+
+
+class Obstacle(NamedTuple):
+    """A reason not to switch."""
+
+    text: str
+    jobs: list[int]
+    if_forced: str  # what happens to them under --force; empty if that does not help
+
+
+class Refused(Exception):
+    """The switch would do harm."""
+
+    def __init__(self, obstacles: list[Obstacle]) -> None:
+        self.obstacles = obstacles
+
+
+def insist(obstacles: list[Obstacle], force: bool) -> None:
+    """Refuse unless every obstacle can be, and is, overridden."""
+    if any(not (force and obstacle.if_forced) for obstacle in obstacles):
+        raise Refused(obstacles)
+
+
+def foreseen(instance: Instance, jobs: Jobs, old: str, new: str) -> list[Obstacle]:
+    """Those that can be told without loading the new scheduler."""
+    found = []
+    for kind, ids in _by_kind((h.id, _holds(h, old, new)) for h in jobs.holders if h.running):
+        text = f"running jobs hold {kind}, which {new} cannot track"
+        found.append(Obstacle(text, ids, "they run on, and others may be given the same"))
+    for kind, ids in _by_kind(
+        (job, _needs(asked, old, new)) for job, asked in jobs.pending.items()
+    ):
+        text = f"pending jobs ask for {kind}, which {new} does not honour"
+        found.append(Obstacle(text, ids, "they may start without it"))
+    if old == OURS and (drained := instance.scheduler("status")["drained"]):
+        devices = ", ".join(f"{e['type']}:{e['name']} on {e['host']}" for e in drained)
+        found.append(Obstacle(f"{new} cannot drain {devices}", [], "jobs may be given them"))
+    if new == FLUXION and (ids := fluxion.without_queue(instance, *jobs)):
+        found.append(Obstacle("fluxion would end jobs whose queue is not configured", ids, ""))
+    return found
+
+
+def infeasible(instance: Instance, pending: dict[int, dict[str, Any]], new: str) -> list[Obstacle]:
+    """The pending jobs that the new scheduler, which is loaded, would end on sight."""
+    alike: dict[str, list[int]] = {}
+    for job, asked in pending.items():
+        system = jobspec.system_attributes(asked)
+        request = [asked.get("version"), asked.get("resources"), *map(system.get, _BEARS_ON_FIT)]
+        alike.setdefault(json.dumps(request), []).append(job)
+    samples = [ids[0] for ids in alike.values()]
+    if new == FLUXION:
+        reasons = [fluxion.denial(instance, job, pending[job]) for job in samples]
+    else:
+        checks = [{"jobspec": pending[job]} for job in samples]
+        reasons = [outcome.error for outcome in instance.calls("feasibility.check", checks)]
+    refusals = ((job, {why}) for ids, why in zip(alike.values(), reasons) if why for job in ids)
+    return [
+        Obstacle(f"{new} would deny pending jobs: {reason}", ids, "they are held")
+        for reason, ids in _by_kind(refusals)
+    ]
+
+
+def _by_kind(kinds_of_jobs: Iterable[tuple[int, set[str]]]) -> list[tuple[str, list[int]]]:
+    found: dict[str, list[int]] = {}
+    for job, kinds in kinds_of_jobs:
+        for kind in kinds:
+            found.setdefault(kind, []).append(job)
+    return [(kind, sorted(ids)) for kind, ids in sorted(found.items())]
+
+
+def _holds(holder: Holder, old: str, new: str) -> set[str]:
+    """What the old scheduler granted a job, and the new one will not know of."""
+    scheduling = holder.stored.get("scheduling", {})
+    if old == FLUXION:
+        # Fluxion can grant other types only if it writes its graph into R.
+        asked = holder.jobspec.get("resources") if "graph" in scheduling else None
+        return set(_other_types(asked))
+    record = scheduling.get("topo", {})
+    # sched-simple copies the record of the enclosing job.
+    if new == OURS or old not in (OURS, "") or record.get("job") != str(holder.id):
+        return set()
+    kinds = set(record.get("pools", ()))
+    for held in (group.get("held", {}) for group in record["groups"]):
+        kinds.update(held.get("items", ()), held.get("counts", ()))
+        kinds.update(name for key, name in _AMOUNTS.items() if key in held)
+    return kinds
+
+
+def _needs(asked: dict[str, Any], old: str, new: str) -> set[str]:
+    """What the old scheduler would have granted a pending job, and the new one would not."""
+    if new == OURS or old not in (OURS, FLUXION, ""):
+        return set()
+    topo = jobspec.system_attributes(asked).get("topo") if old != FLUXION else None
+    options = {f"topo.{key}" for key in _NEEDS_OURS if isinstance(topo, dict) and key in topo}
+    return options | set(_other_types(asked.get("resources")))
+
+
+def _other_types(tree: object) -> Iterator[str]:
+    """The leaves of a jobspec's resources that are not cores or GPUs."""
+    for vertex in tree if isinstance(tree, list) else ():
+        if isinstance(vertex, dict) and vertex.get("with"):
+            yield from _other_types(vertex["with"])
+        elif isinstance(vertex, dict) and vertex.get("type") not in _EVERYWHERE:
+            yield str(vertex.get("type"))

@@ -1,0 +1,59 @@
+"""Keep jobs from starting while the scheduler changes. Submission goes on."""
+
+from __future__ import annotations
+
+import time
+
+from fluxsched_py.cli.live import Instance
+from fluxsched_py.cli.switching import jobs
+from rlite.errors import InputError
+
+_REASON = "flux topo switch is changing the scheduler"
+_POLL = 0.02
+
+
+def pause(instance: Instance, scheduler_loaded: bool) -> None:
+    """Stop the queues that are started, and wait until the scheduler has given up their jobs."""
+    if scheduler_loaded:
+        started = {name for name in _names(instance) if _status(instance, name)["start"]}
+    else:
+        started = _with_queued_jobs(instance)
+    for name in started:
+        _set(instance, name, start=False, reason=_REASON)
+    deadline = time.monotonic() + instance.patience
+    while instance.call("job-manager.alloc-query")["alloc_pending"]:
+        if time.monotonic() > deadline:
+            raise InputError("the scheduler does not give up its pending jobs")
+        time.sleep(_POLL)
+
+
+def resume(instance: Instance) -> None:
+    """Start the queues that a switch has stopped: this one, or one that was killed."""
+    for name in _names(instance):
+        if _status(instance, name).get("stop_reason") == _REASON:
+            _set(instance, name, start=True)
+
+
+def _names(instance: Instance) -> list[str | None]:
+    return instance.call("job-manager.queue-list")["queues"] or [None]
+
+
+def _status(instance: Instance, name: str | None) -> dict[str, object]:
+    return dict(instance.call("job-manager.queue-status", {"name": name} if name else {}))
+
+
+def _set(instance: Instance, name: str | None, **state: object) -> None:
+    """With `nocheckpoint`, a restart of the broker forgets the change."""
+    named = {"name": name} if name else {}
+    instance.call("job-manager.queue-start", {**named, **state, "all": False, "nocheckpoint": True})
+
+
+def _with_queued_jobs(instance: Instance) -> set[str | None]:
+    """With no scheduler every queue is said to be stopped, but only a started one queues jobs."""
+    length = instance.call("job-manager.alloc-query")["queue_length"]
+    if not length:
+        return set()
+    first = instance.call("job-manager.list", {"max_entries": length})["jobs"]
+    asked = jobs.jobspecs(instance, [job["id"] for job in first])
+    names = _names(instance)
+    return {None} if names == [None] else {*map(jobs.queue_of, asked.values())} & {*names}

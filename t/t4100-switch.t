@@ -1,0 +1,111 @@
+#!/bin/sh
+test_description='flux topo switch keeps every job, or refuses'
+. "$(dirname "$0")/lib.sh"
+test_under_flux 2 fake:gpu4 --conf="$ROOT/etc/fluxsched/example-site.toml"
+
+test_expect_success 'a dry run changes nothing' '
+	a=$(held -N1 -t1h) && b=$(held -g1 --topo-bind) && c=$(hold -N2) &&
+	flux topo switch sched-simple --dry-run >out &&
+	grep "would switch from sched-topo to sched-simple, with 2 running and 1 pending" out &&
+	prints sched-topo scheduler
+'
+test_expect_success 'running and pending jobs outlast a switch and the switch back' '
+	flux topo switch sched-simple && prints sched-simple scheduler &&
+	prints "RUN RUN SCHED" states $a $b $c &&
+	d=$(held -g1 --urgency=20) &&
+	flux topo switch sched-topo && prints sched-topo scheduler &&
+	prints "RUN RUN SCHED RUN" states $a $b $c $d &&
+	prints 2 topo_status ".groups[0].gpus.free" &&
+	end $a $b $d && starts $c && end_all && all_free
+'
+test_expect_success 'a switch to the running scheduler does nothing' '
+	flux topo switch sched-topo --json | jq -e ".result == \"unchanged\""
+'
+test_expect_success 'it refuses, and names the jobs that hold or need what would be lost' '
+	plain=$(held) && share=$(held --topo-gpu-share=1/2) && memory=$(held --topo-mem=1G) &&
+	pool=$(held --topo-gres=license) && waits=$(hold --urgency=0 --topo-gpu-mem=1G) &&
+	refused "hold GPU shares.*: $share$" flux topo switch sched-simple &&
+	grep "hold memory.*: $memory$" refusal && grep "hold license.*: $pool$" refusal &&
+	grep "ask for topo.gpu-mem.*: $waits$" refusal && ! grep $plain refusal &&
+	refused $share flux topo switch sched-simple --dry-run &&
+	prints sched-topo scheduler && flux queue status | grep started
+'
+test_expect_success 'forced, the jobs run on, and are tracked again after the switch back' '
+	before=$(topo_status "[.groups, .pools]") &&
+	flux topo switch sched-simple --force && flux topo switch sched-topo &&
+	prints "RUN RUN RUN SCHED" states $share $memory $pool $waits &&
+	eventually "$before" topo_status "[.groups, .pools]" && end_all
+'
+test_expect_success 'it refuses while a device is drained' '
+	flux topo drain 0 gpu:1 && refused "cannot drain gpu:1" flux topo switch sched-simple &&
+	flux topo undrain 0 gpu:1
+'
+test_expect_success 'a pending job that the new scheduler would deny stops the switch' '
+	flux module reload sched-topo queue-policy=fcfs && a=$(held -N2) &&
+	b=$(flux run --dry-run -S system.exec.test.run_duration=1h -N1 -n1 true |
+		jq ".resources[0].count = \"1,2\"" | flux job submit --flags=novalidate) &&
+	refused "would deny.*: $b$" flux topo switch sched-simple &&
+	prints "RUN SCHED" states $a $b && prints "[\"queue-policy=fcfs\"]" topo_status .options
+'
+test_expect_success 'forced, that job is held, and the options come back with the scheduler' '
+	flux topo switch sched-simple --force && end $a &&
+	prints "SCHED" states $b && prints 0 field urgency $b &&
+	flux topo switch sched-topo && prints "[\"queue-policy=fcfs\"]" topo_status .options &&
+	flux job urgency $b default && starts $b && end_all && flux module reload sched-topo
+'
+test_expect_success 'a scheduler that is not installed is refused before anything changes' '
+	refused "fluxion is not installed" flux topo switch fluxion && prints sched-topo scheduler
+'
+test_expect_success 'a bad table is refused before anything changes' '
+	flux topo switch sched-simple && printf "[sched-topo]\nqueue-policy = \"lifo\"\n" | configure &&
+	refused "sched-topo.queue-policy" flux topo switch sched-topo --dry-run &&
+	prints sched-simple scheduler && configure </dev/null && flux topo switch sched-topo
+'
+test_expect_success 'the old scheduler is restored if the new one dies after reporting running' '
+	mkdir faulty && cat >faulty/sched-fluxion-resource.py <<-EOF &&
+	from flux.brokermod import BrokerModule
+	def mod_main(handle, *arguments):
+	    module = BrokerModule(handle)
+	    module.set_running()
+	    module.log.error("out of order")
+	    raise OSError(5, "out of order")
+	EOF
+	touch faulty/sched-fluxion-feasibility.py faulty/sched-fluxion-qmanager.py &&
+	a=$(held -N2) && b=$(hold) &&
+	refused "out of order; sched-topo is running again" \
+		env FLUX_MODULE_PATH_PREPEND="$PWD/faulty" flux topo switch fluxion &&
+	prints "RUN SCHED" states $a $b && prints 1 record $a .version &&
+	prints 0 flux getattr broker.module-nopanic &&
+	end $a && starts $b && end_all
+'
+test_expect_success 'each queue is left started or stopped, as it was' '
+	printf "[queues.open]\n[queues.shut]\n" | configure &&
+	flux queue start open && flux queue stop -m "for repairs" shut &&
+	flux topo switch sched-simple && flux queue status >out &&
+	grep "open: Scheduling is started" out && grep "shut: .*stopped: for repairs" out
+'
+test_expect_success 'so too where no scheduler was loaded, and a job is still not denied' '
+	flux module remove sched-simple &&
+	a=$(hold -q open) && b=$(hold -q shut) && c=$(hold -q open -N3) &&
+	refused "would deny.*: $c$" flux topo switch sched-topo &&
+	flux cancel $c && flux topo switch sched-topo && starts $a && prints SCHED states $b &&
+	end_all && configure </dev/null && flux queue start
+'
+test_expect_success 'running it again starts the queue that a killed switch left stopped' '
+	flux queue stop -m "flux topo switch is changing the scheduler" &&
+	flux topo switch sched-topo && flux queue status | grep started
+'
+test_expect_success 'only the instance owner may switch' '
+	refused "only the instance owner" as_guest flux topo switch sched-simple
+'
+test_expect_success 'it works on a broker that was started before the install' '
+	cat >late.sh <<-EOF &&
+	id=\$(flux submit --wait-event=start -n1 sleep inf) &&
+	"$ROOT/lib/flux/fluxsched/cmd/flux-topo" switch sched-topo &&
+	flux module reload sched-topo && flux jobs -no "{state}" \$id && flux cancel \$id &&
+	flux job info \$(flux submit --wait true) R | jq .scheduling.topo.version
+	EOF
+	env -i PATH="$PATH" flux start sh late.sh >out && cat out &&
+	grep -x RUN out && grep -x 1 out && grep "give the broker FLUX_MODPROBE_PATH_APPEND" out
+'
+test_done

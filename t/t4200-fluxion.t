@@ -1,0 +1,128 @@
+#!/bin/sh
+test_description='beside Fluxion, whose prefix is in the variable FLUXION'
+. "$(dirname "$0")/lib.sh"
+with_fluxion
+if ! test_have_prereq FLUXION; then
+	skip_all="FLUXION DOES NOT NAME THE PREFIX OF AN INSTALLED FLUXION"
+	test_done
+fi
+pose_as gpu4
+test_under_flux 2 full --test-hosts=node[0-1] --conf=resource.noverify=true \
+	--conf='resource.config=[{"hosts": "node[0-1]", "cores": "0-63", "gpus": "0-3"}]'
+export FLUX_SHELL_RC_PATH="$FLUX_SHELL_RC_PATH:$T/scripts/rc"
+
+fluxion_has() {
+	flux python -c "import flux; print(flux.Flux().rpc('$1.params').get()['params']['$2'])"
+}
+
+test_expect_success 'where sched-topo is chosen, no part of Fluxion is loaded' '
+	prints sched-topo scheduler && ! flux module list | grep fluxion
+'
+test_expect_success 'Fluxion takes over our jobs, and gives nobody what they hold' '
+	a=$(held -N1) && b=$(held -g4 -t1h --topo-bind) && c=$(hold -g1) &&
+	flux job info $b R | jq -S . >before &&
+	flux topo switch fluxion && prints sched-fluxion-qmanager scheduler &&
+	d=$(held --urgency=20 -c63) && prints "RUN RUN SCHED RUN" states $a $b $c $d
+'
+test_expect_success 'they outlast a reload of Fluxion too' '
+	flux modprobe remove sched feasibility && flux module remove -f sched-fluxion-resource &&
+	flux modprobe load sched-fluxion-qmanager sched-fluxion-feasibility &&
+	flux ping -c1 sched-fluxion-qmanager && prints "RUN RUN SCHED RUN" states $a $b $c $d
+'
+test_expect_success 'after the switch back, their R is as it was' '
+	flux topo switch sched-topo && flux job info $b R | jq -S . >after && test_cmp before after &&
+	prints 0 topo_status ".groups[0].cores.free" && end $b && starts $c && end_all && all_free
+'
+test_expect_success 'Fluxion is told of a time limit that was extended' '
+	a=$(held -N2 -t10m) && flux update --wait $a duration=5h &&
+	printf "[sched-fluxion-qmanager]\nqueue-policy = \"easy\"\n" | configure &&
+	flux topo switch fluxion && b=$(hold -t1m) &&
+	eventually "$(field expiration:.0f $a | cut -c-7)" eval \
+		"field annotations.sched.t_estimate $b | cut -c-7" &&
+	flux topo switch sched-topo && end_all && configure </dev/null
+'
+test_expect_success 'nodes in housekeeping stay taken under each scheduler, and then come back' '
+	configure <<-EOF &&
+	[job-manager.housekeeping]
+	release-after = "0s"
+	command = ["sh", "-c", "test \$(flux getattr rank) = 0 || until test -f \"$PWD/go\"; do sleep 0.1; done"]
+	EOF
+	flux run -N2 true && eventually 1 topo_status ".groups[0].idle" && a=$(held -N1) &&
+	b=$(hold -N1) && flux topo switch fluxion && flux topo switch sched-simple &&
+	flux topo switch fluxion && prints "RUN SCHED" states $a $b &&
+	touch go && starts $b && configure </dev/null && end_all && flux topo switch sched-topo
+'
+test_expect_success 'jobs with no time limit do not make Fluxion deny those that wait' '
+	a=$(held -N2) && b=$(hold -N1 --requires=rank:1) && c=$(hold -N1) &&
+	flux topo switch fluxion && end $a && starts $b && starts $c &&
+	flux topo switch sched-topo && end_all
+'
+test_expect_success 'a job that Fluxion would deny, as it waits for a drained node, is named' '
+	flux resource drain 1 && a=$(hold -N2) &&
+	refused "would deny.*: $a$" flux topo switch fluxion &&
+	flux resource undrain 1 && starts $a && end_all
+'
+test_expect_success 'not even --force lets Fluxion end a job whose queue is gone' '
+	a=$(held) && printf "[queues.new]\n" | configure &&
+	refused "queue is not configured: $a" flux topo switch fluxion --force &&
+	configure </dev/null && flux queue start && end_all
+'
+test_expect_success 'nor one that is not in its graph' '
+	flux R encode -r0-1 -c0-3 -H "node[0-1]" >small.R && a=$(held -N1) &&
+	printf "[sched-fluxion-resource]\nload-file = \"$PWD/small.R\"\n" | configure &&
+	refused "cannot find room.*: $a" flux topo switch fluxion --force &&
+	prints sched-topo scheduler && prints RUN states $a && prints 1 record $a .version
+'
+test_expect_success 'if Fluxion fails to load, sched-topo is back with its jobs' '
+	printf "[sched-fluxion-resource]\nload-file = \"$PWD/missing\"\n" | configure &&
+	refused "did not load.*sched-topo is running again" flux topo switch fluxion &&
+	prints RUN states $a && prints 1 record $a .version && configure </dev/null && end_all
+'
+test_expect_success 'a load by hand beside Fluxion fails, and names the switch, which works' '
+	flux topo switch fluxion && a=$(held) && flux modprobe remove sched feasibility &&
+	flux module list | grep sched-fluxion-resource &&
+	test_must_fail flux module load sched-topo &&
+	flux dmesg | grep "holds the resources; run .flux topo switch sched-topo" &&
+	flux topo switch sched-topo && prints RUN states $a && end_all
+'
+test_expect_success 'the options that Fluxion was loaded with are reported, and come back' '
+	flux module remove sched-topo &&
+	flux module load sched-fluxion-resource match-policy=lonodex match-format=rv1 &&
+	flux module load sched-fluxion-qmanager queue-policy=hybrid queue-params=queue-depth=77 &&
+	a=$(held) && flux job info $a R | jq -e .scheduling.graph &&
+	flux topo switch sched-topo >out && cat out &&
+	grep "lonodex gives every job whole nodes" out && grep "set queue-depth = 77" out &&
+	grep "set queue-policy = .conservative" out &&
+	flux topo switch fluxion && prints RUN states $a &&
+	prints lonodex fluxion_has sched-fluxion-resource policy &&
+	prints hybrid fluxion_has sched-fluxion-qmanager queue-policy && end_all
+'
+test_expect_success 'an instance with a graph in R switches every way, and copies it to no job' '
+	cat >graph.sh <<-\EOF &&
+	set -e
+	flux kvs get resource.R | jq -e ".scheduling.graph | length > 0"
+	for scheduler in sched-simple fluxion sched-topo fluxion sched-simple sched-topo; do
+		flux topo switch $scheduler
+		id=$(flux submit --wait-event=start -g1 -S system.exec.test.run_duration=1h true)
+	done
+	flux job info $id R | jq -e ".scheduling | has(\"graph\") | not"
+	test $(flux jobs -nf running | wc -l) = 6
+	flux alloc -n1 --conf=modules.alternatives.sched=sched-fluxion-qmanager \
+		sh -c "flux run true && flux module list" | grep sched-fluxion-qmanager
+	flux cancel --all
+	EOF
+	flux alloc -N2 -t1h --conf=resource.noverify=true sh graph.sh </dev/null
+'
+test_expect_success 'a child of sched-topo switches every way' '
+	flux topo switch sched-topo && cat >child.sh <<-\EOF &&
+	set -e
+	for scheduler in sched-simple fluxion sched-topo fluxion; do
+		flux submit --wait-event=start -g1 -S system.exec.test.run_duration=1h true
+		flux topo switch $scheduler
+	done
+	test $(flux jobs -nf running | wc -l) = 4
+	flux cancel --all
+	EOF
+	flux alloc -N1 -t1h --conf=resource.noverify=true sh child.sh </dev/null
+'
+test_done
