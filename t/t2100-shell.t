@@ -38,7 +38,7 @@ test_expect_success 'uneven task counts and task maps give every task one slot' 
 	for map in block cyclic "manual:[[0,1,1,1],[1,1,2,1]]"; do
 		flux run -N2 -n3 -c2 -g1 $DRY --topo-bind --taskmap=$map sh -c \
 			"echo \$FLUX_TASK_LOCAL_ID \$CUDA_VISIBLE_DEVICES \$FLUX_TOPO_CPUS" | sort >out &&
-		printf "%s\n" "0 0 24-25,88-89" "0 0 24-25,88-89" "1 1 8-9,72-73" >expected &&
+		printf "%s\n" "0 0 24-25,88-89" "0 1 8-9,72-73" "1 1 8-9,72-73" >expected &&
 		test_cmp expected out || return
 	done
 '

@@ -101,6 +101,11 @@ class Graph:
         """GPUs by id."""
         return {gpu.id: gpu for gpu in self.gpus}
 
+    @cached_property
+    def other_ports(self) -> dict[str, int]:
+        """The active port of each fabric NIC on which that is not the first."""
+        return {nic.fabric: nic.port for nic in self.devices if nic.port != 1}
+
     def distance(self, source: int, target: int) -> int:
         """The NUMA distance between two OS indexes."""
         return self._distances.get((source, target), LOCAL if source == target else REMOTE)

@@ -22,11 +22,17 @@ def inside(graph: Graph, gpus: int, environment: Mapping[str, str]) -> Graph:
     held = sorted((graph.gpu[gpu] for gpu in idset.members(gpus)), key=lambda gpu: gpu.number)
     vendors = {gpu.vendor for gpu in held}
     variable, listed = _inherited(vendors.pop(), environment) if len(vendors) == 1 else ("", [])
-    if not listed or set(listed) == {str(gpu.number) for gpu in held}:
+    if not listed:
         return graph
     numeric = all(map(_is_number, listed))
     known = {str(gpu.number): gpu for gpu in graph.gpus if gpu.vendor == held[0].vendor}
     saw_all = len(known) > len(listed) and known.keys() >= set(listed)
+    same = set(listed) == {str(gpu.number) for gpu in held}
+    if variable == _ROCR and (same or saw_all):
+        # The numbers are the machine's own, and must not be counted inside ROCr's list again.
+        graph = replace(graph, visible=tuple(map(str, range(max(map(int, known)) + 1))))
+    if same:
+        return graph
     reason = f"the instance was started with {variable}={','.join(listed)[:200]}"
     if saw_all and len(held) == len(listed):
         chosen = sorted((known[entry] for entry in listed), key=lambda gpu: gpu.number)

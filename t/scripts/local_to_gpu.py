@@ -23,7 +23,10 @@ for text in (Path(name).read_text() for name in files):
         gpu = int(seen[int(task) % len(seen)])
         cores = in_bus_order[gpu]["local_cores"]
         local = {cpu for core in cores for cpu in machine["cores"][core]["cpus"]}
-        assert cpus <= local, f"task {task}: CPUs {listed} are not beside GPU {gpu}"
+        # A task on an exclusive node may have more cores than are beside its GPU, and then has all.
+        assert cpus <= local or local <= cpus, (
+            f"task {task}: CPUs {listed} are not beside GPU {gpu}"
+        )
         all_cpus += cpus
         all_gpus.append(gpu)
 assert len(set(all_gpus)) == len(all_gpus) == int(expected), all_gpus

@@ -82,7 +82,7 @@ def test_an_exclusive_node_is_idle_and_whole(rig):
 def test_tasks_on_a_whole_node_are_paired_with_their_gpus(rig):
     r = rig(NODE)
     job = r.submit(n=2, g=1, nodes=1, exclusive=True)
-    assert r.slots(job, "gpus", "cores") == [("0", "12-15"), ("1", "4-7")]
+    assert r.slots(job, "gpus", "cores") == [("0", "8-15"), ("1", "0-7")]
 
 
 @pytest.mark.parametrize(

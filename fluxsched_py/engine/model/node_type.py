@@ -147,6 +147,6 @@ class NodeType:
             return {}
         mine = [self.graph.gpu[gpu] for gpu in idset.members(gpus)]
         found = {"vendor": mine[0].vendor} if len({gpu.vendor for gpu in mine}) == 1 else {}
-        if found and any(gpu.ordinal not in (-1, gpu.id) for gpu in mine):
-            found["ordinals"] = idset.encode(idset.of(gpu.ordinal for gpu in mine))
+        if found and any(gpu.number != gpu.id for gpu in mine):
+            found["ordinals"] = idset.encode(idset.of(gpu.number for gpu in mine))
         return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -73,6 +74,16 @@ class Shape(NamedTuple):
     def gpu_fraction(self) -> float:
         """The part of a GPU that each slot shares, or 0."""
         return self.gpu_share / values.WHOLE_GPU
+
+    def by_task(self) -> Shape:
+        """A node's one slot as equal units, so that each task gets cores by its own GPUs."""
+        whole = self.exclusive or self.level or self.max_distance or self.memory or self.wants
+        units = math.gcd(self.cores, self.gpus, max(0, self.tasks))
+        if whole or not (self.tasks and self.gpus):
+            return self
+        return self._replace(
+            cores=self.cores // units, gpus=self.gpus // units, units_per_bundle=units
+        )
 
     def bare(self) -> Shape:
         """Only the cores and whole GPUs."""
@@ -233,6 +244,8 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
     amount = tree.slots
     if tree.level:
         shape, amount = _with_level(shape, ask)
+    elif tree.nodes and amount.most == 1:
+        shape = shape.by_task()
     wait = wait if insists and strict else None
     return Request(tree.nodes, amount, shape, pools, wait, bool(bind))
 

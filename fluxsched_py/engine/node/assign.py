@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from fluxsched_py.engine.model.allocation import NodeAllocation, Slot
 from fluxsched_py.engine.model.load import Load
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.request import ONE_TASK_A_CORE
 from fluxsched_py.engine.node.extras import hand_out
 from fluxsched_py.engine.node.placer import Choice, NodePlacer
+from fluxsched_py.engine.node.tasks import cut, divide
 from fluxsched_py.engine.solver.problem import Batch, Plan
 from rlite import idset
 from rlite.idset import count
@@ -29,7 +32,7 @@ def allocation_for(placer: NodePlacer, load: Load, choice: Choice) -> NodeAlloca
     if shape.units_per_bundle > 1 or shape.slots_per_unit > 1:
         slots = _regroup(placer, slots)
     if node_type.graph.cores[0].cpus:  # task i then sits beside the i-th visible GPU
-        slots.sort(key=lambda slot: (slot.gpus & -slot.gpus, slot.cores & -slot.cores))
+        slots.sort(key=lambda slot: (_first_number(node_type, slot), slot.cores & -slot.cores))
     else:  # with no CPU numbers to bind to, Flux deals out the cores in ascending order
         slots.sort(key=lambda slot: slot.cores & -slot.cores)
     cores = sum([slot.cores for slot in slots])
@@ -37,8 +40,25 @@ def allocation_for(placer: NodePlacer, load: Load, choice: Choice) -> NodeAlloca
     if shape.wants or shape.memory or shape.gpu_share:
         slots, extras = hand_out(placer, load, slots, choice.items, plan.domains)
         grant = grant._replace(extras=extras)
+    if shape.tasks and not shape.exclusive:
+        slots = _for_tasks(node_type, slots, shape.tasks)
     ideal = placer.ideal.cost if placer.ideal else choice.cost
     return NodeAllocation(node_type, shape, grant, slots, (choice.cost, ideal), choice.exact)
+
+
+def _first_number(node_type: NodeType, slot: Slot) -> int:
+    gpus = idset.members(slot.gpus)
+    return min([node_type.graph.gpu[gpu].number for gpu in gpus]) if gpus else 0
+
+
+def _for_tasks(node_type: NodeType, slots: list[Slot], tasks: int) -> list[Slot]:
+    """Cut slots that have several tasks. Where a task has several slots, the shell joins them."""
+    parts = []
+    for n, slot in enumerate(slots):
+        share = (n + 1) * tasks // len(slots) - n * tasks // len(slots)
+        share = count(slot.cores) if tasks == ONE_TASK_A_CORE else share
+        parts += cut(node_type, slot, share) if share > 1 else [slot]
+    return parts
 
 
 def _remoteness(placer: NodePlacer, slots: list[Slot]) -> tuple[int, int]:
@@ -173,10 +193,3 @@ def _regroup(placer: NodePlacer, units: list[Slot]) -> list[Slot]:
     units = sorted(units, key=lambda unit: _cell_of(placer, unit))
     hands = [units[n :: shape.bundles] for n in range(shape.bundles)]
     return [Slot(sum(u.cores for u in hand), sum(u.gpus for u in hand)) for hand in hands]
-
-
-def divide(ids: int, parts: int) -> list[int]:
-    """A set cut into runs of nearly equal size."""
-    members = idset.members(ids)
-    edges = [-(-n * len(members) // parts) for n in range(parts + 1)]
-    return [sum([1 << n for n in members[a:b]]) for a, b in zip(edges, edges[1:])]

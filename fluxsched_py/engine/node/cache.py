@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from fluxsched_py.engine.model.allocation import NodeAllocation, Slot
-from fluxsched_py.engine.model.load import IDLE, Load
+from fluxsched_py.engine.model.allocation import NodeAllocation
+from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.node import assign, exclusive
@@ -45,15 +45,8 @@ class PlacerCache:
         if allocation is None:
             allocation = assign.allocation_for(placer, load, choice)
             if placer.shape.exclusive:
-                allocation = exclusive.widen(
-                    allocation, lambda shape: self._idle_slots(placer.node_type, shape)
-                )
+                allocation = exclusive.widen(allocation)
             if len(self._allocations) >= MAX_SHARES:
                 self._allocations.clear()
             self._allocations[placer, load] = allocation
         return allocation
-
-    def _idle_slots(self, node_type: NodeType, shape: Shape) -> list[Slot]:
-        placer = self.get(node_type, shape)
-        assert placer.ideal, "the node has these GPUs, and a core for each slot"
-        return self.allocation(placer, IDLE, placer.ideal).slots

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
+from fluxsched_py.engine.model import devices
 from fluxsched_py.engine.model.allocation import NodeAllocation, Slot
 from fluxsched_py.engine.model.load import NO_EXTRAS, Extras, Load, combine, extras_of
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.request import ONE_TASK_A_CORE, Shape
-from fluxsched_py.engine.node.assign import divide
+from fluxsched_py.engine.node.tasks import beside_gpus, by_number, divide, in_core_order
 from rlite import idset
 from rlite.idset import count
 
 
-def widen(allocation: NodeAllocation, idle_slots: Callable[[Shape], list[Slot]]) -> NodeAllocation:
-    """The whole node. `idle_slots` places a shape on an idle node of the same type."""
+def widen(allocation: NodeAllocation) -> NodeAllocation:
+    """The whole node, in a slot for each task. Tasks beyond its cores and GPUs reuse slots."""
     node_type, shape, asked = allocation.node_type, allocation.shape, allocation.slots
-    cores = count(node_type.cores)
-    tasks = cores if shape.tasks == ONE_TASK_A_CORE else min(cores, shape.tasks or shape.slots)
-    gpus = sum(count(slot.gpus) for slot in asked) or count(node_type.gpus)
-    if shape.gpus and tasks == len(asked):
-        slots = _with_local_cores(node_type, asked)
-    elif gpus and (shape.gpus or (tasks > 1 and (shape.binds_gpus or tasks == gpus))):
-        groups = min(tasks, gpus)
-        filters = {"gpu_memory": shape.gpu_memory, "gpu_model": shape.gpu_model}
-        wanted = Shape(groups, 1, gpus // groups)._replace(**filters)  # type: ignore[arg-type]
-        slots = _among(_with_local_cores(node_type, idle_slots(wanted)), tasks)
-    elif shape.level and tasks == len(asked) > 1:
-        slots = _with_local_cores(node_type, asked)
+    cores, gpus = node_type.cores, task_gpus(node_type, shape)
+    tasks = count(cores) if shape.tasks == ONE_TASK_A_CORE else shape.tasks or shape.slots
+    tasks = min(tasks, max(count(cores), count(gpus)))
+    if is_confined(shape):
+        slots = _within_own_domains(node_type, asked)
+    elif gpus and (shape.gpus or shape.binds_gpus or tasks == count(gpus)):
+        if tasks > 1 and not shape.binds_gpus:
+            # Every task sees all the GPUs, and task i is taken to open the i-th.
+            each = max(1, shape.units * shape.gpus // tasks)
+            gpus = idset.of(by_number(node_type, gpus)[: tasks * each])
+        slots = beside_gpus(node_type, cores, gpus, tasks)
     else:
-        slots = _with_nearest_gpus(node_type, divide(node_type.cores, tasks))
+        slots = in_core_order(node_type, cores, gpus, tasks)
     if allocation.grant.extras:
         slots = [
             slot._replace(extras=_inherited(asked, n, len(slots), allocation.grant.extras))
@@ -41,64 +39,27 @@ def widen(allocation: NodeAllocation, idle_slots: Callable[[Shape], list[Slot]])
     )
 
 
-def _with_local_cores(node_type: NodeType, slots: list[Slot]) -> list[Slot]:
-    """Deal out the unused cores of the domains in which the slots have cores or GPUs."""
-    geometry = node_type.geometry
+def task_gpus(node_type: NodeType, shape: Shape) -> int:
+    """The GPUs of a whole node that are dealt to tasks: those that pass the job's filters."""
+    return node_type.gpus & devices.eligible_gpus(node_type, shape)
+
+
+def is_confined(shape: Shape) -> bool:
+    """Whether the job insists that each of its tasks stay within some NUMA nodes."""
+    insists = shape.level or shape.max_distance
+    return bool(insists and shape.tasks in (0, shape.slots) and (shape.gpus or shape.slots > 1))
+
+
+def _within_own_domains(node_type: NodeType, slots: list[Slot]) -> list[Slot]:
+    """Each slot gains an even part of the unused cores of the domains that it is in."""
     held = [slot.cores for slot in slots]
-    reach, zones = [], []
-    for slot in slots:
-        domains = idset.of(d for d, cores in enumerate(geometry.cores) if cores & slot.cores)
-        for members, local in zip(geometry.home_gpus, geometry.local):
-            domains |= local if members & slot.gpus else 0
-        reach.append(geometry.contents(domains)[0])
-        zones.append(sum({node_type.zones.get(gpu, 0) for gpu in idset.members(slot.gpus)}))
-    # Cores that the same slots could use are shared out together, in runs.
-    alike: dict[tuple[int, ...], int] = {}
-    for core in idset.members(node_type.cores & ~sum(held)):
-        users = [n for n, cores in enumerate(reach) if cores >> core & 1]
-        key = tuple([n for n in users if zones[n] >> core & 1] or users)
-        alike[key] = alike.get(key, 0) | 1 << core
-    for users_, spare in alike.items():
-        for n, part in zip(users_, divide(spare, len(users_)) if users_ else ()):
-            held[n] |= part
-    return _tidy([Slot(cores, slot.gpus) for cores, slot in zip(held, slots)], reach, zones)
-
-
-def _tidy(slots: list[Slot], reach: list[int], zones: list[int]) -> list[Slot]:
-    """Slots that draw on one and the same domain swap cores, so that each has one run."""
-    peers: dict[tuple[int, int], list[int]] = {}
-    for n, key in enumerate(zip(reach, zones)):
-        peers.setdefault(key, []).append(n)
-    for group in peers.values():
-        if all(count(slots[n].gpus) <= 1 for n in group):
-            pooled = sum(slots[n].cores for n in group)
-            for n, cores in zip(group, divide(pooled, len(group))):
-                slots[n] = slots[n]._replace(cores=cores)
-    return slots
-
-
-def _among(groups: list[Slot], tasks: int) -> list[Slot]:
-    """With more tasks than GPUs, task i uses GPU i modulo their number, as MPI codes assume."""
-    step = len(groups)
-    parts = [divide(group.cores, len(range(n, tasks, step))) for n, group in enumerate(groups)]
-    return [
-        Slot(parts[n % step][n // step] or groups[n % step].cores, groups[n % step].gpus)
-        for n in range(tasks)
-    ]
-
-
-def _with_nearest_gpus(node_type: NodeType, parts: list[int]) -> list[Slot]:
-    """Each part gets the GPUs that are nearest to it, so every GPU goes to some part."""
-    geometry = node_type.geometry
-    gpus = [0] * len(parts)
-    domains = [[d for d, cores in enumerate(geometry.cores) if cores & part] for part in parts]
-    far = [[min(row[d] for d in mine) for row in geometry.home_distances] for mine in domains]
-    for home, members in enumerate(geometry.home_gpus):
-        least = min(row[home] for row in far)
-        for n, row in enumerate(far):
-            if row[home] in (least, min(row)):
-                gpus[n] |= members & node_type.gpus
-    return [Slot(cores, mine) for cores, mine in zip(parts, gpus)]
+    for domain in node_type.geometry.cores:
+        users = [n for n, slot in enumerate(slots) if slot.cores & domain]
+        spare = domain & ~sum(held)
+        if users and spare:
+            for n, part in zip(users, divide(spare, min(len(users), count(spare)))):
+                held[n] |= part
+    return [Slot(cores, slot.gpus) for cores, slot in zip(held, slots)]
 
 
 def _inherited(asked: list[Slot], task: int, tasks: int, held: Extras) -> Extras:

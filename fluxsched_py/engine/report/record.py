@@ -15,6 +15,7 @@ from fluxsched_py.engine.model.node_type import Item
 from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.node.placer import NEAR_SCALE
+from fluxsched_py.engine.report import shell
 from fluxsched_py.engine.solver.problem import SCALE, Cost
 from fluxsched_py.engine.state.cluster import Cluster, InstanceInheritance
 from fluxsched_py.engine.state.index import BLOCK_BITS, to_blocks
@@ -107,6 +108,7 @@ def describe(allocation: NodeAllocation) -> dict[str, Any]:
         }
         if allocation.shape.exclusive:
             allocation.encoded["cpus"] = idset.encode(node_type.graph.cpus(grant.cores))
+        allocation.encoded.update(shell.beyond_slots(allocation))
         if grant.extras:
             allocation.encoded["held"] = describe_extras(grant.extras)
     return allocation.encoded

@@ -1,4 +1,8 @@
-"""The --topo-* options of flux run, submit, bulksubmit, batch and alloc."""
+"""The --topo-* options of flux run, submit, bulksubmit, batch and alloc.
+
+A plugin that fails to import aborts each of those commands, so this keeps to Python 3.6, as Flux
+does. Where sched-topo cannot run, it offers Flux no plugin.
+"""
 
 import os
 import runpy
@@ -31,6 +35,22 @@ _FLAGS = {
 _DESTS = {name: "topo_" + name.replace("-", "_") for name in (*_VALUES, *_FLAGS)}
 
 
+def _is_supported() -> bool:
+    try:
+        from _flux._core import ffi, lib
+
+        version = ffi.string(lib.flux_core_version_string()).decode()
+        return not runpy.run_path(os.path.join(_HELPERS, "supported.py"))["obstacle"](version)
+    except (ImportError, AttributeError, OSError):
+        return False
+
+
+def _substitute_inputs() -> None:
+    """Have bulksubmit and --cc fill in {} here too. Flux lists the options for that in a table."""
+    table = getattr(getattr(sys.modules.get("flux.cli.base"), "Xcmd", None), "mutable_args", {})
+    table.update({_DESTS[name]: f"--topo-{name}=" for name in _VALUES})
+
+
 def _options(table: object) -> Any:
     """Most jobs have no topo attributes, and never load the package."""
     runpy.run_path(os.path.join(_HELPERS, "locate.py"))
@@ -60,6 +80,7 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
             self.add_option(f"--{name}", action=action, metavar=metavar, help=text)
         for name, text in _FLAGS.items():
             self.add_option(f"--{name}", action="store_true", help=text)
+        _substitute_inputs()
 
     def preinit(self, args: Any) -> None:
         """With --cc and in bulksubmit, Flux passes on only the values that are set on `args`."""
@@ -70,7 +91,8 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
         """Turn the options into attributes."""
         given = {name: getattr(args, dest, None) for name, dest in _DESTS.items()}
         for name in _VALUES:
-            if (value := given[name]) is not None:
+            value = given[name]
+            if value is not None:
                 value = ",".join(value) if isinstance(value, list) else value
                 jobspec.setattr(f"system.topo.{name}", value)
         if given["bind"] or given["no-bind"]:
@@ -81,7 +103,7 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
         if "topo" in system and _options(system["topo"]).membind:
             self._bind_memory(jobspec, system)
 
-    def _bind_memory(self, jobspec: Any, system: dict[str, Any]) -> None:
+    def _bind_memory(self, jobspec: Any, system: "dict[str, Any]") -> None:
         command = jobspec.tasks[0]["command"]
         if self.prog in ("batch", "alloc"):
             # An instance's own tasks are only brokers, so it is the jobs inside that are bound.
@@ -96,3 +118,7 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
         table = jobspec.attributes.get("system", {}).get("topo")
         if table is not None:
             _options(table)
+
+
+if not _is_supported():
+    del TopoPlugin

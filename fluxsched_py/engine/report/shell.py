@@ -1,0 +1,57 @@
+"""What the job shell's plugin must be told of a node besides the slots."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fluxsched_py.engine.model.allocation import NodeAllocation
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.node import exclusive, tasks
+from rlite import idset
+
+
+def beyond_slots(allocation: NodeAllocation) -> dict[str, Any]:
+    """Optional keys of a group in the record. On most nodes, most jobs need none."""
+    node_type, shape, graph = allocation.node_type, allocation.shape, allocation.node_type.graph
+    found: dict[str, Any] = {}
+    gpus = allocation.grant.gpus or sum({slot.gpus for slot in allocation.slots})
+    if gpus:
+        mine = map(graph.gpu.__getitem__, idset.members(gpus))
+        found["numbers"] = {str(gpu.id): gpu.number for gpu in mine if gpu.number != gpu.id}
+        found["gpu-list"] = list(graph.visible)
+    found["ports"] = graph.other_ports
+    # Unless the job says how many tasks a node has, only the shell knows.
+    open_count = shape.exclusive and shape.slots > 1 and not shape.tasks
+    if open_count and graph.cores[0].cpus and not exclusive.is_confined(shape):
+        found["layout"] = _layout(node_type, exclusive.task_gpus(node_type, shape))
+        found["layout"]["asked"] = shape.units * shape.gpus // shape.slots
+    return {key: value for key, value in found.items() if value}
+
+
+def _layout(node_type: NodeType, gpus: int) -> dict[str, Any]:
+    graph = node_type.graph
+    ids = tasks.by_number(node_type, gpus)
+    runs = []
+    for place, distances in tasks.places(node_type, node_type.cores, gpus).items():
+        for first, last in idset.runs(place):
+            where = [graph.cores[first].numa, node_type.nics_for(1 << first, 0)]
+            far = [distances[gpu] for gpu in ids]
+            while first <= last:
+                size, step = _progression([core.cpus for core in graph.cores[first : last + 1]])
+                runs.append(
+                    (first, [size, idset.encode(graph.cores[first].cpus), step, *where, far])
+                )
+                first += size
+    return {
+        "cores": [run for _, run in sorted(runs)],
+        "gpus": [[gpu, graph.gpu[gpu].vendor, node_type.nics_for(0, 1 << gpu)] for gpu in ids],
+    }
+
+
+def _progression(cpus: list[int]) -> tuple[int, int]:
+    """How many of these sets, from the start, are the one before moved up by one step; the step."""
+    step = max(0, idset.first(cpus[1]) - idset.first(cpus[0])) if len(cpus) > 1 else 0
+    size = 1
+    while size < len(cpus) and cpus[size] == cpus[size - 1] << step:
+        size += 1
+    return size, step
