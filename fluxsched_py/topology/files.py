@@ -71,6 +71,6 @@ def read_graph(path: str, pipes: bool = False) -> Graph:
     """The machine in an hwloc XML file."""
     data = read_bytes(path, pipes=pipes)
     try:
-        return hwloc.read(data)  # type: ignore[arg-type]  # it only hands them to xmltree.parse
+        return hwloc.read(data)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -14,14 +14,15 @@ from rlite.errors import InputError
 MAX_CORES = 8192
 MAX_NUMA = 1024
 _MAX_CPUS = 1 << 16
+_MAX_COVERED = 32 * _MAX_CPUS
 
 _IO = ("Bridge", "PCIDev", "OSDev")
 _EVERYTHING = -1
 
 
-def read(text: str) -> Graph:
+def read(document: str | bytes) -> Graph:
     """The graph of one machine. GPU ids are in tree order."""
-    root = xmltree.parse(text)
+    root = xmltree.parse(document)
     machine = root.find("object")
     if root.tag != "topology" or machine is None:
         raise InputError(
@@ -46,8 +47,9 @@ def _bitmap(element: Element, name: str, default: int = 0) -> int:
     if len(words) > _MAX_CPUS // 32:
         raise InputError(f"hwloc XML has more than {_MAX_CPUS} CPUs")
     bits = 0
-    for word in words:
-        bits = _EVERYTHING if word == "0xf...f" else bits << 32 | int(word or "0", 16)
+    for place, word in enumerate(reversed(words)):
+        if word:
+            bits |= (_EVERYTHING if word == "0xf...f" else int(word, 16)) << 32 * place
     return bits
 
 
@@ -62,11 +64,23 @@ class _Reader:
         self.cpusets: dict[str, list[int]] = {"Core": [], "PU": [], "Package": [], "L3Cache": []}
         self.nodes: list[tuple[int, int, int]] = []  # OS index, bytes, CPUs
         self.io: list[tuple[Element, int]] = []
+        self.machine_cpus = _bitmap(machine, "cpuset", _EVERYTHING) & self.allowed_cpus
+        self.covered = 0  # the CPUs of each object that is kept, added up; `graph` visits them all
         self._walk(machine, self.allowed_cpus)
+
+    def _cover(self, cpus: int) -> None:
+        """An object with no cpuset takes its parent's, so a few bytes can stand for every CPU."""
+        self.covered += idset.count(cpus) + cpus.bit_length() // 256  # wide sets cost too
+        if self.covered > _MAX_COVERED:
+            raise InputError(
+                f"hwloc XML has objects that cover more than {_MAX_COVERED} CPUs between them; "
+                "is a cpuset missing?"
+            )
 
     def _walk(self, element: Element, parent_cpus: int) -> None:
         kind = element.get("type", "")
         if kind in _IO:
+            self._cover(parent_cpus)
             self.io.append((element, parent_cpus))
             return
         if kind == "Cache":
@@ -76,6 +90,7 @@ class _Reader:
         if kind == "NUMANode":
             self._add_node(element, cpus, parent_cpus)
         elif kind in self.cpusets and cpus:
+            self._cover(cpus)
             self.cpusets[kind].append(cpus)
         for child in element.iterfind("object"):
             self._walk(child, cpus)
@@ -87,12 +102,10 @@ class _Reader:
         if not self.allowed_nodes >> os_index & 1 or not _bitmap(element, "nodeset", 1):
             return
         # Version 1 gives no CPUs to memory, such as MCDRAM, that sits beside a group's own.
-        if self.version_1 and not cpus and parent_cpus != self._machine_cpus():
+        if self.version_1 and not cpus and parent_cpus != self.machine_cpus:
             cpus = parent_cpus
+        self._cover(cpus)
         self.nodes.append((os_index, int(element.get("local_memory", "0")), cpus))
-
-    def _machine_cpus(self) -> int:
-        return _bitmap(self.machine, "cpuset", _EVERYTHING) & self.allowed_cpus
 
     def graph(self) -> Graph:
         cpusets = self.cpusets["Core"] or self.cpusets["PU"]
@@ -110,7 +123,7 @@ class _Reader:
 
         if self.version_1 and not self.nodes:
             size = int(self.machine.get("local_memory", "0"))
-            self.nodes.append((0, size, self._machine_cpus()))
+            self.nodes.append((0, size, self.machine_cpus))
         numa = tuple(Numa(index, size, cores_in(cpus)) for index, size, cpus in self.nodes)
         smallest_first = sorted(numa, key=lambda node: (idset.count(node.cores), node.os_index))
         node = owners([(node.os_index, node.cores) for node in smallest_first])

@@ -60,9 +60,11 @@ def gpu_links(root: Element, gpu_of_object: dict[str, int], switches: set[str]) 
         rows = _rows([int(word) for word in _words(matrix, "u64values")], len(objects))
         gpus = [(n, gpu_of_object[key]) for n, key in enumerate(objects) if key in gpu_of_object]
         hubs = [n for n, key in enumerate(objects) if key in switches]
+        to_hubs = {i: sum(rows[i][n] for n in hubs) for i, _ in gpus}
+        from_hubs = {j: sum(rows[n][j] for n in hubs) for j, _ in gpus}
         for i, source in gpus:
             for j, target in gpus:
-                switched = min(sum(rows[i][n] for n in hubs), sum(rows[n][j] for n in hubs))
+                switched = min(to_hubs[i], from_hubs[j])
                 if source != target and rows[i][j] + switched:
                     links[source, target] = rows[i][j] + switched
     return tuple(sorted((a, b, value) for (a, b), value in links.items()))

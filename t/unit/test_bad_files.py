@@ -95,6 +95,15 @@ def test_a_byte_order_mark_outranks_the_xml_declaration(saved, encoding):
     assert files.read_graph(saved(text.encode(encoding))) == models.graph("gpu4")
 
 
+@pytest.mark.parametrize("kind", ["Core", "PU", "Package", "L3Cache", "NUMANode", "PCIDev"])
+@pytest.mark.parametrize("cpuset", ["", 'cpuset="0xf...f"'])
+def test_many_objects_that_each_cover_every_cpu(saved, kind, cpuset):
+    objects = '<object type="Core" cpuset="0x1"/>' + f'<object type="{kind}" {cpuset}/>' * 1000
+    xml = f'<topology version="2.0"><object type="Machine">{objects}</object></topology>'
+    with pytest.raises(InputError, match="cover more than 2097152 CPUs"):
+        files.read_graph(saved(xml))
+
+
 def test_default_attributes_are_refused(saved):
     with pytest.raises(InputError, match="attribute or entity declarations"):
         files.read_graph(saved('<!DOCTYPE t [<!ATTLIST object a CDATA "b">]><topology/>'))
