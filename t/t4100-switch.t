@@ -95,8 +95,33 @@ test_expect_success 'running it again starts the queue that a killed switch left
 	flux queue stop -m "flux topo switch is changing the scheduler" &&
 	flux topo switch sched-topo && flux queue status | grep started
 '
-test_expect_success 'only the instance owner may switch' '
-	refused "only the instance owner" as_guest flux topo switch sched-simple
+test_expect_success 'only the instance owner may switch, and only one at a time' '
+	refused "only the instance owner" as_guest flux topo switch sched-simple &&
+	refused "another .flux topo switch. is under way" flux python -c "
+import flux, subprocess, sys
+handle = flux.Flux()
+handle.service_register(\"sched-topo-switch\").get()
+sys.exit(subprocess.call(\"flux topo switch sched-simple\".split()))"
+'
+test_expect_success 'what a job frees while the new scheduler loads is not lost to others' '
+	mkdir slow && cat >slow/sched-simple.py <<-EOF &&
+	import runpy, flux, flux.job
+	from flux.conf_builtin import conf_builtin_get
+	stock = runpy.run_path(conf_builtin_get("module_path") + "/sched-simple.py")
+	class Slow(stock["SimpleScheduler"]):
+	    def hello(self, jobid, *details):
+	        super().hello(jobid, *details)
+	        other = flux.Flux()
+	        flux.job.cancel(other, jobid)
+	        flux.job.event_wait(other, jobid, "clean", raiseJobException=False)
+	def mod_main(handle, *arguments):
+	    Slow(handle, *arguments).run()
+	EOF
+	FLUX_MODULE_PATH_PREPEND="$PWD/slow" flux start $OURS sh -ec "
+		id=\$(flux submit --wait-event=start -N1 sleep inf)
+		flux topo switch sched-simple
+		flux job wait-event -t 30 \$id clean
+		flux job wait-event -t 30 \$(flux submit -N1 true) clean"
 '
 test_expect_success 'it works on a broker that was started before the install' '
 	cat >late.sh <<-EOF &&
@@ -105,7 +130,7 @@ test_expect_success 'it works on a broker that was started before the install' '
 	flux module reload sched-topo && flux jobs -no "{state}" \$id && flux cancel \$id &&
 	flux job info \$(flux submit --wait true) R | jq .scheduling.topo.version
 	EOF
-	env -i PATH="$PATH" flux start sh late.sh >out && cat out &&
+	env -i PATH="$PATH" HOME="$HOME" flux start sh late.sh >out && cat out &&
 	grep -x RUN out && grep -x 1 out && grep "give the broker FLUX_MODPROBE_PATH_APPEND" out
 '
 test_done

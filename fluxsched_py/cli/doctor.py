@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import shlex
 from collections.abc import Iterator
@@ -12,10 +13,10 @@ from typing import NamedTuple
 from rich.text import Text
 
 from fluxsched_py import config
-from fluxsched_py.cli import live, policy
+from fluxsched_py.cli import fluxion_settings, live, policy
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, plain, text
-from fluxsched_py.sim import cluster
+from fluxsched_py.sim import cluster, documents
 from fluxsched_py.topology import codec
 from fluxsched_py.topology.graph import Graph
 from rlite import idset
@@ -46,11 +47,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     """Exit with 1 if any finding is an error."""
     findings = list(_machine(args.xml, cluster.machine(args.xml), "pci")) if args.xml else []
     if args.config:
-        try:
-            policy.table_in(args.config)
-            findings.append(Finding("config", "ok", f"{args.config} parses"))
-        except InputError as error:
-            findings.append(Finding("config", "error", str(error), "correct the file"))
+        findings += _config_file(args.config)
     if not args.xml and not args.config:
         try:
             with Instance() as instance:
@@ -76,8 +73,27 @@ def _setting() -> str:
     return f"{name}={shlex.quote(value)}"
 
 
+def _config_file(path: str) -> Iterator[Finding]:
+    ours = config.Config()
+    try:
+        ours = config.parse(policy.table_in(path))
+        yield Finding("config", "ok", f"{path} parses")
+    except InputError as error:
+        yield Finding("config", "error", str(error), "correct the file")
+    with contextlib.suppress(InputError):
+        yield from _fluxion(fluxion_settings.ignored(documents.toml_in(path), ours))
+
+
+def _fluxion(settings: Iterator[fluxion_settings.Ignored]) -> Iterator[Finding]:
+    return (Finding("Fluxion", "warning", *setting) for setting in settings)
+
+
 def _installation(instance: Instance) -> Iterator[Finding]:
     """Plugins are looked for where a job that is submitted from here would look."""
+    if reason := instance.unsupported():
+        yield Finding("flux", "error", *reason.rsplit("; ", 1))
+    else:
+        yield Finding("flux", "ok", f"flux-core {instance.attribute('version')}")
     etc = Path(
         instance.attribute("conf.shell_initrc") or "/etc/flux/shell/initrc.lua"
     ).parent.parent
@@ -91,11 +107,9 @@ def _installation(instance: Instance) -> Iterator[Finding]:
         folder = shlex.quote(str(live.prefix() / home))
         fix = f"export {variable}={folder}, or start Flux with {_setting()}"
         if check == "module":
-            fix = f"start the broker with {_setting()}"
+            fix = f"give the broker {_setting()}; under systemd, in a drop-in for flux.service"
             try:
-                path = instance.call("broker.getenv", {"names": [variable]})["env"].get(
-                    variable, ""
-                )
+                path = instance.getenv(variable)
             except OSError:
                 continue  # a guest may not read the broker's environment
         folders = [*filter(None, path.split(":")), str(etc / home.removeprefix("etc/flux/"))]
@@ -108,15 +122,17 @@ def _installation(instance: Instance) -> Iterator[Finding]:
 
 
 def _instance(instance: Instance) -> Iterator[Finding]:
+    ours = config.Config()
     try:
-        config.parse(instance.call("config.get").get(config.NAME))
+        ours = config.parse(instance.call("config.get").get(config.NAME))
         yield Finding("config", "ok", "[sched-topo] parses")
     except InputError as error:
         yield Finding("config", "error", str(error), "correct that key, then `flux config reload`")
+    yield from _fluxion(fluxion_settings.ignored_in(instance, ours))
     try:
         status = instance.scheduler("status")
     except InputError:
-        fix = "flux modprobe remove sched feasibility && flux module load sched-topo"
+        fix = "flux topo switch sched-topo"
         yield Finding("scheduler", "error", "sched-topo is not the running scheduler", fix)
         return
     yield Finding("scheduler", "ok", "sched-topo is running")

@@ -72,7 +72,7 @@ def _switch(instance: Instance, args: argparse.Namespace) -> dict[str, Any]:
     report = {"from": old.name or None, "to": args.scheduler, "obstacles": [], "notes": []}
     if old.name == args.scheduler:
         if not args.dry_run:
-            queues.resume(instance)
+            queues.resume_abandoned(instance)
         return {**report, "result": "unchanged"}
     new = modules.installed(instance, args.scheduler)
     notes = _check_ours(instance, old) if new.name == OURS else []

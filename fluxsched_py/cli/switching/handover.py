@@ -13,35 +13,33 @@ from fluxsched_py.cli.switching.modules import FLUXION, Scheduler
 from fluxsched_py.cli.switching.obstacles import Obstacle, Refused
 from rlite.errors import InputError
 
-_FAILURES = (Refused, InputError, OSError)
 _HOLD = 0  # the urgency of a held job
 
 
 def hand_over(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
     """Put the new scheduler in place, or leave the old one. Returns the obstacles overridden."""
     instance.ignore_interrupts()
-    try:
-        queues.pause(instance, bool(old.name))
+    with queues.paused(instance, bool(old.name)):
         overridden = obstacles.foreseen(instance, jobs.read(instance), old.name, new.name)
         obstacles.insist(overridden, force)
         with modules.failure_spares_the_instance(instance):
             return overridden + _replace(instance, old, new, force)
-    finally:
-        queues.resume(instance)
 
 
 def _replace(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
-    modules.remember(instance, old, new)
+    modules.keep_options(instance, old)
     try:
         modules.unload(instance, old)
         _start(instance, new)
-        return _hold_infeasible(instance, new.name, force)
-    except _FAILURES as failure:
+        held = _hold_infeasible(instance, new.name, force)
+    except Exception as failure:  # whatever it is, the instance needs a scheduler
         _restore(instance, old, new, failure)
-        if isinstance(failure, Refused):
+        if not isinstance(failure, (InputError, OSError)):
             raise
         state = f"{old.name} is running again" if old.name else "no scheduler is loaded, as before"
         raise InputError(f"{_text(failure)}; {state}") from None
+    modules.add_to_search_path(instance, new)
+    return held
 
 
 def _restore(instance: Instance, old: Scheduler, new: Scheduler, failure: Exception) -> None:
@@ -49,7 +47,7 @@ def _restore(instance: Instance, old: Scheduler, new: Scheduler, failure: Except
         modules.unload(instance, new)
         if old.name:
             _start(instance, old)
-    except _FAILURES as second:
+    except (Refused, InputError, OSError) as second:
         modules.unload(instance, old)
         raise InputError(
             f"{_text(failure)}; and {_text(second)}. No scheduler is loaded: jobs run on, or wait"

@@ -55,7 +55,8 @@ def running(instance: Instance) -> Scheduler:
 
 def installed(instance: Instance, name: str) -> Scheduler:
     """A scheduler's files, with the options that it last had or else those of the config."""
-    paths = [instance.getenv(_SEARCH_PATH), os.environ.get(_SEARCH_PATH, "")]
+    here = [os.environ.get(_SEARCH_PATH + suffix, "") for suffix in ("_PREPEND", "")]
+    paths = [instance.getenv(_SEARCH_PATH), *here]
     folders = [*filter(None, ":".join(paths).split(":")), str(live.prefix() / "lib/flux/modules")]
     modules = []
     for module in SCHEDULERS[name]:
@@ -66,7 +67,7 @@ def installed(instance: Instance, name: str) -> Scheduler:
                 f"{name} is not installed: there is no {module} on {_SEARCH_PATH};"
                 f" name its folder in {_SEARCH_PATH}_PREPEND"
             )
-        modules.append(Module(module, path, _last_or_configured(instance, module)))
+        modules.append(Module(module, os.path.abspath(path), _last_or_configured(instance, module)))
     return Scheduler(name, modules)
 
 
@@ -91,13 +92,17 @@ def unload(instance: Instance, scheduler: Scheduler) -> None:
             instance.call("module.remove", {"name": module.name})
 
 
-def remember(instance: Instance, old: Scheduler, new: Scheduler) -> None:
-    """Keep the old options for a switch back, and let `flux module reload` find the new files."""
-    kept = {**_kept(instance), **{module.name: module.options for module in old.modules}}
+def keep_options(instance: Instance, scheduler: Scheduler) -> None:
+    """Save the options of a scheduler's modules for a switch back."""
+    kept = {**_kept(instance), **{module.name: module.options for module in scheduler.modules}}
+    instance.call("broker.setenv", {"env": {_KEPT_OPTIONS: json.dumps(kept)}})
+
+
+def add_to_search_path(instance: Instance, scheduler: Scheduler) -> None:
+    """Let `flux module reload` find modules that were installed after the broker started."""
     folders = instance.getenv(_SEARCH_PATH).split(":")
-    folders += [os.path.dirname(module.path) for module in new.modules]
-    changes = {_KEPT_OPTIONS: json.dumps(kept), _SEARCH_PATH: ":".join(dict.fromkeys(folders))}
-    instance.call("broker.setenv", {"env": changes})
+    folders += [os.path.dirname(module.path) for module in scheduler.modules]
+    instance.call("broker.setenv", {"env": {_SEARCH_PATH: ":".join(dict.fromkeys(folders))}})
 
 
 @contextlib.contextmanager

@@ -99,7 +99,7 @@ def _holds(holder: Holder, old: str, new: str) -> set[str]:
     if new == OURS or old not in (OURS, "") or record.get("job") != str(holder.id):
         return set()
     kinds = set(record.get("pools", ()))
-    for held in (group.get("held", {}) for group in record["groups"]):
+    for held in (group.get("held", {}) for group in record.get("groups", ())):
         kinds.update(held.get("items", ()), held.get("counts", ()))
         kinds.update(name for key, name in _AMOUNTS.items() if key in held)
     return kinds

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.switching import jobs
@@ -12,23 +14,30 @@ _REASON = "flux topo switch is changing the scheduler"
 _POLL = 0.02
 
 
-def pause(instance: Instance, scheduler_loaded: bool) -> None:
+@contextlib.contextmanager
+def paused(instance: Instance, scheduler_loaded: bool) -> Iterator[None]:
     """Stop the queues that are started, and wait until the scheduler has given up their jobs."""
     if scheduler_loaded:
         started = {name for name in _names(instance) if _status(instance, name)["start"]}
     else:
         started = _with_queued_jobs(instance)
-    for name in started:
-        _set(instance, name, start=False, reason=_REASON)
-    deadline = time.monotonic() + instance.patience
-    while instance.call("job-manager.alloc-query")["alloc_pending"]:
-        if time.monotonic() > deadline:
-            raise InputError("the scheduler does not give up its pending jobs")
-        time.sleep(_POLL)
+    try:
+        for name in started:
+            _set(instance, name, start=False, reason=_REASON)
+        deadline = time.monotonic() + instance.patience
+        while instance.call("job-manager.alloc-query")["alloc_pending"]:
+            if time.monotonic() > deadline:
+                raise InputError("the scheduler does not give up its pending jobs")
+            time.sleep(_POLL)
+        yield
+    finally:
+        for name in started:
+            _set(instance, name, start=True)
+        resume_abandoned(instance)
 
 
-def resume(instance: Instance) -> None:
-    """Start the queues that a switch has stopped: this one, or one that was killed."""
+def resume_abandoned(instance: Instance) -> None:
+    """Start the queues that a switch left stopped when it was killed."""
     for name in _names(instance):
         if _status(instance, name).get("stop_reason") == _REASON:
             _set(instance, name, start=True)
