@@ -17,6 +17,12 @@ test_expect_success 'a job with options runs in a nested instance' '
 	flux start $OURS flux alloc -n1 flux run --topo-membind printenv FLUX_TOPO_CPUS </dev/null >out &&
 	grep "^[0-9]" out
 '
+test_expect_success 'a broker that was started without it can be switched to it, and back' '
+	env -u FLUX_MODPROBE_PATH_APPEND flux start sh -ec "
+		\"my venv/bin/flux-topo\" switch sched-topo
+		flux module list -l | grep \"sched-topo.*my venv\"
+		\"my venv/bin/flux-topo\" switch sched-simple"
+'
 test_expect_success 'the demo uses a real instance' '
 	"my venv/bin/flux-topo" demo --json >out &&
 	jq -e ".driver == \"a real Flux instance\"" out &&

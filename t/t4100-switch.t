@@ -1,7 +1,11 @@
 #!/bin/sh
 test_description='flux topo switch keeps every job, or refuses'
 . "$(dirname "$0")/lib.sh"
-test_under_flux 2 fake:gpu4 --conf="$ROOT/etc/fluxsched/example-site.toml"
+pose_as gpu4
+test_under_flux 2 full --test-hosts=node[0-1] --conf="$ROOT/etc/fluxsched/example-site.toml" \
+	--conf=resource.noverify=true \
+	--conf='resource.config=[{"hosts": "node[0-1]", "cores": "0-63", "gpus": "0-3"}]'
+unset FLUX_HWLOC_XMLFILE FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM
 
 test_expect_success 'a dry run changes nothing' '
 	a=$(held -N1 -t1h) && b=$(held -g1 --topo-bind) && c=$(hold -N2) &&

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from fluxsched_py import config
+from fluxsched_py.broker import containment
 from fluxsched_py.cli import fluxion_settings, live, policy
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, plain, text
@@ -122,9 +123,9 @@ def _installation(instance: Instance) -> Iterator[Finding]:
 
 
 def _instance(instance: Instance) -> Iterator[Finding]:
-    ours = config.Config()
+    table, ours = instance.call("config.get"), config.Config()
     try:
-        ours = config.parse(instance.call("config.get").get(config.NAME))
+        ours = config.parse(table.get(config.NAME))
         yield Finding("config", "ok", "[sched-topo] parses")
     except InputError as error:
         yield Finding("config", "error", str(error), "correct that key, then `flux config reload`")
@@ -149,7 +150,7 @@ def _instance(instance: Instance) -> Iterator[Finding]:
     for group in status["groups"][:_MAX_GROUPS]:
         node = instance.scheduler("node", {"target": str(idset.ranges(group["ranks"])[0][0])})
         graph = codec.decode(node["graph"])
-        yield from _machine(group["hosts"], graph, status["gpu_order"])
+        yield from _machine(group["hosts"], graph, status["gpu_order"], containment.is_on(table))
         missing = idset.of(graph.gpu) & ~idset.decode(node["gpus"])
         if missing:
             message = (
@@ -160,24 +161,16 @@ def _instance(instance: Instance) -> Iterator[Finding]:
             )
 
 
-def _machine(name: str, graph: Graph, gpu_order: str) -> Iterator[Finding]:
+def _machine(name: str, graph: Graph, gpu_order: str, contained: bool = False) -> Iterator[Finding]:
     order = [gpu.tree_id for gpu in graph.in_bus_order().gpus]
     if order != sorted(order):
         message = f"{name}: hwloc's GPU order differs from bus order: {order}"
-        if gpu_order == "pci":
-            yield Finding(
-                "GPU order",
-                "note",
-                message,
-                'none, unless sdexec contains devices: then set gpu-order = "hwloc"',
-            )
+        if contained:
+            yield Finding("GPU order", "note", message, "none: ids go by hwloc, as containment does")
+        elif gpu_order == "pci":
+            yield Finding("GPU order", "note", message, "none: ids go by the bus, as jobs do")
         else:
-            yield Finding(
-                "GPU order",
-                "warning",
-                message,
-                'set gpu-order = "pci", unless sdexec contains devices',
-            )
+            yield Finding("GPU order", "warning", message, 'set gpu-order = "pci"')
     elif order:
         yield Finding("GPU order", "ok", f"{name}: hwloc's GPU order is bus order")
     unseen = [
