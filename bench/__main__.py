@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import multiprocessing
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import brokers, engine
+from bench import brokers, engine, queue
 from fluxsched_py.sim import cluster
 
 _MEASURES = {
@@ -22,6 +23,7 @@ _MEASURES = {
     "survivors": "  jobs still running after it",
 }
 
+Measure = Callable[[int], dict[str, float]]
 Results = dict[int, dict[str, dict[str, float]]]
 
 
@@ -48,7 +50,7 @@ def _brokers(sizes: list[int], names: list[str]) -> Results:
     return results
 
 
-def _fresh(measure: Callable[[int], dict[str, float]], size: int) -> dict[str, float]:
+def _fresh(measure: Measure, size: int) -> dict[str, float]:
     """In a process of its own, so that memory freed by one case does not flatter the next."""
     with multiprocessing.get_context("fork").Pool(1) as pool:
         return pool.apply(measure, (size,))
@@ -70,11 +72,32 @@ def _engine(machines: list[str], replays: list[int]) -> None:
             _say(f"  {title.format(size):<38}{figures}, {extra}, {pause}")
     for name in machines:
         it = engine.hardest(cluster.machine(name))
-        _say(f"  {'hardest on ' + Path(name).stem:<38}{it['ms']:.1f} ms, {it['exact']:.1%} exact")
+        figures = (
+            f"{it['ms']:.1f} ms, {it['exact']:.1%} exact, longest pause {it['pause_ms']:.0f} ms"
+        )
+        _say(f"  {'hardest on ' + Path(name).stem:<38}{figures}")
     for jobs in replays:
         it = engine.replay_time(jobs)
         figures = f"{it['s']:.1f} s, {1e6 * it['s'] / jobs:.0f} us a job"
         _say(f"  {f'replay of {jobs} jobs':<38}{figures}, at most {it['cache']} cache entries")
+
+
+def _queue() -> None:
+    _say("\nthe queue; in brackets, the second figure over the first")
+    cases: list[tuple[str, Measure, tuple[int, int]]] = []
+    for kind in queue.SHAPES:
+        by_kind = functools.partial(queue.end_with_shapes, kind)
+        cases.append((f"a job's end, shapes by {kind}", by_kind, (1, 10_000)))
+    cases += [
+        ("a GPU job, node types", queue.job_among_types, (1, 1000)),
+        ("a node goes down, shapes", queue.node_goes_down, (100, 10_000)),
+        ("a job's end, conservative depth", queue.end_under_conservative, (8, 128)),
+    ]
+    for title, measure, sizes in cases:
+        small, large = (_fresh(measure, size) for size in sizes)
+        times = [f"{size}: {it['us']:.0f} us" for size, it in zip(sizes, (small, large))]
+        pause = f"longest pause {max(small['pause_ms'], large['pause_ms']):.0f} ms"
+        _say(f"  {title:<38}{', '.join(times)} ({large['us'] / small['us']:.2f}), {pause}")
 
 
 def _plot(path: str, results: Results) -> None:
@@ -97,7 +120,7 @@ def _plot(path: str, results: Results) -> None:
 def main() -> None:
     """Run the parts that were asked for."""
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--only", choices=("brokers", "engine"))
+    parser.add_argument("--only", choices=("brokers", "engine", "queue"))
     parser.add_argument("--nodes", type=int, nargs="+", default=[1024, 4096, 16384])
     parser.add_argument(
         "--xml", nargs="+", default=[], help="more machines to try the hardest requests on"
@@ -107,12 +130,16 @@ def main() -> None:
         "--plot", metavar="FILE", help="draw the broker figures against cluster size"
     )
     args = parser.parse_args()
-    if args.only != "brokers":
+    if args.only in (None, "engine"):
         _engine(["numa64", *args.xml], args.replay)
+    if args.only in (None, "queue"):
+        _queue()
+    if args.only not in (None, "brokers"):
+        return
     names = brokers.installed()
-    if args.only != "engine" and not names:
+    if not names:
         print("\nSKIPPED: the broker benchmarks, because flux is not on PATH", file=sys.stderr)
-    elif args.only != "engine":
+    else:
         results = _brokers(args.nodes, names)
         if args.plot:
             _plot(args.plot, results)

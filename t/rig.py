@@ -3,11 +3,22 @@
 import math
 
 from fluxsched_py import config
-from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.decisions import Annotate, Deny, Start
-from fluxsched_py.engine.model.request import JobspecReader
-from fluxsched_py.engine.model.site import Machine
-from fluxsched_py.engine.report import audit, record
+from fluxsched_py.engine import (
+    Annotate,
+    Answer,
+    Cancelled,
+    Deny,
+    Engine,
+    Fault,
+    Inventory,
+    JobspecReader,
+    Machine,
+    Start,
+    Warn,
+    record,
+    report,
+)
+from fluxsched_py.engine.model.work import SLICE
 from fluxsched_py.topology.graph import Core, Device, Graph, Numa
 from rlite import idset, rset
 
@@ -55,15 +66,17 @@ def jobspec(n=1, c=1, g=0, nodes=None, time=0, exclusive=False, requires=None, q
 
 
 class Rig:
-    """One graph for each rank."""
+    """One graph for each rank. `work` is the size of a slice, and `turn` that of a pass's turn."""
 
-    def __init__(self, *graphs, properties=None, **table):
-        self.graphs, self.properties = graphs, properties or {}
+    def __init__(self, *graphs, properties=None, work=SLICE, turn=SLICE, **table):
+        self.graphs, self.properties, self.work, self.turn = graphs, properties or {}, work, turn
         self.table = {key.replace("_", "-"): value for key, value in table.items()}
         self.now, self.last = 1000.0, 0
         self.started, self.denied, self.notes, self.R = {}, {}, {}, {}
         self.asked, self.released, self.priority, self.messages = {}, {}, {}, 0
-        self.engine = self.new_engine()
+        self.decisions, self.cancelled, self.warnings, self.answers = [], [], [], {}
+        self.faults = None  # a list, where a test expects some
+        self.new_engine()
 
     def new_engine(self):
         alike = {}
@@ -74,25 +87,27 @@ class Rig:
             {rank: f"n{rank}" for rank in range(len(self.graphs))},
             {name: idset.decode(ranks) for name, ranks in self.properties.items()},
         )
-        engine = Engine(resources, config.parse(self.table))
+        self.inventory = Inventory(resources, config.parse(self.table))
         for graph, ranks in alike.items():
-            engine.cluster.set_machine(ranks, Machine(graph))
-        engine.cluster.set_up(resources.ranks, True)
-        return engine
+            self.inventory.set_machine(ranks, Machine(graph))
+        self.inventory.set_up(resources.ranks, True)
+        self.engine = Engine(self.inventory, encode=record.encode, turn=self.turn)
+        self.situation = self.engine._situation
+        self.queue, self.ledger = self.situation.queue, self.situation.ledger
+        self.cluster, self.book = self.situation.cluster, self.situation.book
 
     def configure(self, **table):
         self.table.update({key.replace("_", "-"): value for key, value in table.items()})
-        self.engine.cluster.configure(config.parse(self.table))
+        self.inventory.configure(config.parse(self.table))
         self.run()
 
-    def enqueue(self, *args, priority=16, spec=None, **kwargs):
-        self.last += 1
-        ask, duration = self.asked[self.last] = JobspecReader().read(
-            spec or jobspec(*args, **kwargs)
-        )
-        self.priority[self.last] = priority
-        self.engine.submit(self.last, ask, duration, priority, self.now)
-        return self.last
+    def enqueue(self, *args, priority=16, spec=None, jobid=None, **kwargs):
+        if jobid is None:
+            self.last = jobid = self.last + 1
+        ask, duration = self.asked[jobid] = JobspecReader().read(spec or jobspec(*args, **kwargs))
+        self.priority[jobid] = priority
+        self.engine.submit(jobid, ask, duration, priority, self.now)
+        return jobid
 
     def submit(self, *args, **kwargs):
         job = self.enqueue(*args, **kwargs)
@@ -104,26 +119,50 @@ class Rig:
         until = self.now + seconds
         while self.engine.next_time() <= until:
             self.now = max(self.now, self.engine.next_time())
-            for decision in self.engine.schedule(self.now):
-                if isinstance(decision, Start):
-                    self.started[decision.job] = decision
-                    execution, ours = record.encode(decision, self.engine.cluster)
-                    scheduling = {"topo": ours}
-                    self.R[decision.job] = {
-                        "version": 1,
-                        "execution": execution,
-                        "scheduling": scheduling,
-                    }
-                elif isinstance(decision, Deny):
-                    self.denied[decision.job] = decision.reason
-                elif isinstance(decision, Annotate):
-                    self.notes[decision.job] = decision
-                    self.messages += 1
+            self.slice()
         self.now = until
+
+    def slice(self):
+        """One call of the engine. Returns the work that it did."""
+        before = self.work_done
+        for decision in self.engine.schedule(self.now, self.work):
+            self.decisions.append(decision)
+            if isinstance(decision, Start):
+                self.started[decision.job] = decision
+                execution, ours = decision.encoded
+                stored = {"version": 1, "execution": execution, "scheduling": {"topo": ours}}
+                self.R[decision.job] = stored
+            elif isinstance(decision, Deny):
+                self.denied[decision.job] = decision.reason
+            elif isinstance(decision, Cancelled):
+                self.cancelled.append(decision.job)
+            elif isinstance(decision, Annotate):
+                self.notes[decision.job] = decision
+                self.messages += 1
+            elif isinstance(decision, Warn):
+                self.warnings.append(decision.text)
+            elif isinstance(decision, Answer) and not decision.error:
+                self.answers[decision.ticket] = decision.value
+            elif isinstance(decision, Fault) and self.faults is not None:
+                self.faults.append(decision.error)
+            else:
+                raise decision.error
+        return self.work_done - before
+
+    @property
+    def work_done(self):
+        return self.engine.stats()["work"]
+
+    def ask(self, question, *arguments):
+        return self.engine.answer(self.now, question, *arguments)
+
+    def cancel(self, job):
+        self.engine.cancel(job)
+        self.run()
 
     def prioritize(self, job, priority):
         self.priority[job] = priority
-        self.engine.prioritize(job, priority)
+        self.engine.prioritize([(job, priority)])
         self.run()
 
     def hold(self, rank=0, cores="", gpus="", time=0):
@@ -132,33 +171,42 @@ class Rig:
         held = rset.ResourceSet([rset.Group(1 << rank, idset.decode(cores), idset.decode(gpus))])
         held.expiration = time and self.now + time
         self.R[self.last] = rset.encode(held)
-        self.engine.recover(record.running(self.last, 0, held, -1), held.expiration)
+        self.engine.recover(record.running(self.last, 0, held))
         return self.last
 
-    def free(self, job, ranks=None):
+    def release(self, job, ranks=None):
         if ranks is not None:
             self.released[job] = self.released.get(job, 0) | idset.decode(ranks)
         self.engine.free(job, None if ranks is None else idset.decode(ranks))
+
+    def free(self, job, ranks=None):
+        self.release(job, ranks)
         self.run()
 
     def up(self, ranks, up=True):
-        self.engine.cluster.set_up(idset.decode(ranks), up)
+        self.inventory.set_up(idset.decode(ranks), up)
+        self.run()
+
+    def drain(self, rank, *devices):
+        self.inventory.set_drained({rank: frozenset(devices)})
         self.run()
 
     def reload(self):
         """A new engine that knows running jobs only from their R."""
-        old, self.engine = self.engine, self.new_engine()
-        cluster = self.engine.cluster
-        cluster.set_up(cluster.ranks & ~old.cluster.up, False)
-        cluster.shrink(cluster.ranks & ~old.cluster.ranks)
-        for rank, drained in old.cluster.drained.items():
-            cluster.set_drained(rank, drained)
-        for job in old.ledger.jobs.values():
-            held = record.running(
-                job.id, 0, rset.decode(self.R[job.id]), ~self.released.get(job.id, 0)
-            )
-            self.engine.recover(held, job.expiration)
-        for job in old.queue.jobs.values():
+        self.run()
+        old, running, pending = self.inventory, self.ledger.jobs, self.queue.jobs
+        self.new_engine()
+        self.inventory.set_up(self.inventory.ranks & ~old.up, False)
+        self.inventory.shrink(self.inventory.ranks & ~old.ranks)
+        self.inventory.set_drained(old.drained)
+        self.inventory.set_expiration(old.expiration)
+        for job in running.values():
+            resources = rset.decode(self.R[job.id])
+            resources.expiration = job.expiration
+            self.engine.recover(record.running(job.id, 0, resources, self.released.get(job.id, 0)))
+            if job.over_at is not None:
+                self.engine.job_over(job.id)
+        for job in pending.values():
             self.engine.submit(job.id, *self.asked[job.id], job.priority, job.submitted)
 
     def groups(self, job):
@@ -178,7 +226,7 @@ class Rig:
         return self.groups(job)[0]["cost"]
 
     def pending(self, job):
-        return job in self.engine.queue.jobs
+        return job in self.queue.jobs
 
     def reason(self, job):
         self.run(3)
@@ -186,8 +234,7 @@ class Rig:
         return self.notes[job].reason.text(str(self.notes[job].reason.job))
 
     def start_time(self, job):
-        plan = self.engine.book.plan
-        return plan[job].start if job in plan else math.nan
+        return self.book.by_job[job].start if job in self.book.by_job else math.nan
 
     def check(self):
-        audit.check(self.engine)
+        self.ask(report.check)

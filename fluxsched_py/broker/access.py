@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Callable
 from typing import Any
 
 from flux.constants import FLUX_ROLE_OWNER
@@ -17,17 +16,10 @@ def guest(message: Any) -> int | None:
     return None if message.rolemask & (FLUX_ROLE_OWNER | _ROLE_ADMIN) else int(message.userid)
 
 
-def screened(
-    handler: Callable[[dict[str, Any], Any], Any], private: Callable[[], bool]
-) -> Callable[[dict[str, Any], Any], Any]:
-    """A handler for anyone, whose answer has no totals for a guest in private mode."""
-
-    def answer(request: dict[str, Any], message: Any) -> Any:
-        if not private() or guest(message) is None:
-            return handler(request, message)
-        if message.topic.endswith(".stats-get"):
-            raise OSError(errno.EPERM, "in private mode, statistics are not shown to guests")
-        found = handler(request, message)
-        return found and {**found, **{key: None for key in _TOTALS if key in found}}
-
-    return answer
+def screened(answer: Any, message: Any, private: bool) -> Any:
+    """An answer, without its totals if it is for a guest in private mode."""
+    if not private or not answer or guest(message) is None:
+        return answer
+    if message.topic.endswith(".stats-get"):
+        raise OSError(errno.EPERM, "in private mode, statistics are not shown to guests")
+    return {**answer, **{key: None for key in _TOTALS if key in answer}}

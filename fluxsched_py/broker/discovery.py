@@ -1,4 +1,4 @@
-"""Read topology files and ask ranks about themselves, and tell the cluster what comes of it."""
+"""Read topology files and ask ranks about themselves, and tell the inventory what comes of it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from fluxsched_py.broker.nesting import Parent
 from fluxsched_py.broker.sources import Answer, GpuRules, Reading, Sources, machine_of
 from fluxsched_py.config import Config
-from fluxsched_py.engine.model.site import Machine
-from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine import Inventory, Machine
 from fluxsched_py.topology import codec, devices, files, hwloc, visible, xmltree
 from fluxsched_py.topology.graph import Graph
 from rlite import idset
@@ -23,17 +22,17 @@ T = TypeVar("T")
 
 
 class Discovery:
-    """Feeds the cluster with machines. Each dict of sources gives the ranks that one holds for."""
+    """Feeds the inventory with machines. Each dict of sources gives the ranks that each is for."""
 
     def __init__(
         self,
         handle: Any,
-        cluster: Cluster,
+        inventory: Inventory,
         parent: Parent | None,
         log: Any,
         changed: Callable[[], None],
     ) -> None:
-        self.handle, self.cluster, self.parent, self.log = handle, cluster, parent, log
+        self.handle, self.inventory, self.parent, self.log = handle, inventory, parent, log
         self._changed = changed
         self._rules = GpuRules("pci", False, False)
         self._grants = parent.grants if parent else {}
@@ -50,7 +49,9 @@ class Discovery:
         self.problems: dict[str, int] = {}  # the ranks that each holds for; kept to log it once
         try:
             # A nested instance has its parent's trees, with the parent's ranks and cores.
-            for ranks, tree in () if self._copied() else codec.trees(cluster.resources.scheduling):
+            for ranks, tree in (
+                () if self._copied() else codec.trees(inventory.resources.scheduling)
+            ):
                 self._trees[tree] = self._trees.get(tree, 0) | ranks
         except InputError as error:
             log.warning(f"{error}; ignoring it")
@@ -58,7 +59,7 @@ class Discovery:
     @property
     def busy(self) -> bool:
         """Whether some rank that is up has yet to give its first answer."""
-        return bool(self._asking) and bool(self.cluster.unknown & self.cluster.up)
+        return bool(self._asking) and bool(self.inventory.unknown & self.inventory.up)
 
     def _copied(self) -> int:
         """The ranks whose R is a copy of the enclosing instance's grant."""
@@ -66,23 +67,23 @@ class Discovery:
 
     def configure(self, config: Config, fake: dict[str, Any] | None) -> None:
         """Apply the sources that need no RPC."""
-        cluster, parent, before = self.cluster, self.parent, self._settled
+        inventory, parent, before = self.inventory, self.parent, self._settled
         self._rules = GpuRules(
             config.gpu_order, config.contained, bool(parent and parent.contained)
         )
         self._files, self._machines = {}, {}
         for hosts, path in () if parent and parent.record else config.topology:
-            self._add_file(cluster.ranks_of(hosts), path)
+            self._add_file(inventory.ranks_of(hosts), path)
         self._settled = sum(ranks for grant, ranks in self._grants.items() if grant.graph)
         if fake:
-            self._add_file(cluster.ranks, str(fake.get("hwloc-xml-path", "")))
-            self._settled = cluster.ranks
+            self._add_file(inventory.ranks, str(fake.get("hwloc-xml-path", "")))
+            self._settled = inventory.ranks
         self._describe(self._settled | sum(self._files.values()) | sum(self._answers.values()))
-        cluster.doubt_machine(idset.of(self._asking) & self._unchecked())
-        self.came_up(before & cluster.up)
+        inventory.doubt_machine(idset.of(self._asking) & self._unchecked())
+        self.came_up(before & inventory.up)
 
     def _add_file(self, ranks: int, path: str) -> None:
-        ranks &= self.cluster.ranks & ~sum(self._files.values())
+        ranks &= self.inventory.ranks & ~sum(self._files.values())
         if not ranks:
             return
         reading = Reading(None, "fake resources without an XML file")
@@ -98,9 +99,9 @@ class Discovery:
 
     def came_up(self, ranks: int) -> None:
         """Ask ranks that have come up. One that was away may have been rebuilt."""
-        ranks &= self.cluster.ranks & ~self._settled
+        ranks &= self.inventory.ranks & ~self._settled
         if ranks and ranks & self._unchecked():
-            self.cluster.doubt_machine(ranks & self._unchecked())
+            self.inventory.doubt_machine(ranks & self._unchecked())
         for rank in idset.members(ranks):
             if rank not in self._asking:
                 self._asking.add(rank)
@@ -126,7 +127,9 @@ class Discovery:
         answer = Answer(reading, bool(parent))
         if parent and not reading.graph:
             self._ask_topology(rank, None)
-        elif any(group.gpus and group.ranks >> rank & 1 for group in self.cluster.resources.groups):
+        elif any(
+            group.gpus and group.ranks >> rank & 1 for group in self.inventory.resources.groups
+        ):
             self.handle.rpc("broker.getenv", {"names": visible.VARIABLES}, nodeid=rank).then(
                 self._on_environment, rank, answer, timeout=TIMEOUT
             )
@@ -172,7 +175,7 @@ class Discovery:
             if sources not in self._machines:
                 self._machines[sources] = machine_of(sources, self._rules)
             machine, problems = self._machines[sources]
-            self.cluster.set_machine(alike, machine)
+            self.inventory.set_machine(alike, machine)
             for text in problems:
                 if text not in self.problems:
                     self.log.warning(f"rank {idset.encode(alike)}: {text}")
@@ -181,7 +184,7 @@ class Discovery:
     def _sources(self, ranks: int) -> Iterable[tuple[int, Sources]]:
         return (
             (alike, Sources(group.cores, group.gpus, file, grant, answer, tree))
-            for group in self.cluster.resources.groups
+            for group in self.inventory.resources.groups
             for with_file, file in _split(ranks & group.ranks, self._files)
             for with_grant, grant in _split(with_file, self._grants)
             for with_answer, answer in _split(with_grant, self._answers)

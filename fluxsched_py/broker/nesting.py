@@ -12,9 +12,7 @@ from flux.job import JobID
 
 from fluxsched_py.broker import containment, wire
 from fluxsched_py.config import Config
-from fluxsched_py.engine.model.site import Machine, NodeInheritance
-from fluxsched_py.engine.report import record
-from fluxsched_py.engine.state.cluster import InstanceInheritance
+from fluxsched_py.engine import InstanceInheritance, Machine, NodeInheritance, record
 from fluxsched_py.topology.graph import Graph
 from rlite import idset, rset
 from rlite.rset import ResourceSet

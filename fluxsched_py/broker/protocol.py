@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from flux.future import Future
 from flux.job import JobID
 
 from fluxsched_py.broker import wire
 from fluxsched_py.broker.nesting import Parent
-from fluxsched_py.engine.decisions import Annotate, Start
-from fluxsched_py.engine.report import record
-from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine import Annotate, Cancelled, Deny, Start, record
 from rlite import idset, rset
 
 _SUCCESS, _ANNOTATE, _DENY, _CANCEL = range(4)
@@ -23,27 +21,34 @@ _QUIET = 0.02  # seconds without a new grant after which a small batch stops gro
 # Fluxion takes a `scheduling` key for its own graph unless this writer tells it to use R_lite.
 _NO_GRAPH = {"writer": "fluxion:jgf_shorthand"}
 
-Batch = list[tuple[int, str, str]]  # job, R, answer
+
+class _Grant(NamedTuple):
+    job: int
+    request: Any
+    stored: str  # R
+    answer: str
+
+
+Batch = list[_Grant]
 
 
 class Allocations:
-    """The open alloc requests."""
+    """Carries out decisions on jobs. The ticket of each is the envelope of its request."""
 
     def __init__(
         self,
         handle: Any,
-        cluster: Cluster,
+        scheduling: dict[str, Any],
         parent: Parent | None,
         committed: Callable[[Any, Batch], None],
     ) -> None:
-        self.handle, self.cluster, self._committed = handle, cluster, committed
+        self.handle, self._committed = handle, committed
         self.private = False  # users may not learn of each other's jobs
-        self._requests: dict[int, Any] = {}
         self._annotated: set[int] = set()
         self._batch: Batch = []
         self._commits = 0  # under way
         self.due = math.inf  # when the batch is to be committed, however small
-        inherited = _passed_on(cluster.resources.scheduling)
+        inherited = _passed_on(scheduling)
         self._trees = _trees(inherited, parent)
         if self._trees:
             del inherited["children"]
@@ -59,46 +64,44 @@ class Allocations:
         """Whether the KVS is so far behind that more matching would not help."""
         return self._commits >= _MAX_COMMITS
 
-    def open(self, jobid: int, message: Any) -> None:
-        """Keep a request until it is answered."""
-        self._requests[jobid] = wire.envelope(message)
-
-    def _close(self, jobid: int, answer: str) -> None:
+    def _close(self, jobid: int, request: Any, answer: str) -> None:
         self._annotated.discard(jobid)
-        wire.respond(self.handle, self._requests.pop(jobid), answer)
+        wire.respond(self.handle, request, answer)
 
-    def deny(self, jobid: int, note: str) -> None:
+    def deny(self, denial: Deny) -> None:
         """Refuse a job."""
-        self._close(jobid, wire.dumps({"id": jobid, "type": _DENY, "note": wire.printable(note)}))
+        answer = {"id": denial.job, "type": _DENY, "note": wire.printable(denial.reason)}
+        self._close(denial.job, denial.ticket, wire.dumps(answer))
 
-    def cancel(self, jobid: int) -> None:
+    def cancel(self, cancelled: Cancelled) -> None:
         """Confirm that a request was withdrawn."""
-        self._close(jobid, f'{{"id":{jobid},"type":{_CANCEL}}}')
+        self._close(cancelled.job, cancelled.ticket, f'{{"id":{cancelled.job},"type":{_CANCEL}}}')
 
     def annotate(self, note: Annotate) -> None:
         """Tell the job manager why a job waits."""
         other = (
             "an earlier job" if self.private or not note.reason.job else JobID(note.reason.job).f58
         )
-        sched = {"reason_pending": note.reason.text(other), "t_estimate": note.estimate}
+        text = wire.printable(note.reason.text(other))
+        sched = {"reason_pending": text, "t_estimate": note.estimate}
         self._annotated.add(note.job)
         answer = {"id": note.job, "type": _ANNOTATE, "annotations": {"sched": sched}}
-        wire.respond(self.handle, self._requests[note.job], wire.dumps(answer))
+        wire.respond(self.handle, note.ticket, wire.dumps(answer))
 
     def grant(self, start: Start) -> None:
         """Add a job's R to the next commit."""
-        execution, ours = record.encode(start, self.cluster)
+        execution, ours = start.encoded
         sched: dict[str, Any] = {"resource_summary": rset.summary(execution["R_lite"])}
         if start.job in self._annotated:
             sched.update(reason_pending=None, t_estimate=None)
-        if start.passed and not self.private:
-            sched["backfill"] = start.passed
+        if start.backfilled_past is not None and not self.private:
+            sched["backfill"] = start.backfilled_past
         core = f'{{"version":1,"execution":{wire.dumps(execution)}'
         keys = [self._inherited, self._own_trees(execution), f'"{record.KEY}":{wire.dumps(ours)}']
         stored = f'{core},"scheduling":{{{",".join(filter(None, keys))}}}}}'
         head = f'"id":{start.job},"type":{_SUCCESS}'
         answer = f'{{{head},"R":{core}}},"annotations":{{"sched":{wire.dumps(sched)}}}}}'
-        self._batch.append((start.job, stored, answer))
+        self._batch.append(_Grant(start.job, start.ticket, stored, answer))
         self.due = start.time + _QUIET
 
     def _own_trees(self, execution: dict[str, Any]) -> str:
@@ -118,14 +121,14 @@ class Allocations:
         if len(self._batch) >= (_BATCH if self._commits and now < self.due else 1):
             batch, self._batch, self.due = self._batch, [], math.inf
             self._commits += 1
-            entries = [(wire.job_key(jobid, b"R"), stored) for jobid, stored, _ in batch]
+            entries = [(wire.job_key(grant.job, b"R"), grant.stored) for grant in batch]
             Future(wire.commit(self.handle, entries)).then(self._committed, batch)
 
     def confirm(self, batch: Batch) -> None:
         """Answer the jobs whose R has been committed."""
         self._commits -= 1
-        for jobid, _, answer in batch:
-            self._close(jobid, answer)
+        for grant in batch:
+            self._close(grant.job, grant.request, grant.answer)
 
 
 def _passed_on(scheduling: dict[str, Any]) -> dict[str, Any]:

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import json
+import time
 from typing import Any
 
 from flux.job import JobID, job_raise_async
 
 from fluxsched_py.broker import wire
-from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.model.load import COUNT, ITEM
-from fluxsched_py.engine.report import record
-from fluxsched_py.engine.state.ledger import RunningJob
+from fluxsched_py.engine import Engine, record, report
 from rlite import idset, rset
 from rlite.errors import InputError
 
 
-def hello(handle: Any, engine: Engine, log: Any) -> None:
-    """Rebuild the ledger. The KVS has our record; only the job manager knows of updates."""
-    jobs = list(_holders(handle).values())
+def hello(handle: Any, engine: Engine, instance_ranks: int, log: Any) -> list[int]:
+    """Rebuild the ledger, and return the jobs in it.
+
+    The KVS has our record; only the job manager knows of updates.
+    """
+    jobs, recovered = list(_holders(handle).values()), []
     stored = list(wire.lookups(handle, [wire.job_key(job["id"], b"R") for job in jobs]))
     asks = [b'{"id":%d,"attrs":["R"]}' % job["id"] for job in jobs]
     for job, text, answer in zip(jobs, stored, wire.calls(handle, b"job-manager.getattr", asks)):
@@ -29,25 +30,31 @@ def hello(handle: Any, engine: Engine, log: Any) -> None:
         except InputError as error:
             _abandon(handle, log, jobid, str(error))
             continue
-        ranks = resources.ranks & ~idset.decode(job.get("free", ""))
-        if ranks & ~engine.cluster.ranks:
-            missing = idset.encode(ranks & ~engine.cluster.ranks)
-            _abandon(handle, log, jobid, f"rank {missing} is no longer in the instance")
+        freed = idset.decode(job.get("free", ""))
+        missing = resources.ranks & ~freed & ~instance_ranks
+        if missing:
+            reason = f"rank {idset.encode(missing)} is no longer in the instance"
+            _abandon(handle, log, jobid, reason)
+        if current:
+            resources.expiration = current["execution"].get("expiration", 0)
         try:
-            running = record.running(jobid, job["userid"], resources, ranks)
+            running = record.running(jobid, job["userid"], resources, freed)
         except InputError as error:
             log.error(f"hello: {JobID(jobid).f58}: {error}; it keeps its cores and GPUs")
-            running = record.running(jobid, job["userid"], resources, ranks, extras=False)
-        for problem in _mismatches(running, engine):
-            log.warning(f"hello: {JobID(jobid).f58} holds {problem}")
-        expiration = current["execution"].get("expiration", 0) if current else resources.expiration
-        engine.recover(running, expiration)
+            running = record.running(jobid, job["userid"], resources, freed, extras=False)
+        for problem in engine.answer(time.time(), report.mismatches, running):
+            log.warning(wire.printable(f"hello: {JobID(jobid).f58} holds {problem}"))
+        engine.recover(running)
+        if freed or answer is None:  # it is inactive, and only housekeeping holds its nodes
+            engine.job_over(jobid)
+        recovered.append(jobid)
+    return recovered
 
 
-def catch_up(handle: Any, engine: Engine) -> None:
+def catch_up(handle: Any, engine: Engine, recovered: list[int]) -> None:
     """Free what was released between hello and ready: the job manager sends no word of it."""
-    holders = _holders(handle) if engine.ledger.jobs else {}
-    for jobid in list(engine.ledger.jobs):
+    holders = _holders(handle) if recovered else {}
+    for jobid in recovered:
         if jobid not in holders:
             engine.free(jobid)
         elif holders[jobid].get("free"):
@@ -74,24 +81,3 @@ def _abandon(handle: Any, log: Any, jobid: int, reason: str) -> None:
         job_raise_async(handle, jobid, "scheduler-restart", 0, reason).get()
     except OSError as error:  # it has ended, and only housekeeping holds its nodes
         log.debug(f"hello: {JobID(jobid).f58}: {error}")
-
-
-def _mismatches(job: RunningJob, engine: Engine) -> list[str]:
-    cluster = engine.cluster
-    engine.sync()
-    found = [
-        f"{kind}, which is no longer a pool"
-        for kind, _ in job.pools
-        if kind not in cluster.catalog.pools
-    ]
-    for holding in job.holdings:
-        rank, grant = holding.ranks[0], holding.grant
-        node = cluster.index.find(rank)
-        if node is None:
-            continue
-        if grant.cores & node[1].cores or grant.gpus & node[1].gpus:
-            found.append(f"cores or GPUs of rank {rank} that another job holds too")
-        for (kind, resource, name), _ in grant.extras:
-            if kind in (ITEM, COUNT) and not cluster.declares(rank, resource, name):
-                found.append(f"{resource} {name} on rank {rank}, which is no longer configured")
-    return found

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fluxsched_py.broker.nesting import Grant
-from fluxsched_py.engine.model.site import Machine
+from fluxsched_py.engine import Machine
 from fluxsched_py.topology import reconcile, visible
 from fluxsched_py.topology.graph import Graph, flat
 

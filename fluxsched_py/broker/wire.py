@@ -142,6 +142,14 @@ def stream(handle: Any, topic: bytes, text: bytes) -> Iterator[bytes]:
     _check(-(ffi.errno != errno.ENODATA), topic.decode())
 
 
+def next_answer(future: Any) -> bytes:
+    """The answer that a bindings' streaming future has ready. It then waits for the next."""
+    _check(lib.flux_rpc_get(future.pimpl.handle, _text), "streaming RPC")
+    text = bytes(ffi.string(_text[0]))
+    future.reset()
+    return text
+
+
 def arm(timer: Any, seconds: float) -> None:
     """Make a bindings' timer fire once, this long from now."""
     lib.flux_watcher_stop(timer.handle)

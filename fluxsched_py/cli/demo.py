@@ -13,11 +13,7 @@ from typing import Any
 from fluxsched_py.cli import live
 from fluxsched_py.cli.output import Output, text
 from fluxsched_py.config import Config
-from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.decisions import Start
-from fluxsched_py.engine.model.load import Load
-from fluxsched_py.engine.model.request import JobspecReader, Shape
-from fluxsched_py.engine.report import record
+from fluxsched_py.engine import Engine, JobspecReader, Start, report
 from fluxsched_py.sim import cluster, jobspecs
 from fluxsched_py.topology import models
 from rlite import idset, rset
@@ -86,11 +82,8 @@ def _lowest_ids(all_cores: int, all_gpus: int) -> list[Where]:
 
 def _describe(engine: Engine, job: tuple[int, int, int], where: Where) -> dict[str, Any]:
     """A placement's distance is that of the best pairing of exactly its cores and GPUs."""
-    (rank, cores, gpus), [node_type] = where, engine.cluster.installed
-    others, shape = Load(node_type.cores ^ cores, node_type.gpus ^ gpus), Shape(*job)
-    choice = engine.placers.get(node_type, shape).choose(others, node_type.counts(others))
-    assert choice
-    reach = record.describe_cost(choice.cost, shape)["reach"]
+    (rank, cores, gpus), (tasks, _, _) = where, job
+    reach = engine.answer(0.0, report.reach_on_ids, rank, cores, gpus, tasks)
     return {
         "rank": rank,
         "cores": idset.encode(cores),
@@ -101,8 +94,9 @@ def _describe(engine: Engine, job: tuple[int, int, int], where: Where) -> dict[s
 
 def run(_: argparse.Namespace, out: Output) -> None:
     """Place the jobs both ways."""
-    engine = cluster.engine_for([(models.graph(MODEL), NODES)], Config())
-    [node_type] = engine.cluster.installed
+    graph = models.graph(MODEL)
+    engine = cluster.engine_for([(graph, NODES)], Config())
+    lowest_ids = _lowest_ids((1 << len(graph.cores)) - 1, idset.of(graph.gpu))
     driver = (
         "a real Flux instance"
         if shutil.which("flux")
@@ -115,7 +109,7 @@ def run(_: argparse.Namespace, out: Output) -> None:
             "ours": _describe(engine, job, ours),
             "lowest": _describe(engine, job, lowest),
         }
-        for job, ours, lowest in zip(JOBS, placed, _lowest_ids(node_type.cores, node_type.gpus))
+        for job, ours, lowest in zip(JOBS, placed, lowest_ids)
     ]
     if out.as_json:
         out.json({"driver": driver, "jobs": jobs})

@@ -10,8 +10,7 @@ from fluxsched_py import config, options, values
 from fluxsched_py.cli import job, policy, why
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, cost_text
-from fluxsched_py.engine.model.request import Ask, JobspecReader
-from fluxsched_py.engine.report import explain, record
+from fluxsched_py.engine import Ask, JobspecReader, record, report
 from fluxsched_py.sim import cluster, documents, jobspecs
 from rlite import idset, jobspec, rset
 from rlite.errors import InputError
@@ -143,12 +142,12 @@ def _offline(args: argparse.Namespace, ask: Ask, duration: float) -> dict[str, A
     engine = cluster.engine_for([(graph, nodes)], config.parse(policy.table_in(args.config)))
     if args.busy:
         cores, _, gpus = args.busy.partition("/")
-        held = rset.Group(engine.cluster.ranks, idset.decode(cores), idset.decode(gpus))
+        held = rset.Group((1 << nodes) - 1, idset.decode(cores), idset.decode(gpus))
         problem = graph.disagreement(held.cores, held.gpus)
         if problem:
             raise InputError(problem.replace("R has", "--busy names"))
-        engine.recover(record.running(1, 0, rset.ResourceSet([held]), -1), 0)
-    answer = explain.dry_run(engine, ask, duration, 16, 0.0)
+        engine.recover(record.running(1, 0, rset.ResourceSet([held])))
+    answer = engine.answer(0.0, report.dry_run, ask, duration, 16)
     return {key: value for key, value in answer.items() if key not in ("in_the_way", "hosts")}
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from fluxsched_py.cli import node
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output, add_table_options, cost_text, job_name
-from fluxsched_py.engine.report import record
+from fluxsched_py.engine import record
 from rlite import hostlist, idset, rset
 from rlite.errors import InputError
 

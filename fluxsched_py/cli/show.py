@@ -14,7 +14,7 @@ from fluxsched_py.cli import node as nodes
 from fluxsched_py.cli import svg
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, job_name, plain, text
-from fluxsched_py.engine.matching.feasibility import plural
+from fluxsched_py.engine import plural
 from fluxsched_py.sim import cluster
 from fluxsched_py.topology import codec, models
 from rlite import idset

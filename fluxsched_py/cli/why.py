@@ -8,7 +8,7 @@ from typing import Any
 
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output, job_name, moment
-from fluxsched_py.engine.decisions import Reason
+from fluxsched_py.engine import Reason
 from rlite.errors import InputError
 
 _STATES = {

@@ -1,1 +1,53 @@
-"""The scheduler itself: events and the time go in, decisions come out."""
+"""The scheduler itself: events and the time go in, decisions come out.
+
+Drivers import only what is named here.
+"""
+
+from fluxsched_py.engine import report
+from fluxsched_py.engine.core import Engine, Question
+from fluxsched_py.engine.decisions import (
+    Annotate,
+    Answer,
+    Cancelled,
+    Decision,
+    Deny,
+    Fault,
+    Reason,
+    Start,
+    Warn,
+)
+from fluxsched_py.engine.matching.feasibility import Refusal, Verdict
+from fluxsched_py.engine.model.reader import JobspecReader
+from fluxsched_py.engine.model.request import Ask
+from fluxsched_py.engine.model.site import Machine, NodeInheritance
+from fluxsched_py.engine.model.words import plural
+from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, MAX_PRIORITY
+from fluxsched_py.engine.report import record
+from fluxsched_py.engine.state.inventory import InstanceInheritance, Inventory
+
+__all__ = [
+    "MAX_JOB_ID",
+    "MAX_PRIORITY",
+    "Annotate",
+    "Answer",
+    "Ask",
+    "Cancelled",
+    "Decision",
+    "Deny",
+    "Engine",
+    "Fault",
+    "InstanceInheritance",
+    "Inventory",
+    "JobspecReader",
+    "Machine",
+    "NodeInheritance",
+    "Question",
+    "Reason",
+    "Refusal",
+    "Start",
+    "Verdict",
+    "Warn",
+    "plural",
+    "record",
+    "report",
+]

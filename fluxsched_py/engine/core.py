@@ -2,285 +2,276 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
-from fluxsched_py.config import Config
-from fluxsched_py.engine.decisions import Decision, Deny, Start
-from fluxsched_py.engine.matching import feasibility
+from fluxsched_py.engine.decisions import Answer, Decision, Fault
+from fluxsched_py.engine.events import Encoder, Events
 from fluxsched_py.engine.matching.feasibility import Verdict
-from fluxsched_py.engine.matching.matcher import Placement
+from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.node.cache import PlacerCache
+from fluxsched_py.engine.model.work import SLICE, Steps, finish
 from fluxsched_py.engine.queueing.annotations import Annotator
-from fluxsched_py.engine.queueing.forecast import Reservation
 from fluxsched_py.engine.queueing.passes import Pass
-from fluxsched_py.engine.queueing.queue import MAX_PRIORITY, Group, Job, Queue
-from fluxsched_py.engine.queueing.reservations import ReservationBook
-from fluxsched_py.engine.state.cluster import Cluster, InstanceInheritance
-from fluxsched_py.engine.state.index import to_blocks
-from fluxsched_py.engine.state.ledger import Holding, Ledger, RunningJob
-from rlite.rset import ResourceSet
+from fluxsched_py.engine.queueing.queue import PendingJob
+from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.state.inventory import Inventory
+from fluxsched_py.engine.state.ledger import RunningJob
 
-SLICE = 6000  # the work of one call to `schedule`, in steps of a microsecond or two
-OVERRUN_GRACE = 60.0  # seconds past its limit for which a job is still expected to end at once
-_MAX_VERDICTS = 8192
-_VERDICT_WORK = 100
-_DENY_WORK = 20
+T = TypeVar("T")
+Question = Callable[..., Steps[T]]  # takes the situation first, and changes nothing
+
+_LONGEST_TURN = 32 * SLICE
 
 
 class Engine:
     """A scheduler that does no I/O and reads no clock. Equal inputs give equal decisions.
 
-    Changes to the inventory go to `cluster` directly; they take effect at the next call here.
+    Events and questions only wait in line until `schedule` comes to them. It works in rounds:
+    the events so far, a turn for the pass, a turn for questions and a turn for annotations. So
+    none of these can keep another waiting for long, and work that is paused finds all as it was.
     """
 
     def __init__(
         self,
-        resources: ResourceSet,
-        config: Config,
-        enclosing: InstanceInheritance | None = None,
+        inventory: Inventory,
         annotate: bool = True,
+        encode: Encoder | None = None,
+        turn: int = SLICE,
     ) -> None:
-        self.cluster = Cluster(resources, config, enclosing or InstanceInheritance())
-        self.expiration = resources.expiration
-        self.placers = PlacerCache()
-        self.ledger = Ledger(self.cluster.index)
-        self.queue = Queue()
-        self.book = ReservationBook(self.cluster, self.ledger, self.queue, self.placers)
-        self.annotator = Annotator(self.book) if annotate else None
-        self.counters: Counter[str] = Counter()
-        self._epoch = 0
-        self._verdicts: dict[tuple[Ask, bool], Verdict] = {}
-        self._unjudged: dict[Group, None] = {}
-        self._patience: list[tuple[float, int]] = []  # when each job stops insisting
-        self._due = False
-        self._now = 0.0
-        self._out: list[Decision] = []
+        self._inventory = inventory
+        self._situation = situation = Situation(inventory)
+        self._decisions: list[Decision] = []
+        emit = self._decisions.append
+        self._annotator = Annotator(situation, emit) if annotate else None
+        self._events = Events(situation, inventory, emit, self._annotator, encode)
+        self._inbox: deque[Steps[None]] = deque()
+        self._questions: deque[tuple[Any, Steps[Any]]] = deque()  # each with its ticket
+        self._round: Steps[None] | None = None  # one that is paused
+        self._pass: Pass | None = None  # one that is not over
+        # The pass's turn. It grows while events keep cutting passes short, so that one completes.
+        self._turn = self._usual_turn = turn
 
     def submit(
-        self, jobid: int, ask: Ask, duration: float, priority: int, submitted: float, user: int = 0
+        self,
+        jobid: int,
+        ask: Ask,
+        duration: float,
+        priority: int,
+        submitted: float,
+        user: int = 0,
+        ticket: Any = None,
     ) -> None:
-        """Queue a job. If it can never run, the next `schedule` denies it."""
-        self.cancel(jobid)
-        priority = max(0, min(priority, MAX_PRIORITY))
-        self._enqueue(Job(jobid, duration, priority, submitted, user, self.queue.group(ask, True)))
+        """Queue a job. A duration of 0 is no limit, and a priority of 0 holds the job."""
+        job = PendingJob(jobid, duration, priority, submitted, user, ticket)
+        self._inbox.append(self._events.submit(job, ask))
 
-    def _enqueue(self, job: Job) -> None:
-        group = job.group
-        self.queue.add(job)
-        if group.epoch != self._epoch or group.verdict.refusal:
-            self._unjudged[group] = None
-        else:
-            self._watch_patience([job])
-        if self.annotator:
-            self.annotator.arrived(job)
-        self._due = True
+    def cancel(self, jobid: int) -> None:
+        """Take a job out of the queue, unless it starts first. Work for it stops at once."""
+        self._inbox.append(self._events.cancel(jobid))
+        job = self._on_trial
+        if job and job.id == jobid and self._round:
+            self._round.close()
+            self._round = self._pass = None
 
-    def cancel(self, jobid: int) -> bool:
-        """Take a job out of the queue. Returns whether it was there."""
-        job = self.queue.jobs.get(jobid)
-        if job:
-            self.queue.remove(job)
-            self.book.drop(jobid)
-            self._due = True
-        return job is not None
+    def prioritize(self, priorities: Iterable[tuple[int, int]]) -> None:
+        """Give pending jobs new priorities. The pairs are read only as they are needed."""
+        self._inbox.append(self._events.prioritize(priorities))
 
-    def prioritize(self, jobid: int, priority: int) -> None:
-        """Change a pending job's priority. 0 holds it."""
-        job, priority = self.queue.jobs.get(jobid), max(0, min(priority, MAX_PRIORITY))
-        if job and job.priority != priority:
-            if self.annotator and not (priority and job.priority):
-                self.annotator.arrived(job)
-            self.queue.prioritize(job, priority)
-            self.book.drop(jobid)
-            if job.group.verdict.refusal:
-                self._unjudged[job.group] = None
-            self._due = True
-
-    def recover(self, job: RunningJob, expiration: float) -> None:
+    def recover(self, job: RunningJob) -> None:
         """Take on a job that is already running."""
-        self.sync()
-        job.expiration = expiration
-        job.moment = (self._expected_end(expiration), job.id)
-        self.ledger.enter(job)
-        self.book.started(job, ())
+        self._inbox.append(self._events.recover(job))
+
+    def job_over(self, jobid: int) -> None:
+        """A running job's tasks have ended, so it should soon free all that it holds."""
+        self._inbox.append(self._events.job_over(jobid))
 
     def free(self, jobid: int, ranks: int | None = None) -> None:
         """Take back a job's resources on some ranks, or with None all that it still has."""
-        job = self.ledger.jobs.get(jobid)
-        if job:
-            self.sync()
-            freed = self.ledger.release(job, None if ranks is None else to_blocks(ranks))
-            self.book.freed(job, freed, ranks is None and bool(job.pools))
-            self._due = True
+        some = None if ranks is None else RankSet.from_bits(ranks)
+        self._inbox.append(self._events.free(jobid, some))
 
     def set_expiration(self, jobid: int, expiration: float) -> None:
-        """Change when a running job must end; 0 is never."""
-        job = self.ledger.jobs.get(jobid)
-        if job:
-            job.expiration = expiration
-            self._postpone(job, self._expected_end(expiration))
+        """Change when a running job must end. As in R, 0 is never."""
+        self._inbox.append(self._events.set_expiration(jobid, expiration))
 
-    def _postpone(self, job: RunningJob, end: float) -> None:
-        self.ledger.postpone(job, end)
-        for reservation in self.book.plan.values():
-            reservation.stale = True
-        self._due = True
+    def inquire(self, ticket: Any, question: Question[Any], *arguments: Any) -> None:
+        """Put a question. Its `Answer` takes account of every event so far."""
+        self._questions.append((ticket, question(self._situation, *arguments)))
 
-    def _expected_end(self, expiration: float) -> float:
-        """A job that lasts as long as the instance frees nothing that another could use."""
-        return math.inf if not expiration or 0 < self.expiration <= expiration else expiration
+    def answer(self, now: float, question: Question[T], *arguments: Any) -> T:
+        """Answer a question at once, however long that takes. It starts no pass."""
+        self._situation.now = now
+        if self._round:
+            finish(self._round)
+            self._round = None
+        finish(self._apply_events())
+        return finish(question(self._situation, *arguments))
 
-    def sync(self) -> None:
-        """Apply changes to the inventory."""
-        if self.cluster.refresh():
-            self._epoch += 1
-            self._verdicts.clear()
-            self._unjudged = dict.fromkeys(self.queue.groups.values())
-            self.book.forget_all()
-            self._due = True
+    def known_verdict(self, ask: Ask) -> Verdict | None:
+        """Whether a job could ever run, if that takes no work to say."""
+        if self._inventory.revision != self._situation.cluster.revision:
+            return None
+        return self._situation.judge.known(ask, True)
 
-    def verdict(self, ask: Ask, insists: bool = True) -> Verdict:
-        """Whether a job could ever run."""
-        self.sync()
-        verdict = self._verdicts.get((ask, insists))
-        if verdict is None:
-            if len(self._verdicts) >= _MAX_VERDICTS:
-                self._verdicts.clear()
-            verdict = feasibility.judge(ask, insists, self.cluster, self.placers)
-            self._verdicts[ask, insists] = verdict
-            self.placers.tally.work += _VERDICT_WORK
-            self.placers.trim()
-        return verdict
+    def stats(self) -> dict[str, int]:
+        """Counts of what there is, and of what has happened since `clear_stats`."""
+        situation, counters = self._situation, self._events.counters
+        happened = ("passes", "started", "backfilled", "denied", "inexact", "ideal")
+        return {
+            "pending_jobs": len(situation.queue.jobs),
+            "running_jobs": len(situation.ledger.jobs),
+            "reservations": len(situation.book.in_order),
+            "node_types": len(situation.cluster.installed.ranks),
+            **{key: counters[key] for key in happened},
+            "cache_hits": situation.matcher.cache.stats.hits,
+            "cache_misses": situation.matcher.cache.stats.misses,
+            "cache_entries": len(situation.matcher.cache),
+            "work": situation.meter.done,
+        }
+
+    def clear_stats(self) -> None:
+        """Start counting afresh."""
+        self._events.counters.clear()
+        self._situation.matcher.cache.clear_stats()
 
     def next_time(self) -> float:
         """When `schedule` next has work if no event comes; minus infinity if it has some now."""
-        if self._due or self.cluster.changed:
+        if self._round or self._pass or self._questions or self._decisions or self._has_events:
             return -math.inf
-        times = [self._patience[0][0] if self._patience else math.inf]
-        if self.book.plan and self.ledger.timeline:
-            times.append(self.ledger.timeline[0][0] + OVERRUN_GRACE)
-        if self.annotator:
-            times.append(self.annotator.next_time())
-        return min(times)
+        if self._annotator:
+            return min(self._events.next_timer, self._annotator.next_time())
+        return self._events.next_timer
 
     def schedule(self, now: float, work: float = SLICE) -> list[Decision]:
-        """Do a bounded amount of work, and return what was decided."""
-        self._now, self._out = now, []
-        limit = self.placers.tally.work + work
-        self.sync()
-        self._keep_time(now)
-        if self._due and self._judge(limit):
-            self.counters["passes"] += 1
-            self._due = not Pass(self.book, now, self._start).run(limit)
-            if self.annotator:
-                self.annotator.outdated = True
-        if self.annotator and not self._due:
-            self.annotator.run(now, self.placers.tally.work + work, self._out)
-        self.placers.trim()
-        return self._out
+        """Do about this much work, and return what was decided."""
+        self._situation.now = now
+        self._situation.meter.begin_slice(work)
+        while True:
+            if self._round is None:
+                self._round = self._one_round()
+            if next(self._round, _ENDED) is not _ENDED:
+                break
+            self._round = None
+            if not self._round_is_due():
+                break
+        decisions = self._decisions.copy()
+        self._decisions.clear()
+        return decisions
 
-    def recover_from_error(self, error: Exception) -> list[Decision]:
-        """After `schedule` raised: refuse the jobs that it was matching, and go on.
+    def _round_is_due(self) -> bool:
+        if self._pass or self._questions or self._has_events:
+            return True
+        now = self._situation.now
+        notes_due = self._annotator is not None and self._annotator.next_time() <= now
+        return notes_due or self._events.next_timer <= now
 
-        Returns what had been decided by then. An error anywhere else is raised again.
-        """
-        group, self.book.matching = self.book.matching, None
-        if group is None:
-            raise error
-        group.epoch = self._epoch
-        group.verdict = Verdict(None, f"internal error while placing this job: {error!r}")
-        self._unjudged[group] = None
-        for job in [r.job for r in self.book.plan.values() if r.job.group is group]:
-            self.book.drop(job.id)
-        self._due = True
-        return self._out
+    @property
+    def _has_events(self) -> bool:
+        return bool(self._inbox) or self._inventory.revision != self._situation.cluster.revision
 
-    def _keep_time(self, now: float) -> None:
-        while self._patience and self._patience[0][0] <= now:
-            time, jobid = heapq.heappop(self._patience)
-            job = self.queue.jobs.get(jobid)
-            request = job and job.group.verdict.request
-            if (
-                job
-                and request
-                and request.wait is not None
-                and job.submitted + request.wait <= time
-            ):
-                self.cancel(jobid)
-                job.group = self.queue.group(job.group.ask, False)
-                self._enqueue(job)
-        timeline = self.ledger.timeline
-        while timeline and timeline[0][0] + OVERRUN_GRACE <= now:
-            # Expect an overrun to last as long again, so that a stuck node is planned around.
-            overdue = self.ledger.jobs[timeline[0][1]]
-            self._postpone(overdue, 2 * now - overdue.expiration)
+    @property
+    def _on_trial(self) -> PendingJob | None:
+        """The pending job for which work is under way that changes nothing."""
+        job = self._pass.on_trial if self._pass else None
+        return job if job and self._situation.queue.jobs.get(job.id) is job else None
 
-    def _watch_patience(self, jobs: Iterable[Job]) -> None:
-        for job in jobs:
-            request = job.group.verdict.request
-            if request is None or request.wait is None:
-                return
-            heapq.heappush(self._patience, (job.submitted + request.wait, job.id))
-        if len(self._patience) > 1024 + 2 * len(self.queue.jobs):
-            self._patience = sorted({e for e in self._patience if e[1] in self.queue.jobs})
+    def _one_round(self) -> Steps[None]:
+        questions = len(self._questions)  # later ones may follow events that this round lacks
+        if self._has_events or self._events.next_timer <= self._situation.now:
+            yield from self._apply_events()
+        if self._pass:
+            yield from self._continue_pass()
+        if questions:
+            yield from self._answer_questions(questions)
+        if self._annotator and not self._pass:
+            yield from self._annotate(self._annotator)
+        if self._situation.meter.spend(1):
+            yield
 
-    def _judge(self, limit: float) -> bool:
-        """Bring every group's verdict up to date. Returns whether that is done."""
-        tally = self.placers.tally
-        for group in list(self._unjudged):
-            if group.members and group.epoch != self._epoch:
-                self.book.matching = group
-                self._adopt(group, self.verdict(group.ask, group.insists))
-                self.book.matching = None
-            while group.jobs and group.verdict.refusal and not group.verdict.doubtful:
-                if tally.work > limit:
-                    return False
-                job = group.jobs[group.key]
-                self.queue.remove(job)
-                self._out.append(Deny(job.id, group.verdict.refusal))
-                self.counters["denied"] += 1
-                tally.work += _DENY_WORK
-            del self._unjudged[group]
-            if tally.work > limit:
-                return False
-        self._keep_time(self._now)
-        return not self._unjudged
+    def _apply_events(self) -> Steps[None]:
+        inbox, events = self._inbox, self._events
+        if not self._has_events and events.next_timer > self._situation.now:
+            return
+        if self._inventory.revision != self._situation.cluster.revision:
+            inbox.appendleft(events.take_in_inventory())
+        inbox.append(events.keep_time())
+        for _ in range(len(inbox)):
+            try:
+                yield from inbox.popleft()
+            except Exception as error:
+                self._decisions.append(Fault(error))
+        if self._pass:
+            self._turn = max(self._turn, min(2 * self._turn, _LONGEST_TURN))
+        self._begin_pass()
 
-    def _adopt(self, group: Group, verdict: Verdict) -> None:
-        before, request = group.verdict.request, verdict.request
-        group.epoch, group.verdict, group.awake = self._epoch, verdict, True
-        if request:
-            piece = request.piece.bare()
-            group.need = (piece.units * piece.cores, piece.units * piece.gpus)
-            if request.wait != (before and before.wait):
-                held = len(group.jobs) < group.members
-                jobs = self.queue.jobs if held else group.jobs
-                self._watch_patience([job for job in jobs.values() if job.group is group])
+    def _begin_pass(self) -> None:
+        if self._situation.queue.jobs:
+            self._pass = Pass(self._situation, self._events)
+            self._events.counters["passes"] += 1
+        else:
+            self._situation.book.freed.clear()
+            self._end_pass()
 
-    def _start(self, job: Job, placement: Placement, ahead: list[Reservation]) -> None:
-        group, now = job.group, self._now
-        request = group.verdict.request
-        assert request
-        self.book.matching = None
-        self.queue.remove(job)
-        holdings = [
-            Holding(part.block, part.positions, part.allocation.grant) for part in placement.parts
-        ]
-        running = RunningJob(job.id, job.user, holdings, request.pools)
-        running.expiration = self.expiration if job.duration == math.inf else now + job.duration
-        running.moment = (self._expected_end(running.expiration), job.id)
-        self.ledger.enter(running)
-        self.book.started(running, ahead)
-        self.placers.tally.work += len(running.grants)
-        self.counters["started"] += 1
-        self.counters["ideal"] += placement.ideal
-        self.counters["inexact"] += not placement.exact
-        self.counters["backfilled"] += bool(ahead)
-        passed = ahead[0].job.id if ahead else 0
-        self._out.append(
-            Start(job.id, placement, group.ask, request, now, running.expiration, passed)
-        )
+    def _end_pass(self) -> None:
+        self._pass, self._turn = None, self._usual_turn
+        if self._annotator:
+            self._annotator.passed()
+
+    def _continue_pass(self) -> Steps[None]:
+        situation = self._situation
+        turn_ends = situation.meter.done + self._turn
+        while self._pass and situation.meter.done < turn_ends:
+            current = self._pass
+            try:
+                yield from current.visit()
+            except Exception as error:
+                self._recover_from(error)
+                continue
+            situation.matcher.cache.trim()
+            if current.over and current.needs_another:
+                self._begin_pass()
+                if self._has_events or self._events.next_timer <= situation.now:
+                    return
+            elif current.over:
+                self._end_pass()
+
+    def _recover_from(self, error: Exception) -> None:
+        """Refuse the one job that caused an error. With none to blame, wait for the next event."""
+        self._decisions.append(Fault(error))
+        job = self._on_trial
+        if job:
+            self._events.deny(job, f"internal error while placing this job: {error!r}")
+            self._begin_pass()
+        else:
+            self._end_pass()
+
+    def _answer_questions(self, most: int) -> Steps[None]:
+        meter = self._situation.meter
+        began = meter.done
+        while most and meter.done < began + self._usual_turn:
+            (ticket, steps), most = self._questions.popleft(), most - 1
+            try:
+                self._decisions.append(Answer(ticket, (yield from steps)))
+            except Exception as error:
+                self._decisions.append(Answer(ticket, None, error))
+            self._situation.matcher.cache.trim()
+            if meter.spend(20):
+                yield
+        # However hard the questions, passes get as much time as they do.
+        self._turn = max(self._turn, meter.done - began)
+
+    def _annotate(self, annotator: Annotator) -> Steps[None]:
+        situation = self._situation
+        turn_ends = situation.meter.done + self._usual_turn
+        while annotator.next_time() <= situation.now and situation.meter.done < turn_ends:
+            try:
+                yield from annotator.step()
+            except Exception as error:
+                self._decisions.append(Fault(error))
+            situation.matcher.cache.trim()
+
+
+_ENDED = object()

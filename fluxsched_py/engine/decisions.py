@@ -1,10 +1,13 @@
-"""The decisions that the engine hands to its driver."""
+"""What the engine hands to its driver. A `ticket` is whatever the driver gave with the request.
+
+Each submitted job gets exactly one of `Start`, `Deny` and `Cancelled`.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
-from fluxsched_py.engine.matching.matcher import Placement
+from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.request import Ask, Request
 
 
@@ -12,19 +15,29 @@ class Start(NamedTuple):
     """A job has been given resources."""
 
     job: int
+    ticket: Any
     placement: Placement
     ask: Ask
     request: Request
     time: float
-    expiration: float  # 0 is none
-    passed: int = 0  # the reserved job that it went ahead of, if any
+    expiration: float  # as in R, where 0 is none
+    backfilled_past: int | None  # a reserved job that it went ahead of
+    encoded: Any = None  # what the engine's `encode` made of the rest
 
 
 class Deny(NamedTuple):
     """A job can never run, and has left the queue."""
 
     job: int
+    ticket: Any
     reason: str
+
+
+class Cancelled(NamedTuple):
+    """A job was withdrawn, or submitted again, before it started."""
+
+    job: int
+    ticket: Any
 
 
 class Reason(NamedTuple):
@@ -32,7 +45,7 @@ class Reason(NamedTuple):
 
     kind: str
     detail: str = ""
-    job: int = 0  # the job that it must not delay or pass
+    job: int = 0  # the job that it must not delay or pass; `flux topo why` prints 0 for none
 
     def text(self, job: str) -> str:
         """One short line, given how to write the other job's id."""
@@ -43,8 +56,29 @@ class Annotate(NamedTuple):
     """What a pending job's user should now see."""
 
     job: int
+    ticket: Any
     reason: Reason
     estimate: float | None
 
 
-Decision = Union[Start, Deny, Annotate]
+class Answer(NamedTuple):
+    """The result of a question, or the error that it raised."""
+
+    ticket: Any
+    value: Any
+    error: Exception | None = None
+
+
+class Warn(NamedTuple):
+    """Something for the log."""
+
+    text: str
+
+
+class Fault(NamedTuple):
+    """A bug in the engine, which has gone on without the work that it was doing."""
+
+    error: Exception
+
+
+Decision = Union[Start, Deny, Cancelled, Annotate, Answer, Warn, Fault]

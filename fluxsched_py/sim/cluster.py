@@ -6,8 +6,7 @@ import os
 from collections.abc import Sequence
 
 from fluxsched_py.config import Config
-from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.model.site import Machine
+from fluxsched_py.engine import Engine, Inventory, Machine
 from fluxsched_py.topology import files, models
 from fluxsched_py.topology.graph import Graph
 from rlite import idset
@@ -31,7 +30,7 @@ def machine(name: str, folder: str = "") -> Graph:
     return files.read_graph("/dev/stdin" if name == "-" else path, pipes=True)
 
 
-def engine_for(nodes: Nodes, config: Config) -> Engine:
+def inventory_of(nodes: Nodes, config: Config) -> Inventory:
     """Hosts are node0, node1 and so on, and all are up."""
     total = sum(number for _, number in nodes)
     if total > MAX_NODES:
@@ -42,9 +41,13 @@ def engine_for(nodes: Nodes, config: Config) -> Engine:
         groups.append(Group(ranks, (1 << len(graph.cores)) - 1, idset.of(graph.gpu)))
         first += number
     resources = ResourceSet(groups, {rank: f"node{rank}" for rank in range(total)})
-    engine = Engine(resources, config, annotate=False)
+    inventory = Inventory(resources, config)
     for group, (graph, _) in zip(groups, nodes):
-        engine.cluster.set_machine(group.ranks, Machine(graph))
-    engine.cluster.set_up(resources.ranks, True)
-    engine.sync()
-    return engine
+        inventory.set_machine(group.ranks, Machine(graph))
+    inventory.set_up(resources.ranks, True)
+    return inventory
+
+
+def engine_for(nodes: Nodes, config: Config) -> Engine:
+    """An engine for these nodes that writes no annotations."""
+    return Engine(inventory_of(nodes, config), annotate=False)

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.decisions import Start
-from fluxsched_py.engine.report import status
+from fluxsched_py.engine import Engine, Start, report
 from fluxsched_py.sim.workload import Job
-from rlite.idset import count
 
 SLOWDOWN_FLOOR = 10.0  # seconds; keeps very short jobs from dominating the slowdown
 _SAMPLES = 400
@@ -37,9 +34,8 @@ class Metrics:
 
     def __init__(self, engine: Engine, jobs: list[Job]) -> None:
         self.engine = engine
-        node_types = engine.cluster.installed.items()
-        self.cores = sum(count(node_type.cores) * count(ranks) for node_type, ranks in node_types)
-        self.gpus = sum(count(node_type.gpus) * count(ranks) for node_type, ranks in node_types)
+        totals = engine.answer(jobs[0].submit, report.totals)
+        self.cores, self.gpus = totals.cores, totals.gpus
         self.began = self.ended = self._next_sample = jobs[0].submit
         self._interval = max(jobs[-1].submit - self.began, 1.0) / _SAMPLES
         self.samples: list[Sample] = []
@@ -54,21 +50,15 @@ class Metrics:
 
     def started(self, job: Job, start: Start, runtime: float) -> None:
         """Count a start."""
-        cores, gpus, reach, pairs = 0, 0.0, 0, 0
-        for part in start.placement.parts:
-            nodes, share, shape = count(part.positions), part.allocation, part.allocation.shape
-            cores += nodes * count(share.grant.cores)
-            gpus += nodes * (count(share.grant.gpus) or shape.slots * shape.gpu_fraction)
-            reach += nodes * share.cost[0]
-            pairs += nodes * shape.units * shape.cores * shape.gpus
+        cores, gpus, reach = start.placement.usage
         wait = start.time - job.submit
         self.waits.append(wait)
         self._slowdown += max(1.0, (wait + runtime) / max(runtime, SLOWDOWN_FLOOR))
         self._used_by_last_start = self._used
         self._ideal += start.placement.ideal
-        if pairs:
+        if reach is not None:
             self._gpu_jobs += 1
-            self._reach += reach / pairs
+            self._reach += reach
         self._in_use[start.job] = (cores, gpus)
         self._busy = [self._busy[0] + cores, self._busy[1] + gpus]
 
@@ -78,21 +68,21 @@ class Metrics:
         self._busy = [self._busy[0] - cores, self._busy[1] - gpus]
         self.ended = now
 
-    def advance(self, until: float) -> None:
+    def advance(self, until: float, pending: int) -> None:
         """Count the time up to the next event, and take the evenly spaced samples in it."""
         seconds, cores, gpus = self._used
-        step = until - self.began - seconds
+        last_event = self.began + seconds
+        step = until - last_event
         self._used = Usage(
             seconds + step, cores + step * self._busy[0], gpus + step * self._busy[1]
         )
         if until <= self._next_sample:
             return
-        families = self.engine.cluster.index.families.values()
-        stranded = sum(status.stranded_gpus(shard) for family in families for shard in family)
+        stranded = self.engine.answer(last_event, report.totals).stranded_gpus
         shares = self._busy[0] / max(1, self.cores), self._busy[1] / max(1, self.gpus)
         while self._next_sample < until:
             time = self._next_sample - self.began
-            self.samples.append(Sample(time, *shares, len(self.engine.queue.jobs), stranded))
+            self.samples.append(Sample(time, *shares, pending, stranded))
             if len(self.samples) > 2 * _SAMPLES:
                 self.samples, self._interval = self.samples[::2], 2 * self._interval
             self._next_sample += self._interval

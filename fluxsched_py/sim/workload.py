@@ -12,7 +12,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from fluxsched_py import config, values
-from fluxsched_py.engine.model.request import Ask, JobspecReader
+from fluxsched_py.engine import Ask, JobspecReader
 from fluxsched_py.sim import cluster, documents, jobspecs
 from rlite import idset
 from rlite.errors import InputError, quote

@@ -127,12 +127,13 @@ def test_best_nodes_under_churn(seed):
     shapes = [(rng.randint(1, 2), rng.randint(1, 3), rng.randint(0, 2)) for _ in range(5)]
     known = {}
     for _ in range(80):
-        if rig.engine.ledger.jobs and rng.random() < 0.6:
-            rig.free(rng.choice(sorted(rig.engine.ledger.jobs)))
+        rig.run()
+        if rig.ledger.jobs and rng.random() < 0.6:
+            rig.free(rng.choice(sorted(rig.ledger.jobs)))
         shape, nodes, even = rng.choice(shapes), rng.choice([1, 1, 2, 3]), rng.random() < 0.3
         options = []
         for rank in range(0, 16, 2) if even else range(24):
-            graph, (_, load) = rig.graphs[rank], rig.engine.cluster.index.find(rank)
+            graph, load = rig.graphs[rank], rig.cluster.index.find(rank).load
             key = (
                 graph,
                 (1 << len(graph.cores)) - 1 & ~load.cores,
@@ -145,7 +146,7 @@ def test_best_nodes_under_churn(seed):
         assert (job in rig.started) == (len(options) >= nodes)
         if job in rig.started:
             assert sorted(achieved(rig, job).values()) == sorted(options)[:nodes]
-        rig.engine.cancel(job)
+        rig.cancel(job)
     rig.check()
 
 

@@ -6,14 +6,14 @@ import random
 from collections import Counter
 
 import pytest
-from rig import Rig, machine
+from rig import Rig, jobspec, machine
 
-from fluxsched_py.engine.matching.matcher import match
-from fluxsched_py.engine.matching.picker import Picker
+from fluxsched_py.engine import Answer, JobspecReader, Start, report
+from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE, subtract
-from fluxsched_py.engine.queueing import forecast as backfill
-from fluxsched_py.engine.report import status
-from fluxsched_py.engine.state.index import View
+from fluxsched_py.engine.model.work import SLICE, finish
+from fluxsched_py.engine.queueing.book import Obstacles
+from fluxsched_py.engine.state.view import View
 from rlite import idset
 
 SEEDS = int(os.environ.get("SEEDS", "50"))
@@ -35,6 +35,7 @@ EXTRAS = [
     {"locality": "spread"},
     {"locality": "ideal", "wait": 40},
     {"max_distance": 10},
+    {"locality": "spread", "max_distance": 10},
     {"near": "mlx5_*"},
     {"gres": "fpga"},
     {"gres": "scratch:3"},
@@ -58,12 +59,13 @@ CONTESTS = [
 
 
 class History:
-    def __init__(self, seed):
+    def __init__(self, seed, work=SLICE, turn=SLICE):
         self.rng = rng = random.Random(seed)
         self.rig = Rig(
             TWO, TWO, FOUR, PLAIN, FOUR,
-            properties={"x": "1-2"},
-            queue_policy=rng.choice(["easy", "easy", "conservative", "fcfs"]),
+            properties={"x": "1-2"}, work=work, turn=turn,
+            queue_policy=rng.choice(["easy", "easy", "conservative", "conservative", "fcfs"]),
+            reservation_depth=rng.choice([3, 8, 24]),
             node_order=rng.choice(["best", "best", "pack"]),
             cores_per_gpu=rng.choice([0, 0, 1]),
             reserve_cores=rng.choice([0, 0, 0, 1]),
@@ -75,11 +77,8 @@ class History:
             ranks = rng.choice(["0", "01"])
             self.menu = [{**job, "requires": {"ranks": [r]}} for job in contest for r in ranks]
         self.promise = None  # the first job in the queue, and when it was told it would start
-        self.seen = set()
-
-    @property
-    def engine(self):
-        return self.rig.engine
+        self.checked = 0  # decisions
+        self.interrupted = 0  # events that came while a pass was under way
 
     def shape(self):
         rng = self.rng
@@ -88,81 +87,140 @@ class History:
             shape.update(n=1, nodes=rng.randint(1, 3), exclusive=rng.random() < 0.5)
         return {**shape, **(rng.choice(EXTRAS) if rng.random() < 0.6 else {})}
 
+    def limit(self):
+        return self.rng.choice([10, 30, 30, 100, 300, 0])
+
     def submit(self):
-        priority = self.rng.choice([16, 16, 16, 16, 8, 24])
-        limit = self.rng.choice([10, 30, 30, 100, 300, 0])
+        priority, limit = self.rng.choice([16, 16, 16, 16, 8, 24]), self.limit()
         for _ in range(self.rng.choice([1, 1, 3])):
             self.rig.enqueue(**self.rng.choice(self.menu), time=limit, priority=priority)
 
+    def resubmit(self):
+        """As `flux update` does, or as a job manager that has lost track of the job would."""
+        self.promise = None
+        for job in self.some(self.rig.queue.jobs):
+            if self.rng.random() < 0.7:
+                self.rig.engine.cancel(job)
+            self.rig.enqueue(**self.rng.choice(self.menu), time=self.limit(), jobid=job)
+
     def cancel(self):
-        for job in self.some(self.engine.queue.jobs):
-            assert self.engine.cancel(job)
+        for job in self.some(self.rig.queue.jobs):
+            self.rig.engine.cancel(job)
 
     def prioritize(self):
-        for job in self.some(self.engine.queue.jobs):
-            self.rig.prioritize(job, self.rng.choice([0, 4, 16, 30]))
+        for job in self.some(self.rig.queue.jobs):
+            self.rig.priority[job] = self.rng.choice([0, 4, 16, 30])
+            self.rig.engine.prioritize([(job, self.rig.priority[job])])
 
     def free(self):
-        for job in self.some(self.engine.ledger.jobs):
-            self.rig.free(job)
+        for job in self.some(self.rig.ledger.jobs):
+            self.rig.release(job)
 
     def free_part(self):
-        for job in self.some(j.id for j in self.engine.ledger.jobs.values() if len(j.grants) > 1):
-            self.rig.free(job, str(self.rng.choice(list(self.engine.ledger.jobs[job].grants))))
+        for job in self.some(j.id for j in self.rig.ledger.jobs.values() if len(j.grants) > 1):
+            self.rig.release(job, str(self.rng.choice(list(self.rig.ledger.jobs[job].grants))))
+
+    def job_over(self):
+        for job in self.some(self.rig.ledger.jobs):
+            self.rig.engine.job_over(job)
 
     def wait(self):
-        """Time passes, and each job ends exactly at its limit."""
+        """Time passes. Jobs that are over end at once, and the others exactly at their limits."""
+        self.settle()
         until = self.rig.now + self.rng.choice([1, 10, 50])
         while True:
-            ends = [(j.expiration, j.id) for j in self.engine.ledger.jobs.values() if j.expiration]
+            ends = [(j.due, j.id) for j in self.rig.ledger.jobs.values()]
             when = min([until, *[end for end, _ in ends]])
             self.rig.run(max(0, when - self.rig.now))
             self.check()
             for end, job in ends:
                 if end <= when:
-                    self.engine.free(job)
-            self.rig.run()
-            self.check()
+                    self.rig.release(job)
+            self.settle()
             if when == until:
                 return
 
     def up_or_down(self):
         self.promise = None
-        self.rig.up(str(self.rng.randrange(5)), self.rng.random() < 0.6)
+        self.rig.inventory.set_up(1 << self.rng.randrange(5), self.rng.random() < 0.6)
+
+    def flap(self):
+        rank = self.rng.randrange(5)
+        for up in (False, True, False, True):
+            self.promise = None
+            self.rig.inventory.set_up(1 << rank, up)
+            self.work_a_little()
 
     def shrink(self):
         if self.rng.random() < 0.2:
             self.promise = None
-            self.engine.cluster.shrink(1 << self.rng.randrange(5))
+            self.rig.inventory.shrink(1 << self.rng.randrange(5))
 
     def drain(self):
         self.promise = None
         devices = self.rng.choice([[], [], [("gpu", "1")], [("fpga", "a")]])
-        self.engine.cluster.set_drained(self.rng.randrange(5), frozenset(devices))
+        self.rig.inventory.set_drained({self.rng.randrange(5): frozenset(devices)})
+
+    def reconfigure(self):
+        self.settle()
+        self.promise = None
+        key, values = self.rng.choice(
+            [
+                ("queue_policy", ["easy", "conservative", "fcfs"]),
+                ("reserve_cores", [0, 1]),
+                ("wait", [20, 60]),
+                ("log_level", ["info", "debug"]),
+            ]
+        )
+        self.rig.configure(**{key: self.rng.choice(values)})
 
     def expiration(self):
         self.promise = None
-        for job in self.some(self.engine.ledger.jobs):
-            self.engine.set_expiration(job, self.rig.now + self.rng.choice([5, 200]))
+        for job in self.some(self.rig.ledger.jobs):
+            self.rig.engine.set_expiration(job, self.rig.now + self.rng.choice([5, 200]))
+
+    def extend_instance(self):
+        self.promise = None
+        self.rig.inventory.set_expiration(self.rng.choice([0, self.rig.now + 250]))
 
     def reload(self):
+        self.settle()
         before = self.state()
         self.rig.reload()
         assert self.state() == before
+
+    def inquire(self, rng):
+        spec = jobspec(**rng.choice(self.menu), time=50)
+        self.rig.engine.inquire("dry", report.dry_run, *JobspecReader().read(spec), 16)
+        self.rig.engine.inquire("why", report.why, rng.randint(1, self.rig.last + 1))
 
     def some(self, jobs):
         jobs = list(jobs)
         return self.rng.sample(jobs, min(1, len(jobs)))
 
+    def work_a_little(self):
+        if self.rig.turn == SLICE:
+            self.settle()
+            return
+        for _ in range(self.rng.randrange(12)):
+            self.rig.slice()
+            self.check_new_starts()
+        self.interrupted += self.rig.engine._pass is not None
+        self.promise = None
+
+    def settle(self):
+        while self.rig.engine.next_time() <= self.rig.now:
+            self.rig.slice()
+            self.check_new_starts()
+        self.check()
+
     def state(self):
-        engine = self.engine
-        engine.sync()
-        present = engine.cluster.ranks
+        rig = self.rig
         return (
-            status.cluster_status(engine),
-            {rank: engine.cluster.index.find(rank)[1] for rank in idset.members(present)},
-            {j.id: (j.grants, j.pools, j.expiration) for j in engine.ledger.jobs.values()},
-            {j.id: j.priority for j in engine.queue.jobs.values()},
+            rig.ask(report.cluster_status),
+            {rank: rig.cluster.index.find(rank).load for rank in rig.cluster.ranks},
+            {j.id: (j.grants, j.pools, j.expiration) for j in rig.ledger.jobs.values()},
+            {j.id: j.priority for j in rig.queue.jobs.values()},
         )
 
     def check(self):
@@ -171,11 +229,12 @@ class History:
         self.check_new_starts()
         self.check_promise()
         self.check_first_start_is_earliest()
+        self.check_reservations_hold()
         self.check_nobody_waits_in_vain()
 
     def check_amounts(self):
         used = Counter()
-        for job in self.engine.ledger.jobs.values():
+        for job in self.rig.ledger.jobs.values():
             used.update(dict(job.pools))
             for rank, grant in job.grants.items():
                 used.update({(rank, *key): amount for key, amount in grant.extras})
@@ -187,21 +246,26 @@ class History:
                 assert amount << 20 <= self.rig.graphs[rank].numa[int(name)].bytes
 
     def check_new_starts(self):
-        cluster = self.engine.cluster
-        for job in self.engine.ledger.jobs.values():
-            for rank, grant in job.grants.items() if job.id not in self.seen else ():
-                assert (cluster.up & cluster.ranks) >> rank & 1
-                devices = {("gpu", str(gpu)) for gpu in idset.members(grant.gpus)}
-                devices |= {("gpu", k[2]) for k, _ in grant.extras if k[0] == SHARE}
-                devices |= {k[1:] for k, _ in grant.extras if k[0] == ITEM}
-                assert not devices & cluster.drained.get(rank, set())
-            self.seen.add(job.id)
+        known, decisions = self.rig.inventory, self.rig.decisions[self.checked :]
+        self.checked += len(decisions)
+        parts = [part for d in decisions if isinstance(d, Start) for part in d.placement.parts]
+        for part in parts:
+            grant = part.allocation.grant
+            devices = {("gpu", str(gpu)) for gpu in idset.members(grant.gpus)}
+            devices |= {("gpu", key.name) for key, _ in grant.extras if key.kind == SHARE}
+            devices |= {(key.type, key.name) for key, _ in grant.extras if key.kind == ITEM}
+            for rank in part.ranks:
+                assert known.available >> rank & 1
+                assert not devices & known.drained.get(rank, set())
 
     def waiting(self):
-        jobs = self.engine.queue.jobs.values()
-        return sorted(
-            (j for j in jobs if j.priority and j.group.verdict.runnable), key=lambda j: j.key
-        )
+        """The queued jobs that could run on what is up."""
+        matcher, idle = self.rig.situation.matcher, self.rig.cluster.idle
+        jobs = [job for job in self.rig.queue.jobs.values() if job.priority]
+        assert all(isinstance(job.job_class.verdict, Feasible) for job in jobs)
+        classes = {job.job_class for job in jobs}
+        runnable = {c for c in classes if finish(matcher.fits(idle, c.verdict.least_target))}
+        return sorted((job for job in jobs if job.job_class in runnable), key=lambda j: j.place)
 
     def check_promise(self):
         """While no job overtakes it by priority, the first job's start never moves later."""
@@ -211,7 +275,7 @@ class History:
             return
         start = self.rig.start_time(first.id)
         assert start >= self.rig.now
-        key = (first.id, first.priority, first.group.insists)
+        key = (first.id, first.priority, first.job_class.insists)
         if self.promise and self.promise[0] == key:
             assert start <= self.promise[1] or self.overtaken(first)
         self.promise = key, start, set(self.rig.started)
@@ -219,25 +283,39 @@ class History:
     def check_first_start_is_earliest(self):
         """The first job's reservation, however long it was kept, is what the plain way finds."""
         for job in self.waiting()[:1]:
-            assert self.rig.start_time(job.id) == self.earliest_start(job.group.verdict)
+            assert self.rig.start_time(job.id) == self.earliest_start(job.feasible)
 
     def earliest_start(self, verdict):
         """End the running jobs one by one, and ask the matcher each time."""
-        cluster, ledger = self.engine.cluster, self.engine.ledger
-        view, pools = View(cluster.index), Counter(ledger.pools)
-        loads = backfill.present(cluster, ledger.on_rank)
-        for time, jobid in ledger.timeline:
-            ended = ledger.jobs[jobid]
+        rig = self.rig
+        index, totals = rig.cluster.index, rig.cluster.catalog.pools
+        view, pools = View(index), Counter(rig.ledger.pools_in_use)
+        loads = {rank: index.find(rank).load for rank in rig.cluster.ranks}
+        for time, jobid in rig.ledger.timeline:
+            ended = rig.ledger.jobs[jobid]
             pools.subtract(dict(ended.pools))
             for rank in ended.grants.keys() & loads.keys():
                 loads[rank] = subtract(loads[rank], ended.grants[rank])
-                backfill.show(view, [(rank, loads[rank])], ())
-            picker = Picker(view, verdict.allowed, self.engine.placers, False)
-            if not backfill.short_pool(verdict.request, cluster, pools, ()) and match(
-                picker, verdict.request, verdict.most_nodes
-            ):
+                finish(view.overlay([(index.find(rank), loads[rank])], rig.situation.meter))
+            enough = all(pools[kind] + n <= totals[kind] for kind, n in verdict.request.pools)
+            if enough and finish(rig.situation.matcher.fits(view, verdict.target)):
                 return time
         return math.inf
+
+    def check_reservations_hold(self):
+        """No core or GPU is promised to a job while another job has it or is promised it."""
+        ledger, reservations = self.rig.ledger, self.rig.book.in_order
+        for one in (r for r in reservations if r.start < math.inf):
+            for rank, claim in one.claims.items():
+                assert rank in self.rig.cluster.available
+                running = [j for j in ledger.on_rank.get(rank, ()) if j.end.time > one.start]
+                others = [job.grants[rank] for job in running] + [
+                    other.claims[rank]
+                    for other in reservations
+                    if other is not one and rank in other.claims
+                    if other.start < one.end and one.start < other.end
+                ]
+                assert not any(claim.cores & it.cores or claim.gpus & it.gpus for it in others)
 
     def overtaken(self, first):
         fresh = self.rig.started.keys() - self.promise[2]
@@ -245,29 +323,26 @@ class History:
 
     def check_nobody_waits_in_vain(self):
         """A pass looks at few jobs. No job that it skipped could have started."""
-        book, now = self.engine.book, self.rig.now
-        waiting = self.waiting()
-        for job in waiting[:1] if self.engine.cluster.config.queue_policy == "fcfs" else waiting:
-            beside = [
-                r
-                for r in book.plan.values()
-                if r.job.key < job.key and r.hindered_by(now, now + job.duration)
-            ]
-            assert not book.place(job.group, beside), f"job {job.id} could start"
+        rig, waiting = self.rig, self.waiting()
+        for job in waiting[:1] if rig.cluster.config.queue_policy == "fcfs" else waiting:
+            end = rig.ledger.expected(rig.now + job.duration)
+            ahead = [r for r in rig.book.in_order if r.job.place < job.place]
+            obstacles = Obstacles(tuple(r for r in ahead if r.begins_before(end)))
+            assert not finish(rig.book.place(job, obstacles)), f"job {job.id} could start"
 
     def finish(self):
         """With everything back in service, every job gets its turn and nothing is left held."""
         rig = self.rig
-        for rank in list(self.engine.cluster.drained):
-            self.engine.cluster.set_drained(rank, frozenset())
-        for job in list(self.engine.queue.jobs):
-            self.engine.prioritize(job, 16)
+        self.settle()
+        rig.inventory.set_drained(dict.fromkeys(rig.inventory.drained, frozenset()))
+        rig.engine.prioritize([(job, 16) for job in rig.queue.jobs])
         rig.up("0-4")
-        while self.engine.ledger.jobs:
-            rig.free(next(iter(self.engine.ledger.jobs)))
+        while rig.ledger.jobs:
+            rig.free(next(iter(rig.ledger.jobs)))
         rig.check()
-        assert not self.engine.queue.jobs
-        assert not any(self.engine.ledger.pools.values())
+        assert not rig.queue.jobs
+        assert rig.asked.keys() == {*rig.started, *rig.denied, *rig.cancelled}
+        assert not any(rig.ledger.pools_in_use.values())
         assert set(self.state()[1].values()) <= {IDLE}
 
 
@@ -275,38 +350,68 @@ EVENTS = {
     History.submit: 12,
     History.wait: 5,
     History.free: 4,
+    History.resubmit: 3,
     History.cancel: 2,
     History.prioritize: 2,
     History.free_part: 2,
+    History.job_over: 1,
     History.up_or_down: 1,
+    History.flap: 1,
     History.drain: 1,
     History.expiration: 1,
     History.reload: 1,
+    History.reconfigure: 0.6,
+    History.extend_instance: 0.4,
     History.shrink: 0.3,
 }
 
 
-def play(seed):
-    history = History(seed)
+def play(seed, inquires=False, **sizes):
+    history, rng = History(seed, **sizes), random.Random(seed)
     for event in history.rng.choices(list(EVENTS), EVENTS.values(), k=STEPS):
         event(history)
-        history.rig.run()
-        history.check()
+        if inquires:
+            history.inquire(rng)
+        history.work_a_little()
     history.finish()
-    return history.rig
+    return history
+
+
+def decisions(history):
+    """In a form that two engines' can be compared in. Answers are left out."""
+    return [
+        (decision.job, decision.encoded) if isinstance(decision, Start) else decision
+        for decision in history.rig.decisions
+        if not isinstance(decision, Answer)
+    ]
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_invariants_hold_throughout(seed):
-    assert play(seed).started
+    assert play(seed).rig.started
 
 
-def test_equal_histories_give_equal_decisions():
-    one, other = play(3), play(3)
-    assert (one.R, one.denied) == (other.R, other.denied)
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_invariants_hold_when_events_cut_passes_short(seed):
+    history = play(seed, inquires=seed % 3 == 0, work=25, turn=10)
+    assert history.rig.started and history.interrupted
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 8))
+def test_any_slice_size_gives_the_same_decisions(seed):
+    usual = decisions(play(seed))
+    assert decisions(play(seed, work=1)) == usual
+    assert decisions(play(seed, work=math.inf)) == usual
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 8))
+def test_a_report_changes_no_decision(seed):
+    plain, inquiring = play(seed).rig, play(seed, inquires=True).rig
+    assert inquiring.answers.keys() == {"dry", "why"}
+    assert (plain.R, plain.denied) == (inquiring.R, inquiring.denied)
 
 
 def test_histories_reach_backfill_and_waiting():
-    starts = [start for seed in range(5) for start in play(seed).started.values()]
-    assert sum(bool(start.passed) for start in starts) > 20
+    starts = [start for seed in range(5) for start in play(seed).rig.started.values()]
+    assert sum(start.backfilled_past is not None for start in starts) > 20
     assert any(1000 < start.time < math.inf for start in starts)

@@ -5,7 +5,7 @@ import math
 import pytest
 from rig import machine
 
-from fluxsched_py.engine.core import OVERRUN_GRACE
+from fluxsched_py.engine.events import OVERRUN_GRACE
 from fluxsched_py.engine.queueing.annotations import FRONT
 
 
@@ -49,7 +49,7 @@ def test_fcfs_lets_nothing_pass(blocked):
 def test_a_short_job_passes_a_longer_one_of_the_same_shape(blocked):
     r = blocked()
     long, short = r.submit(c=4, time=500), r.submit(c=4, time=50)
-    assert (r.pending(long), r.started[short].passed) == (True, 2)
+    assert (r.pending(long), r.started[short].backfilled_past) == (True, 2)
 
 
 @pytest.mark.parametrize(("policy", "passes"), [("easy", True), ("conservative", False)])

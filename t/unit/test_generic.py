@@ -149,7 +149,7 @@ def test_memory_is_counted_for_each_numa_node(rig):
 )
 def test_a_drained_device_leaves_the_rest_of_its_node_working(rig, device, job):
     r = rig(NODE, **SITE)
-    r.engine.cluster.set_drained(0, frozenset([device]))
+    r.drain(0, device)
     assert r.slots(r.submit(**job), "gpus", "items") in (
         [("1", None)],
         [(None, {"fpga": ["right"]})],
@@ -157,7 +157,7 @@ def test_a_drained_device_leaves_the_rest_of_its_node_working(rig, device, job):
     both = r.submit(n=2, **job)
     assert r.reason(both).startswith("down nodes")
     r.free(1)
-    r.engine.cluster.set_drained(0, frozenset())
+    r.drain(0)
     r.run()
     assert both in r.started
 

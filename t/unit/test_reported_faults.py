@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from rig import machine
 
-from fluxsched_py.engine.core import SLICE
+from fluxsched_py.engine.model.work import SLICE
 from fluxsched_py.topology.graph import NO_NUMA, Numa
 
 FPGAS = [{"type": "fpga", "items": ["a", "b"]}]
@@ -30,10 +30,11 @@ def test_sparse_numa_ids_in_any_order(rig, order):
 
 
 def work_for(r, **job):
-    before = r.engine.placers.tally.work
+    r.run()
+    before = r.work_done
     jobid = r.submit(**job)
     assert r.started[jobid].placement.exact
-    return jobid, r.engine.placers.tally.work - before
+    return jobid, r.work_done - before
 
 
 def test_numa_nodes_without_cores_are_not_searched(rig):
@@ -179,7 +180,7 @@ def test_partial_release_and_then_a_reload(rig):
     first, second = r.submit(gres="fpga"), r.submit(gres="fpga")
     assert r.where(first) == "rank0/core0"
     assert r.pending(second)
-    assert r.engine.ledger.pools == {"lic": 1}
+    assert r.ledger.pools_in_use == {"lic": 1}
     r.free(job)
     r.free(job)
     assert r.where(second) == "rank1/core0"
@@ -206,7 +207,7 @@ def test_a_down_node_is_never_used(rig, requires, then):
         r.up("0")
         assert both in r.started
     else:
-        r.engine.cluster.shrink(0b1)
+        r.inventory.shrink(0b1)
         r.run()
         assert "unsatisfiable" in r.denied[both]
 
@@ -250,9 +251,11 @@ def test_the_search_is_not_repeated_for_each_node(rig):
 
     def work(nodes):
         r = rig(*[machine([8, 8])] * nodes, properties={"x": f"1-{nodes - 1}"})
+        r.submit(requires={"properties": ["x"]})
+        before = r.work_done
         for _ in range(100):
             assert r.submit(requires={"properties": ["x"]}) in r.started
-        return r.engine.placers.tally.work
+        return r.work_done - before
 
     assert work(16384) < 1.5 * work(16)
 
@@ -262,10 +265,9 @@ def test_thousands_of_pinned_jobs_do_not_stall_a_pass(rig):
     r = rig(*[machine([2])] * 16384)
     r.submit(nodes=5000, exclusive=True)
     pinned = [r.enqueue(requires={"hostlist": [f"n{n}"]}) for n in range(5000)]
-    before = r.engine.placers.tally.work
-    r.engine.schedule(r.now)
-    assert r.engine.placers.tally.work - before < 2 * SLICE
-    assert all(r.engine.cancel(job) for job in pinned)
+    assert all(r.slice() < 2 * SLICE for _ in range(20))
+    for job in pinned:
+        r.engine.cancel(job)
     assert r.where(r.submit()) == "rank5000/core0"
 
 

@@ -3,7 +3,7 @@
 import pytest
 from rig import machine
 
-from fluxsched_py.engine.model.site import Machine
+from fluxsched_py.engine import Machine
 from fluxsched_py.topology import codec, hwloc, xmltree
 from rlite.errors import InputError
 
@@ -69,9 +69,9 @@ def test_refusals(message):
 
 def test_a_topology_that_disagrees_with_r_is_logged_once_and_left_flat(rig):
     r = rig(machine([2, 2], gpus=[0]))
-    r.engine.cluster.set_machine(1, Machine(machine([3])))
+    r.inventory.set_machine(1, Machine(machine([3])))
     job = r.submit(c=4, g=1)
     r.configure(node_order="pack")
     assert r.slots(job, "cores", "gpus", "numa") == [("0-3", "0", None)]
-    [warning] = r.engine.cluster.warnings
+    [warning] = r.warnings
     assert "topology has 3 cores" in warning

@@ -6,231 +6,211 @@ term by term.
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
-from fluxsched_py.engine.matching.picker import Pick, Picker
+from fluxsched_py.engine.matching import counting, division
+from fluxsched_py.engine.matching.division import Division
+from fluxsched_py.engine.matching.order import BEST, ORDERS, Order
+from fluxsched_py.engine.matching.picker import Pick, Picker, bundles_in, nodes_in
+from fluxsched_py.engine.matching.placement import Part, Placement
 from fluxsched_py.engine.model.allocation import NodeAllocation
-from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
+from fluxsched_py.engine.model.load import IDLE, Load
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet, ranks_at
 from fluxsched_py.engine.model.request import Request, Shape
-from fluxsched_py.engine.state.index import BLOCK_BITS, Shard
-from rlite import idset
-from rlite.idset import count
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.node.cache import PlacerCache
+from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine.state.view import View
 
-_MAX_DIVISION_STEPS = 60_000
-_TERM_BITS = 64
+_MATCH_WORK = 30
+_MAX_COUNTS_TRIED = 8  # numbers of a count range that have room but cannot be divided
 
 
-class Part(NamedTuple):
-    """Nodes of one block on which a job has the same share."""
+class Target(NamedTuple):
+    """A request, and where it may go."""
 
-    block: int
-    positions: int
-    allocation: NodeAllocation
+    request: Request
+    ranks: RankSet
+    most_nodes: int = 0  # for an ideal job that names no number of nodes; 0 is any
+
+    def counter(self) -> counting.PieceCounter:
+        """Counts room for its pieces."""
+        request = self.request
+        return counting.PieceCounter(request.piece, 1 if request.nodes else request.needed)
+
+
+class Extent(NamedTuple):
+    """How large a placement would be."""
+
+    nodes: int
+    pieces: int
+
+
+class Matcher:
+    """Answers every question of what fits where."""
+
+    def __init__(self, cluster: Cluster, meter: WorkMeter) -> None:
+        self._cluster, self._meter = cluster, meter
+        self.cache = PlacerCache(meter)
+
+    def place(self, view: View, target: Target) -> Steps[Placement | None]:
+        """The best placement."""
+        request = target.request
+        picks, exact = yield from self._choose(view, target, self._order)
+        if not picks:
+            return None
+        parts = []
+        for pick in picks:
+            allocation = yield from self.cache.allocation(pick.placer, pick.load, pick.choice)
+            parts.append(Part(pick.shard.block, pick.positions, allocation))
+            exact = exact and allocation.exact
+        pools = request.pools and request.pools_for(_extent(request, picks).pieces)
+        return Placement(parts, pools, exact)
+
+    def fits(self, view: View, target: Target) -> Steps[Extent | None]:
+        """Whether there is a placement, without choosing its ids."""
+        picks, _ = yield from self._choose(view, target, BEST)
+        return _extent(target.request, picks) if picks else None
+
+    def rooms(self, view: View, target: Target) -> Steps[counting.Rooms]:
+        """Room by count."""
+        return target.counter().in_view(view, view.usable, target.ranks, self._meter)
+
+    def exact_rooms(self, view: View, target: Target, fewest: int) -> Steps[counting.Rooms]:
+        """Room as `exact_room` gives it. Each distinct node with room by count is solved."""
+        rooms: counting.Rooms = Counter()
+        types = self._cluster.usable.of_rank
+        for shards in view.families.values():
+            for shard in shards:
+                for nodes, load in shard.by_load(view.usable(shard, target.ranks)):
+                    same = ranks_at(shard.block, nodes)
+                    for node_type, number in Counter([types[rank] for rank in same]).items():
+                        assert node_type
+                        room = yield from self.exact_room(node_type, load, target, fewest)
+                        rooms[room] += number
+        return rooms
+
+    def exact_room(
+        self, node_type: NodeType, load: Load, target: Target, fewest: int
+    ) -> Steps[int]:
+        """The most pieces that a node accepts, or 0 if that is under `fewest`."""
+        if self._meter.spend(4):
+            yield
+        for pieces in range(target.counter().on_node(node_type, load), fewest - 1, -1):
+            if (yield from self.accepts(node_type, load, target.request, pieces)):
+                return pieces
+        return 0
+
+    def accepts(
+        self, node_type: NodeType, load: Load, request: Request, pieces: int
+    ) -> Steps[bool]:
+        """Whether one node would take just this many pieces."""
+        shape = request.shape if request.nodes else request.shape._replace(bundles=pieces)
+        placer = yield from self.cache.placer(node_type, shape)
+        if self._meter.spend(6):
+            yield
+        return bool(placer.ideal and (yield from placer.choose(load, node_type.counts(load))))
+
+    def eligible_ranks(self, target: Target) -> Steps[RankSet]:
+        """The ranks that could hold some part of a job when idle."""
+        refused: list[RankSet] = []
+        for base, variants in self._cluster.whole.index.variants.items():
+            groups = {base: list(variants.values())}
+            if target.request.shape.sees_equipment:
+                groups = {node_type: [ranks] for node_type, ranks in variants.items()}
+            for node_type, sets in groups.items():
+                wanted = any(map(target.ranks.overlaps, sets))
+                if wanted and not (yield from self._accepts_some(node_type, target.request)):
+                    refused += sets
+                if self._meter.spend(2 + len(sets) // 8):
+                    yield
+        return target.ranks - RankSet.union(refused) if refused else target.ranks
+
+    def _accepts_some(self, node_type: NodeType, request: Request) -> Steps[bool]:
+        # Only a strict locality refuses one piece where it accepts several.
+        most = request.pieces.most if request.shape.strict and not request.nodes else 1
+        room = counting.PieceCounter(request.piece, most).on_node(node_type, IDLE)
+        for pieces in range(1, room + 1):
+            if (yield from self.accepts(node_type, IDLE, request, pieces)):
+                return True
+        return False
+
+    def on_node(
+        self, node_type: NodeType, shape: Shape, load: Load
+    ) -> Steps[NodeAllocation | None]:
+        """What a shape would get on one node under some load."""
+        placer = yield from self.cache.placer(node_type, shape)
+        choice = yield from placer.choose(load, node_type.counts(load))
+        return (yield from self.cache.allocation(placer, load, choice)) if choice else None
+
+    def alternatives(
+        self, view: View, ranks: RankSet, shape: Shape, most: int
+    ) -> Steps[list[Part]]:
+        """The best few nodes for a shape, no two of them alike."""
+        picker, found = self._picker(view, ranks, shape, self._order).copy(), []
+        for _ in range(most):
+            pick = yield from picker.best(shape)
+            if pick is None:
+                break
+            picker.exclude(pick.shard, pick.positions)
+            allocation = yield from self.cache.allocation(pick.placer, pick.load, pick.choice)
+            found.append(Part(pick.shard.block, pick.positions & -pick.positions, allocation))
+        return found
 
     @property
-    def ranks(self) -> list[int]:
-        """The ranks, ascending."""
-        return idset.members(self.positions, self.block << BLOCK_BITS)
+    def _order(self) -> Order:
+        return ORDERS[self._cluster.config.node_order]
+
+    def _picker(self, view: View, ranks: RankSet, shape: Shape, order: Order) -> Picker:
+        last = self._cluster.degraded if shape.exclusive else NO_RANKS
+        return Picker(view, ranks, self.cache, order, last)
+
+    def _choose(self, view: View, target: Target, order: Order) -> Steps[Division]:
+        request = target.request
+        picker = self._picker(view, target.ranks, request.shape, order)
+        if self._meter.spend(_MATCH_WORK):
+            yield
+        if request.pieces.most == (1 if request.nodes else request.shape.bundles):
+            picks = yield from picker.one(request.shape)
+            if picks or request.needed == 1 or target.most_nodes == 1:
+                return Division(picks)
+        if request.nodes:
+            return Division((yield from _on_nodes(picker, request)))
+        return (yield from _anywhere(picker, request, target.most_nodes))
 
 
-class Placement(NamedTuple):
-    """Where a job would go."""
-
-    parts: list[Part]
-    exact: bool = True  # False if a search stopped at its work budget
-
-    @property
-    def nnodes(self) -> int:
-        """How many nodes it has."""
-        return sum([count(part.positions) for part in self.parts])
-
-    @property
-    def nslots(self) -> int:
-        """How many slots it has."""
-        return sum([count(part.positions) * part.allocation.shape.slots for part in self.parts])
-
-    @property
-    def ideal(self) -> bool:
-        """Whether each node's share is as good as on an idle node."""
-        return all([part.allocation.cost <= part.allocation.ideal for part in self.parts])
+def _extent(request: Request, picks: list[Pick]) -> Extent:
+    nodes = nodes_in(picks)
+    return Extent(nodes, nodes if request.nodes else bundles_in(picks))
 
 
-class _Step(NamedTuple):
-    earlier: _Step | None
-    pick: Pick
-    position: int
-
-
-def match(picker: Picker, request: Request, most_nodes: int = 0) -> Placement | None:
-    """The best placement that the picker's nodes allow. `most_nodes` bounds a free node count."""
-    exact = True
-    if request.nodes is not None:
-        picks = _on_nodes(picker, request)
-    else:
-        picks, exact = _anywhere(picker, request)
-    if not picks or 0 < most_nodes < sum([count(pick.positions) for pick in picks]):
-        return None
-    share = picker.placers.allocation
-    parts = [Part(p.shard.block, p.positions, share(p.placer, p.load, p.choice)) for p in picks]
-    return Placement(parts, exact and all([part.allocation.exact for part in parts]))
-
-
-def capacity(picker: Picker, request: Request, by_count: bool) -> int:
-    """How much of a request could be had: nodes if it counts them, else bundles."""
-    shape, needed = request.shape, request.needed
-    if request.nodes is None:
-        return (
-            _room(picker, shape, needed)[0]
-            if by_count
-            else _total(_largest_first(picker, shape, needed))
-        )
-    if by_count:
-        return picker.with_room(shape, needed)
-    return sum([count(pick.positions) for pick in picker.copy().take(shape, needed)])
-
-
-def _one(picker: Picker, shape: Shape) -> list[Pick]:
-    pick = picker.best(shape)
-    return [pick._replace(positions=pick.positions & -pick.positions)] if pick else []
-
-
-def _on_nodes(picker: Picker, request: Request) -> list[Pick]:
-    nodes, shape = request.nodes, request.shape
-    assert nodes
-    most = nodes.most
-    if most == 1:
-        return _one(picker, shape)
-    wanted = nodes.up_to(picker.with_room(shape, most))
+def _on_nodes(picker: Picker, request: Request) -> Steps[list[Pick]]:
+    nodes, counter = request.pieces, counting.PieceCounter(request.shape, 1)
+    rooms = yield from counter.in_view(
+        picker.view, picker.usable, picker.ranks, picker.meter, nodes.most
+    )
+    wanted = nodes.up_to(counting.total(rooms))
     while wanted:
-        picks = picker.copy().take(shape, wanted)
-        found = sum([count(pick.positions) for pick in picks])
-        if found == wanted:
+        picks = yield from picker.copy().take(request.shape, wanted)
+        if nodes_in(picks) == wanted:
             return picks
-        wanted = nodes.up_to(found)
+        wanted = nodes.up_to(nodes_in(picks))
     return []
 
 
-def _anywhere(picker: Picker, request: Request) -> tuple[list[Pick], bool]:
-    amount, shape = request.bundles, request.shape
-    wanted = amount.most
-    if wanted == shape.bundles:
-        picks = _one(picker, shape)
-        if picks or wanted == 1:
-            return picks, True
-    shape = shape._replace(networked=bool(shape.gpus))
-    wanted = amount.up_to(_room(picker, shape, wanted)[0])
-    while wanted:
-        picks = _largest_first(picker, shape, wanted)
-        if _total(picks) >= wanted:
-            return _divide(picker, shape, picks, wanted)
-        wanted = amount.up_to(_total(picks))
-    return [], True
-
-
-def _total(picks: list[Pick]) -> int:
-    return sum([count(pick.positions) * pick.placer.shape.bundles for pick in picks])
-
-
-def _room(picker: Picker, shape: Shape, enough: int) -> tuple[int, int]:
-    """By count: how many bundles fit in all, and the most on one node, up to `enough`."""
-    total = most = 0
-    cores = shape.cores * shape.units_per_bundle
-    gpus = 0 if shape.gpu_share else shape.gpus * shape.units_per_bundle
-    for node_type, shards in picker.view.families.items():
-        limit = min(enough, node_type.idle_counts[FREE_CORES] // cores)
-        if gpus:
-            limit = min(limit, node_type.idle_counts[FREE_GPUS] // gpus)
-        for shard in shards:
-            nodes, rows = picker.usable(shard), shard.at_least
-            for n in range(1, limit + 1):
-                nodes &= rows[FREE_CORES][n * cores] & rows[FREE_GPUS][n * gpus]
-                if not nodes:
-                    break
-                total += count(nodes)
-                most = max(most, n)
-            if total >= enough and most >= limit:
-                break
-    return total, most
-
-
-def _largest_first(picker: Picker, shape: Shape, wanted: int) -> list[Pick]:
-    """Fill the roomiest nodes until they hold `wanted` bundles or more. None could be fewer."""
-    picker, picks = picker.copy(), []
-    most = _room(picker, shape, wanted)[1]
-    while most and wanted > 0:
-        found = picker.take(shape._replace(bundles=most), -(-wanted // most))
-        picks += found
-        wanted -= _total(found)
-        most = _room(picker, shape, most - 1)[1] if wanted > 0 else 0
-    return picks
-
-
-def _divide(picker: Picker, shape: Shape, full: list[Pick], wanted: int) -> tuple[list[Pick], bool]:
-    """The cheapest way to hold exactly `wanted` bundles on as many nodes as `full` has.
-
-    For each amount that a node might hold, only the best `nodes` nodes can matter, so the
-    choice among them is a small knapsack.
-    """
-    slack = _total(full) - wanted
-    if not slack:
-        return full, True
-    nodes = sum([count(pick.positions) for pick in full])
-    most, least = full[0].placer.shape.bundles, full[-1].placer.shape.bundles - slack
-    short = nodes * most - wanted
-    if nodes * (most - least + 1) * (short + 1) <= _MAX_DIVISION_STEPS and not picker.pack:
-        options: dict[tuple[Shard, int], list[Pick]] = {}
-        for amount in range(most, least - 1, -1):
-            for pick in picker.copy().take(shape._replace(bundles=amount), nodes):
-                for position in idset.members(pick.positions):
-                    options.setdefault((pick.shard, position), []).append(pick)
-        found = _knapsack(options, nodes, most, short)
-        if found:
-            return found, True
-    last = full.pop()
-    top = 1 << last.positions.bit_length() - 1
-    full += [last._replace(positions=last.positions ^ top)] * (last.positions != top)
-    picker = picker.copy()
-    for pick in full:
-        picker.taken[pick.shard] = picker.taken.get(pick.shard, 0) | pick.positions
-    # Strict localities may refuse a smaller share where they took a larger one.
-    rest = _one(picker, shape._replace(bundles=least))
-    return (full + rest if rest else []), picker.pack
-
-
-def _knapsack(
-    options: dict[tuple[Shard, int], list[Pick]], nodes: int, most: int, short: int
-) -> list[Pick]:
-    """Choose `nodes` nodes and an amount for each, `short` below `most` in all."""
-    # By (nodes used, shortfall so far): the cost as one int, and the choices that led to it.
-    states: dict[tuple[int, int], tuple[int, _Step | None]] = {(0, 0): (0, None)}
-    steps, left = 0, len(options)
-    for (_, position), picks in options.items():
-        left -= 1
-        grown = {key: value for key, value in states.items() if key[0] + left >= nodes}
-        priced = [(most - pick.placer.shape.bundles, _as_int(pick), pick) for pick in picks]
-        steps += len(states) * len(priced)
-        if steps > 4 * _MAX_DIVISION_STEPS:
-            return []
-        for (used, missing), (cost, chain) in states.items():
-            for lack, price, pick in priced if used < nodes else ():
-                if missing + lack > short:
-                    break
-                key = (used + 1, missing + lack)
-                if key not in grown or cost + price < grown[key][0]:
-                    grown[key] = (cost + price, _Step(chain, pick, position))
-        states = grown
-    link = states.get((nodes, short), (0, None))[1]
-    merged: dict[int, Pick] = {}
-    while link:
-        link, pick, position = link
-        before = merged[id(pick)].positions if id(pick) in merged else 0
-        merged[id(pick)] = pick._replace(positions=before | 1 << position)
-    return list(merged.values())[::-1]
-
-
-def _as_int(pick: Pick) -> int:
-    """A cost, with harm behind it, as one number that adds and compares like the tuple."""
-    packed = 0
-    for term in (*pick.choice.cost, *pick.choice.harm[:2]):
-        packed = (packed << _TERM_BITS) + term
-    return packed
+def _anywhere(picker: Picker, request: Request, most_nodes: int) -> Steps[Division]:
+    bundles = request.bundles
+    shape = request.shape._replace(networked=bool(request.shape.gpus))
+    wanted = bundles.up_to(counting.total((yield from division.rooms(picker, shape, bundles.most))))
+    tries = _MAX_COUNTS_TRIED
+    while wanted and tries:
+        full = yield from division.largest_first(picker, shape, wanted, most_nodes)
+        if bundles_in(full) >= wanted:
+            found = yield from division.divide(picker, shape, full, wanted)
+            if found.picks and not 0 < most_nodes < nodes_in(found.picks):
+                return found
+            tries -= 1
+        wanted = bundles.up_to(min(bundles_in(full), wanted - 1))
+    return Division([])

@@ -8,19 +8,27 @@ more of anything. What a scan proves is kept as a floor that holds until a node 
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
+from fluxsched_py.engine.matching.order import Order
+from fluxsched_py.engine.model.cost import Cost
 from fluxsched_py.engine.model.load import IDLE, Load
-from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
+from fluxsched_py.engine.model.node_type import FREE_CORES, Counts
+from fluxsched_py.engine.model.ranks import NO_RANKS, Positions, RankSet
 from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.node.cache import PlacerCache
-from fluxsched_py.engine.node.placer import Choice, Counts, NodePlacer
-from fluxsched_py.engine.solver.problem import Cost
-from fluxsched_py.engine.state.index import Ranks, Shard, View
+from fluxsched_py.engine.node.placer import Choice, NodePlacer
+from fluxsched_py.engine.state.index import Shard
+from fluxsched_py.engine.state.view import View
 from rlite.idset import count, lowest
 
 LOOK = 4  # how many of the fullest candidates are compared for harm
 _MAX_TRIED = 64
+_MAX_TYPES_TIED = 32  # how many node types that offer the lowest cost are compared for harm
+
+_Candidates = list[tuple[Shard, Positions]]
 
 
 class Pick(NamedTuple):
@@ -28,181 +36,208 @@ class Pick(NamedTuple):
 
     order: tuple[object, ...]  # lower is better
     shard: Shard
-    positions: int
+    positions: Positions
     load: Load
     placer: NodePlacer
     choice: Choice
 
 
+class Family(NamedTuple):
+    """The nodes of one type that could hold a shape when idle."""
+
+    ideal: Cost
+    placer: NodePlacer
+    shards: list[Shard]
+    ranks: RankSet  # those of the shards that may be used
+
+
 class Picker:
     """Picks nodes from a view, one after another, never the same twice."""
 
-    def __init__(self, view: View, allowed: Ranks | None, placers: PlacerCache, pack: bool) -> None:
-        self.view, self.allowed, self.placers, self.pack = view, allowed, placers, pack
+    def __init__(
+        self, view: View, ranks: RankSet, cache: PlacerCache, order: Order, last: RankSet = NO_RANKS
+    ) -> None:
+        self.view, self.ranks, self.cache, self.order = view, ranks, cache, order
+        self.meter = cache.meter
+        self._last = last  # picked only when no other node will do
         self.taken = view.hidden
 
     def copy(self) -> Picker:
         """A picker that can take nodes without this one losing them."""
-        other = Picker(self.view, self.allowed, self.placers, self.pack)
+        other = copy.copy(self)
         other.taken = dict(self.taken)
+        self.meter.spend(4 + len(self.taken) // 32)
         return other
 
-    def usable(self, shard: Shard) -> int:
-        """The nodes of a shard that are up, allowed and not yet taken."""
-        nodes = shard.up
-        if self.allowed is not None:
-            nodes &= self.allowed.get(shard.block, 0)
+    def exclude(self, shard: Shard, nodes: Positions) -> None:
+        """Never pick these nodes. The picker must be a copy."""
+        self.taken[shard] = self.taken.get(shard, 0) | nodes
+
+    def usable(self, shard: Shard, ranks: RankSet) -> Positions:
+        """The nodes of a shard that are up, among these ranks, and not yet taken."""
+        nodes = shard.up & ranks.blocks.get(shard.block, 0)
         return nodes & ~self.taken[shard] if shard in self.taken else nodes
 
-    def families(self, shape: Shape) -> list[tuple[NodePlacer, list[Shard]]]:
-        """The types of node that could hold the shape when idle."""
-        found = []
-        for node_type, shards in self.view.families.items():
-            if node_type.idle_counts[FREE_CORES] >= shape.bundles * shape.cores:
-                placer = self.placers.get(node_type, shape)
-                if placer.ideal:
-                    found.append((placer, shards))
+    def families(self, shape: Shape) -> Steps[list[Family]]:
+        """The types of node that could hold the shape when idle, the best first."""
+        found, known = [], self.cache.known(shape)
+        for base, shards in self.view.families.items():
+            if base.idle_counts[FREE_CORES] < shape.bundles * shape.cores:
+                continue
+            variants = [(base, self.ranks)]
+            if shape.sees_equipment:
+                held = self.view.index.variants[base].items()
+                variants = [(node_type, ranks & self.ranks) for node_type, ranks in held]
+            for node_type, ranks in variants:
+                placer = known.get(node_type)
+                if placer is None and any([s.members & ranks.in_block(s.block) for s in shards]):
+                    placer = yield from self.cache.placer(node_type, shape)
+                if placer and placer.ideal and ranks.blocks:
+                    found.append(Family(placer.ideal.cost, placer, shards, ranks))
+                if self.meter.spend(2):
+                    yield
+        if len(found) > 1 and not self.order.packs:
+            found.sort(key=lambda family: family.ideal)
         return found
 
-    def with_room(self, shape: Shape, enough: int) -> int:
-        """How many nodes hold the shape by count. Counting stops at `enough`."""
-        total = 0
-        for placer, shards in self.families(shape):
-            for shard in shards:
-                total += count(shard.with_room(placer) & self.usable(shard))
-                if total >= enough:
-                    return total
-        return total
-
-    def take(self, shape: Shape, wanted: int) -> list[Pick]:
+    def take(self, shape: Shape, wanted: int) -> Steps[list[Pick]]:
         """Up to `wanted` nodes, best first. The picker must be a copy."""
         picks = []
-        families = self.families(shape)
-        while wanted:
-            pick = self._best(families)
-            if pick is None:
-                break
-            nodes = pick.positions
-            if count(nodes) > wanted:
-                nodes = nodes & -nodes if wanted == 1 else lowest(nodes, wanted)
-                pick = pick._replace(positions=nodes)
-            self.taken[pick.shard] = self.taken.get(pick.shard, 0) | nodes
-            wanted -= count(nodes)
-            picks.append(pick)
+        for families in self._in_turn((yield from self.families(shape))):
+            while wanted:
+                pick = yield from self._best(families)
+                if pick is None:
+                    break
+                nodes = pick.positions
+                if count(nodes) > wanted:
+                    nodes = nodes & -nodes if wanted == 1 else lowest(nodes, wanted)
+                    pick = pick._replace(positions=nodes)
+                self.exclude(pick.shard, nodes)
+                wanted -= count(nodes)
+                picks.append(pick)
         return picks
 
-    def best(self, shape: Shape) -> Pick | None:
-        """The best nodes, not taken."""
-        return self._best(self.families(shape))
+    def best(self, shape: Shape) -> Steps[Pick | None]:
+        """The best nodes, which stay available."""
+        for families in self._in_turn((yield from self.families(shape))):
+            pick = yield from self._best(families)
+            if pick:
+                return pick
+        return None
 
-    def _best(self, families: list[tuple[NodePlacer, list[Shard]]]) -> Pick | None:
+    def one(self, shape: Shape) -> Steps[list[Pick]]:
+        """The best single node, if there is one."""
+        pick = yield from self.best(shape)
+        return [pick._replace(positions=pick.positions & -pick.positions)] if pick else []
+
+    def _in_turn(self, families: list[Family]) -> list[list[Family]]:
+        if not self._last.blocks:
+            return [families]
+        return [[f._replace(ranks=f.ranks - self._last) for f in families], families]
+
+    def _best(self, families: list[Family]) -> Steps[Pick | None]:
         best = None
-        if self.pack:
-            for placer, shards in families:
-                for shard in shards:
-                    best = _better(best, self._fullest(placer, shard))
+        if self.order.packs:
+            for family in families:
+                for shard in family.shards:
+                    best = _better(best, (yield from self._fullest(family, shard)))
             return best
-        if len(families) > 1:
-            families = sorted(families, key=lambda entry: _ideal(entry[0]))
-        hard = []
-        for placer, shards in families:
-            if best and _ideal(placer) > best.choice.cost:
+        hard, tied = [], 0
+        for family in families:
+            if best and (family.ideal > best.choice.cost or tied == _MAX_TYPES_TIED):
                 break
-            pick, busy = self._at_ideal(placer, shards)
-            best = _better(best, pick)
-            if pick is None and busy:
-                hard.append((placer, busy))
-        for placer, busy in hard:
-            if best is None or _ideal(placer) < best.choice.cost:
-                best = _better(best, self._exhaustive(placer, busy, best and best.choice.cost))
-            elif _ideal(placer) == best.choice.cost:
-                best = _better(best, self._glance(placer, *busy[0]))
+            busy: _Candidates = []
+            pick = yield from self._at_ideal(family, busy)
+            if pick:
+                best, tied = _better(best, pick), tied + 1
+            elif busy:
+                hard.append((family, busy))
+            if self.meter.spend(3 + len(busy)):
+                yield
+        for family, busy in hard:
+            if best is None or family.ideal < best.choice.cost:
+                limit = best.choice.cost if best else None
+                best = _better(best, (yield from self._exhaustive(family, busy, limit)))
+            elif family.ideal == best.choice.cost and tied < _MAX_TYPES_TIED:
+                best, tied = _better(best, (yield from self._glance(family, *busy[0]))), tied + 1
         return best
 
     def _pick(
-        self, placer: NodePlacer, shard: Shard, nodes: int, load: Load, counts: Counts
-    ) -> Pick | None:
-        choice = placer.choose(load, counts)
+        self, placer: NodePlacer, shard: Shard, nodes: Positions, load: Load, counts: Counts
+    ) -> Steps[Pick | None]:
+        choice = yield from placer.choose(load, counts)
+        if self.meter.spend(5):
+            yield
         if choice is None:
             return None
-        fullness = (counts[FREE_GPUS], counts[FREE_CORES])
-        cost, idle, place = choice.cost, load == IDLE, (shard.block, nodes & -nodes)
-        if self.pack:
-            order: tuple[object, ...] = (idle, fullness, cost, choice.harm[:2], place)
-        else:
-            # Breaking into an idle node is the worst harm, except for wasting a GPU.
-            order = (cost, choice.harm.wasted, idle, choice.harm.lost, fullness, place)
+        order = self.order.of(choice, load, counts, (shard.block, nodes & -nodes))
         return Pick(order, shard, nodes, load, placer, choice)
 
-    def _at_ideal(
-        self, placer: NodePlacer, shards: list[Shard]
-    ) -> tuple[Pick | None, list[tuple[Shard, int]]]:
-        """A node as good as an idle one, if one is easy to find; else the busy candidates."""
-        ideal = _ideal(placer)
-        busy: list[tuple[Shard, int]] = []
+    def _at_ideal(self, family: Family, busy: _Candidates) -> Steps[Pick | None]:
+        """A node as good as an idle one, if one is easy to find. Others are added to `busy`."""
+        ideal, placer, shards, ranks = family
         best = None
-        for shard in shards if placer.shape.gpu_share else ():
-            if shard.sharing and not (best and _settles(best, ideal)):
-                nodes = shard.with_room(placer) & self.usable(shard) & shard.sharing
-                best = _better(best, self._glance(placer, shard, nodes, _MAX_TRIED))
-        if best and _settles(best, ideal):
-            return best, busy
-        for shard in () if placer.shape.exclusive else shards:
+        if placer.shape.gpu_share:
+            for shard in shards:
+                nodes = shard.sharing and shard.sharing & self.usable(shard, ranks)
+                nodes = nodes and nodes & shard.with_room(placer)
+                if nodes:
+                    pick = yield from self._glance(family, shard, nodes, _MAX_TRIED)
+                    best = _better(best, pick)
+                if best and _settles(best, ideal):
+                    return best
+        for shard in shards:
             nodes = shard.with_room(placer) & ~shard.idle
-            nodes = nodes and nodes & self.usable(shard)
+            nodes = nodes and nodes & self.usable(shard, ranks)
             if not nodes:
                 continue
             busy.append((shard, nodes))
             sure = shard.meeting(placer.patterns, nodes)
             if sure:
-                best = self._glance(
-                    placer,
-                    shard,
-                    sure if placer.ideal_plans_complete or count(nodes) > LOOK else nodes,
-                )
+                only_sure = placer.ideal_plans_complete or count(nodes) > LOOK
+                best = yield from self._glance(family, shard, sure if only_sure else nodes)
                 break
         else:
             if busy and not placer.ideal_plans_complete:
-                best = _better(best, self._glance(placer, *busy[0]))
+                best = _better(best, (yield from self._glance(family, *busy[0])))
         if best and best.choice.cost <= ideal:
-            return best, busy
+            return best
         for shard in shards:
-            nodes = shard.idle and shard.idle & self.usable(shard)
+            nodes = shard.idle and shard.idle & self.usable(shard, ranks)
             if nodes:
-                return _better(
-                    best, self._pick(placer, shard, nodes, IDLE, placer.node_type.idle_counts)
-                ), busy
-        return (best if best and best.choice.cost <= ideal else None), busy
+                counts = placer.node_type.idle_counts
+                return _better(best, (yield from self._pick(placer, shard, nodes, IDLE, counts)))
+        return None
 
     def _glance(
-        self, placer: NodePlacer, shard: Shard, nodes: int, look: int = LOOK
-    ) -> Pick | None:
+        self, family: Family, shard: Shard, nodes: Positions, look: int = LOOK
+    ) -> Steps[Pick | None]:
         """The best of the few fullest of these nodes."""
-        best, ideal = None, _ideal(placer)
+        best = None
         plenty = count(nodes) > LOOK  # with so much choice, any harmless node will do
         for _ in range(_MAX_TRIED):
             if not nodes or not look:
                 break
             same, load, counts = shard.extreme(nodes, fullest=True)
             nodes ^= same
-            pick = self._pick(placer, shard, same, load, counts)
+            pick = yield from self._pick(family.placer, shard, same, load, counts)
             if pick:
                 best, look = _better(best, pick), look - 1
-                if plenty and _settles(pick, ideal):
+                if plenty and _settles(pick, family.ideal):
                     break
         return best
 
     def _scan(
-        self, placer: NodePlacer, shard: Shard, nodes: int, seen: list[Counts]
-    ) -> Pick | None:
+        self, family: Family, shard: Shard, nodes: Positions, seen: list[Counts]
+    ) -> Steps[Pick | None]:
         """One of these nodes with the lowest cost. Counts that rule others out go to `seen`."""
-        best, ideal = None, _ideal(placer)
+        best, placer = None, family.placer
         while nodes:
             same, load, counts = shard.extreme(nodes, fullest=False)
             nodes ^= same
-            pick = self._pick(placer, shard, same, load, counts)
+            pick = yield from self._pick(placer, shard, same, load, counts)
             best = _better(best, pick)
-            if pick and pick.choice.cost <= ideal:
+            if pick and pick.choice.cost <= family.ideal:
                 break
             if placer.counts_suffice:
                 seen.append(counts)
@@ -210,10 +245,10 @@ class Picker:
         return best
 
     def _exhaustive(
-        self, placer: NodePlacer, busy: list[tuple[Shard, int]], limit: Cost | None
-    ) -> Pick | None:
+        self, family: Family, busy: _Candidates, limit: Cost | None
+    ) -> Steps[Pick | None]:
         """The lowest cost on any of these nodes, if it is under `limit`; from the first shard."""
-        ideal = _ideal(placer)
+        ideal, placer = family.ideal, family.placer
         floors: list[tuple[Cost, int]] = []
         seen: list[Counts] = []
         least: Cost | None = None  # the lowest cost under any of those counts
@@ -224,52 +259,67 @@ class Picker:
             unknown = richer = nodes & ~known
             for counts in seen:
                 richer = richer and richer & shard.richer_than(placer, counts)
+            if self.meter.spend(3 + len(seen)):
+                yield
             cost = _lower(cost, least) if richer != unknown else cost
-            fresh = self._scan(placer, shard, richer, seen)
+            fresh = yield from self._scan(family, shard, richer, seen)
             if fresh:
                 cost, least = _lower(cost, fresh.choice.cost), _lower(least, fresh.choice.cost)
             shard.set_floor(placer, known | nodes, cost)
             if cost is not None and cost <= ideal:
-                pick = self._confirm(placer, shard, nodes)
+                pick = yield from self._confirm(family, shard, nodes)
                 if pick and pick.choice.cost <= ideal:
                     return pick
-                cost = pick and pick.choice.cost
+                cost = pick.choice.cost if pick else None
             if cost is not None:
                 floors.append((cost, number))
-        best, rank = None, (limit, -1)
-        for floor in sorted(floors):
-            if rank[0] is not None and floor >= (rank[0], rank[1]):
+        best = None
+        to_beat = None if limit is None else (limit, 0)  # a cost, and a shard's number
+        for floor, number in sorted(floors):
+            if to_beat and (floor, number) >= to_beat:
                 break
-            pick = self._confirm(placer, *busy[floor[1]])
-            if pick and (rank[0] is None or (pick.choice.cost, floor[1]) < (rank[0], rank[1])):
-                best, rank = pick, (pick.choice.cost, floor[1])
+            pick = yield from self._confirm(family, *busy[number])
+            if pick and (to_beat is None or (pick.choice.cost, number) < to_beat):
+                best, to_beat = pick, (pick.choice.cost, number)
         return best
 
-    def _confirm(self, placer: NodePlacer, shard: Shard, nodes: int) -> Pick | None:
+    def _confirm(self, family: Family, shard: Shard, nodes: Positions) -> Steps[Pick | None]:
         """Scan a shard afresh, so that the node chosen does not depend on any floor."""
-        pick = self._scan(placer, shard, nodes, [])
-        shard.set_floor(placer, nodes, pick and pick.choice.cost)
-        if pick and placer.counts_suffice and count(nodes) > LOOK:
+        placer = family.placer
+        pick = yield from self._scan(family, shard, nodes, [])
+        shard.set_floor(placer, nodes, pick.choice.cost if pick else None)
+        if pick is None:
+            return None
+        if placer.counts_suffice and count(nodes) > LOOK:
             nodes = shard.meeting(map(placer.pattern, pick.choice.plans), nodes)
-        return pick and _better(pick, self._glance(placer, shard, nodes))
+        return _better(pick, (yield from self._glance(family, shard, nodes)))
 
-    def _fullest(self, placer: NodePlacer, shard: Shard) -> Pick | None:
+    def _fullest(self, family: Family, shard: Shard) -> Steps[Pick | None]:
         """The fullest node that can hold the shape at all; among equally full, the best."""
-        nodes, best = shard.with_room(placer) & self.usable(shard), None
-        for_ties = LOOK
+        nodes = shard.with_room(family.placer) & self.usable(shard, family.ranks)
+        best, first_fullness, for_ties = None, None, LOOK
         while nodes and for_ties:
             same, load, counts = shard.extreme(nodes, fullest=True)
             nodes ^= same
-            if best and (load == IDLE, (counts[FREE_GPUS], counts[FREE_CORES])) > best.order[:2]:
+            fullness = self.order.fullness(load, counts)
+            if first_fullness and fullness > first_fullness:
                 break
-            best = _better(best, self._pick(placer, shard, same, load, counts))
-            for_ties -= bool(best)
+            best = _better(best, (yield from self._pick(family.placer, shard, same, load, counts)))
+            if best:
+                first_fullness, for_ties = min(fullness, first_fullness or fullness), for_ties - 1
+        if self.meter.spend(2):
+            yield
         return best
 
 
-def _ideal(placer: NodePlacer) -> Cost:
-    assert placer.ideal
-    return placer.ideal.cost
+def nodes_in(picks: list[Pick]) -> int:
+    """How many nodes some picks have."""
+    return sum([count(pick.positions) for pick in picks])
+
+
+def bundles_in(picks: list[Pick]) -> int:
+    """How many bundles they hold."""
+    return sum([count(pick.positions) * pick.placer.shape.bundles for pick in picks])
 
 
 def _settles(pick: Pick, ideal: Cost) -> bool:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fluxsched_py.engine.model.load import NO_EXTRAS, Extras, Load
+from fluxsched_py.engine.model.cost import Cost
+from fluxsched_py.engine.model.load import NO_EXTRAS, CoreSet, Extras, GpuSet, Load
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.request import Shape
-from fluxsched_py.engine.solver.problem import Cost
 
 
 class Slot(NamedTuple):
     """What one task runs on. `gpus` includes a GPU of which it has only a share."""
 
-    cores: int
-    gpus: int = 0
+    cores: CoreSet
+    gpus: GpuSet = 0
     extras: Extras = NO_EXTRAS
 
 

@@ -33,7 +33,7 @@ def eligible_items(node_type: NodeType, want: Want) -> list[Item]:
     """The items that pass the job's filters."""
     return [
         item
-        for item in node_type.key.items
+        for item in node_type.equipment.items
         if item.type == want.type
         and all(test.accepts({**dict(item.attributes), "name": item.name}) for test in want.filters)
     ]
@@ -41,7 +41,9 @@ def eligible_items(node_type: NodeType, want: Want) -> list[Item]:
 
 def granted_kinds(shape: Shape, glob: str) -> list[str]:
     """The kinds of the job's own resources that a glob names."""
-    kinds = ["gpu"] * bool(shape.gpus) + [want.type for want in shape.wants]
+    kinds = [want.type for want in shape.wants]
+    if shape.gpus:
+        kinds.append("gpu")
     return [kind for kind in kinds if matches(kind, glob)]
 
 
@@ -52,7 +54,7 @@ def homes_matching(node_type: NodeType, glob: str) -> frozenset[int]:
     for device in (*graph.gpus, *graph.devices):
         if any(matches(label, glob) for label in labels(device)):
             found |= graph.home(device.local_cores)
-    for item in node_type.key.items:
+    for item in node_type.equipment.items:
         if matches(item.name, glob) or matches(item.type, glob):
             found |= item.home or graph.home(0)
     return frozenset(found)

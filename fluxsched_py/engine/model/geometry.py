@@ -7,6 +7,8 @@ from functools import cached_property
 from fluxsched_py.topology.graph import Graph
 from rlite import idset
 
+DomainSet = int
+
 
 class Geometry:
     """Domains, GPU homes and GPU classes, each numbered from 0.
@@ -75,6 +77,12 @@ class Geometry:
     def domains_of(self, home: frozenset[int]) -> int:
         """The domains that lie in these NUMA nodes."""
         return idset.of(d for d, numa in enumerate(self.numa) if numa in home)
+
+    def cells(self, level: str) -> tuple[DomainSet, ...]:
+        """The domains of each "socket", or of each "numa" node."""
+        if level == "socket":
+            return self.packages
+        return tuple(1 << domain for domain in range(len(self.cores)))
 
     def contents(self, domains: int) -> tuple[int, int]:
         """The cores of these domains, and the GPUs that are local to no others."""

@@ -7,9 +7,22 @@ from typing import NamedTuple
 
 MEMORY, SHARE, COUNT, ITEM = "memory", "share", "count", "item"
 
-# (MEMORY, "", NUMA index) in MiB, (SHARE, "", GPU id) in share units, (COUNT, type, "") and
-# (ITEM, type, name). Keys hold names, not positions, so a load outlives a change of config.
-Key = tuple[str, str, str]
+CoreSet = int
+GpuSet = int
+
+
+class Key(NamedTuple):
+    """What an amount is of. It holds names, not positions, so a load outlives a change of config.
+
+    The four kinds: (MEMORY, "", NUMA index) in MiB, (SHARE, "", GPU id) in share units,
+    (COUNT, type, "") and (ITEM, type, name).
+    """
+
+    kind: str
+    type: str
+    name: str
+
+
 Extras = frozenset[tuple[Key, int]]
 NO_EXTRAS: Extras = frozenset()
 
@@ -17,9 +30,10 @@ NO_EXTRAS: Extras = frozenset()
 class Load(NamedTuple):
     """Cores, whole GPUs, and amounts of everything else."""
 
-    cores: int = 0
-    gpus: int = 0
+    cores: CoreSet = 0
+    gpus: GpuSet = 0
     extras: Extras = NO_EXTRAS
+    exclusive: bool = False  # a job has the whole node, even what the node gains while it runs
 
 
 IDLE = Load()
@@ -42,24 +56,48 @@ def combine(one: Extras, other: Extras, sign: int = 1) -> Extras:
 
 def add(load: Load, grant: Load) -> Load:
     """The load after a grant is made."""
-    return Load(load[0] | grant[0], load[1] | grant[1], combine(load[2], grant[2]))
+    return Load(
+        load.cores | grant.cores,
+        load.gpus | grant.gpus,
+        combine(load.extras, grant.extras),
+        load.exclusive or grant.exclusive,
+    )
 
 
 def subtract(load: Load, grant: Load) -> Load:
     """The load after a grant is returned."""
-    return Load(load[0] & ~grant[0], load[1] & ~grant[1], combine(load[2], grant[2], -1))
+    return Load(
+        load.cores & ~grant.cores,
+        load.gpus & ~grant.gpus,
+        combine(load.extras, grant.extras, -1),
+        load.exclusive and not grant.exclusive,
+    )
 
 
 def peak(one: Load, other: Load) -> Load:
     """What is unavailable to a job that must fit beside each of two loads in turn."""
-    extras = one[2]
-    if other[2]:
+    extras = one.extras
+    if other.extras:
         amounts = dict(extras)
-        amounts.update({key: max(n, amounts.get(key, 0)) for key, n in other[2]})
+        amounts.update({key: max(n, amounts.get(key, 0)) for key, n in other.extras})
         extras = extras_of(amounts)
-    return Load(one[0] | other[0], one[1] | other[1], extras)
+    exclusive = one.exclusive or other.exclusive
+    return Load(one.cores | other.cores, one.gpus | other.gpus, extras, exclusive)
 
 
-def shared_gpus(extras: Extras) -> int:
+def shared_gpus(extras: Extras) -> GpuSet:
     """The GPUs of which some share is held."""
-    return sum([1 << int(key[2]) for key, _ in extras if key[0] == SHARE])
+    return sum([1 << int(key.name) for key, _ in extras if key.kind == SHARE])
+
+
+def collide(one: Load, other: Load) -> bool:
+    """Whether two grants on one node draw on anything in common."""
+    if one.cores & other.cores or one.gpus & other.gpus or one.exclusive or other.exclusive:
+        return True
+    if not one.extras and not other.extras:
+        return False
+    return bool(
+        one.gpus & shared_gpus(other.extras)
+        or other.gpus & shared_gpus(one.extras)
+        or dict(one.extras).keys() & dict(other.extras).keys()
+    )

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 from typing import NamedTuple
 
 from fluxsched_py.engine.model.geometry import Geometry
-from fluxsched_py.engine.model.load import Load, shared_gpus
+from fluxsched_py.engine.model.load import MEMORY, CoreSet, GpuSet, Load, shared_gpus
 from fluxsched_py.topology.graph import Graph
 from rlite import idset
 from rlite.idset import count
 
 # Positions in a node's counts. The domains' free cores and the classes' free GPUs follow.
 FREE_CORES, FREE_GPUS, FIRST_DOMAIN = 0, 1, 2
+MEMORY_STEPS = 64  # the index knows a node's free memory to one part in this many
 _MAX_REMEMBERED = 4096
+
+Counts = tuple[int, ...]
 
 
 class Item(NamedTuple):
@@ -25,32 +29,43 @@ class Item(NamedTuple):
     attributes: tuple[tuple[str, str], ...] = ()
 
 
-class NodeTypeKey(NamedTuple):
-    """The value that makes a node type: ranks with equal blueprints share a layout."""
+class Equipment(NamedTuple):
+    """A node's site-defined resources."""
 
-    graph: Graph
-    cores: int
-    gpus: int
     items: tuple[Item, ...] = ()
     counters: tuple[tuple[str, int], ...] = ()
+
+
+class NodeTypeKey(NamedTuple):
+    """All that makes a node type but its equipment. Ranks with equal keys share their tables."""
+
+    graph: Graph
+    cores: CoreSet
+    gpus: GpuSet
     memory: tuple[tuple[int, int], ...] = ()  # (NUMA index, MiB)
-    partial_gpus: tuple[
-        tuple[int, int], ...
-    ] = ()  # (GPU id, share units) for GPUs held only in part
+    partial_gpus: tuple[tuple[int, int], ...] = ()  # (GPU id, share units), if held only in part
     cores_per_gpu: int = 0
 
 
 class NodeType:
-    """A blueprint with the tables derived from it."""
+    """A key and some equipment, with the tables derived from them.
+
+    Its `base` is the same type without equipment. The index and most jobs know only bases, so
+    nodes that differ in a serial number or a counter cost them nothing.
+    """
 
     def __init__(self, key: NodeTypeKey) -> None:
-        self.key = key
-        self.graph, self.cores, self.gpus = key[:3]
-        self.counters = dict(key.counters)
+        self.key, self.base = key, self
+        self.graph, self.cores, self.gpus = key.graph, key.cores, key.gpus
+        self.equipment = Equipment()
+        self.counters: dict[str, int] = {}
         self.memory = dict(key.memory)
         self.partial_gpus = dict(key.partial_gpus)
         self.any_gpus = self.gpus | idset.of(self.partial_gpus)
         self.geometry = Geometry(self.graph, self.cores, self.any_gpus)
+        # By the name in a load's keys; memory is granted only where there are cores.
+        self._memory = {str(numa): self.memory.get(numa, 0) for numa in self.geometry.numa}
+        self.total_memory = sum(self._memory.values())
         self.guards = self._guards(key.cores_per_gpu)
         self._counted = self.geometry.cores, self.geometry.class_gpus
         # Jobs without GPUs see fewer cores where some are guarded, so they get their own counts.
@@ -63,6 +78,12 @@ class NodeType:
             for gpu in self.graph.gpus
             if gpu.vendor not in ("", "nvidia") or gpu.ordinal >= 0
         )
+
+    def equipped(self, equipment: Equipment) -> NodeType:
+        """A type with this base and some equipment."""
+        other = copy.copy(self)
+        other.equipment, other.counters = equipment, dict(equipment.counters)
+        return other
 
     def _guards(self, each: int) -> dict[int, int]:
         """For each GPU, the cores that jobs without a GPU must leave to it."""
@@ -80,18 +101,32 @@ class NodeType:
                     left &= ~core
         return guards
 
-    def free_gpus(self, load: Load) -> int:
+    def free_cores(self, load: Load) -> CoreSet:
+        """The cores that nobody holds."""
+        return 0 if load.exclusive else self.cores & ~load.cores
+
+    def free_memory(self, load: Load) -> int:
+        """The MiB that nobody holds."""
+        sizes = self._memory
+        held = [min(n, sizes.get(key.name, 0)) for key, n in load.extras if key.kind == MEMORY]
+        return self.total_memory - sum(held)
+
+    def memory_step(self, mib: int) -> int:
+        """An amount of memory in steps, rounded down. All of the node's is `MEMORY_STEPS`."""
+        return mib * MEMORY_STEPS // self.total_memory
+
+    def free_gpus(self, load: Load) -> GpuSet:
         """The GPUs of which nothing is held."""
-        free = self.gpus & ~load.gpus
+        free = 0 if load.exclusive else self.gpus & ~load.gpus
         return free & ~shared_gpus(load.extras) if load.extras else free
 
     def guarded(self, free_gpus: int) -> int:
         """The cores held back for these GPUs."""
         return sum([cores for gpu, cores in self.guards.items() if free_gpus >> gpu & 1])
 
-    def counts(self, load: Load) -> tuple[int, ...]:
+    def counts(self, load: Load) -> Counts:
         """How much is free: in all, in each domain and in each GPU class."""
-        cores, gpus = self.cores & ~load.cores, self.free_gpus(load)
+        cores, gpus = self.free_cores(load), self.free_gpus(load)
         domains, classes = self._counted
         found = [count(cores), count(gpus)]
         found += [count(cores & domain) for domain in domains]

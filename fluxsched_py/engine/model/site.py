@@ -1,4 +1,4 @@
-"""Combine R, a topology and site policy into the blueprint of a node."""
+"""Combine R, a topology and site policy into a node type's key and equipment."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fluxsched_py.config import Config, Declaration, ItemSpec
 from fluxsched_py.engine.model import devices
-from fluxsched_py.engine.model.node_type import Item, NodeTypeKey
+from fluxsched_py.engine.model.node_type import Equipment, Item, NodeTypeKey
 from fluxsched_py.options import matches
 from fluxsched_py.topology.graph import Graph, usable_mib
 from rlite import idset
@@ -32,10 +32,8 @@ class Machine(NamedTuple):
     inherited: NodeInheritance | None = None
 
 
-def type_key(
-    machine: Machine, cores: int, gpus: int, config: Config, declared: Sequence[Declaration]
-) -> tuple[NodeTypeKey, list[str]]:
-    """The blueprint, and warnings about config that does not fit this machine."""
+def type_key(machine: Machine, cores: int, gpus: int, config: Config) -> NodeTypeKey:
+    """The key of a machine of which R has these cores and GPUs."""
     graph, inherited = machine.graph, machine.inherited
     if config.gpu_order == "pci" and not machine.numbered:
         graph = graph.in_bus_order()
@@ -45,6 +43,13 @@ def type_key(
         inherited = NodeInheritance(
             memory=tuple((n.os_index, usable_mib(n.bytes)) for n in graph.numa)
         )
+    partial_gpus = tuple((gpu, n) for gpu, n in inherited.partial_gpus if gpu in graph.gpu)
+    return NodeTypeKey(graph, cores, gpus, inherited.memory, partial_gpus, config.cores_per_gpu)
+
+
+def equipment(machine: Machine, declared: Sequence[Declaration]) -> tuple[Equipment, list[str]]:
+    """A machine's equipment, and warnings about declarations that do not suit it."""
+    graph, inherited = machine.graph, machine.inherited or NodeInheritance()
     items, counters, warnings = list(inherited.items), dict(inherited.counters), []
     for entry in declared:
         if entry.amount:
@@ -59,22 +64,19 @@ def type_key(
             if spec.name not in names:
                 name = spec.name or next(numbers)
                 items.append(Item(entry.type, name, home or frozenset(), spec.attributes))
-    partial_gpus = tuple(entry for entry in inherited.partial_gpus if entry[0] in graph.gpu)
-    made = NodeTypeKey(
-        graph, cores, gpus, tuple(items), tuple(sorted(counters.items())), inherited.memory,
-        partial_gpus, config.cores_per_gpu,
-    )  # fmt: skip
-    return made, warnings
+    return Equipment(tuple(items), tuple(sorted(counters.items()))), warnings
 
 
-def without(full: NodeTypeKey, drained: Drained) -> NodeTypeKey:
-    """A blueprint less its drained devices."""
+def key_without(key: NodeTypeKey, drained: Drained) -> NodeTypeKey:
+    """A key less its drained GPUs."""
     gpus = idset.of(int(name) for kind, name in drained if kind == "gpu")
-    return full._replace(
-        gpus=full.gpus & ~gpus,
-        partial_gpus=tuple(entry for entry in full.partial_gpus if not gpus >> entry[0] & 1),
-        items=tuple(item for item in full.items if (item.type, item.name) not in drained),
-    )
+    partial_gpus = tuple((gpu, n) for gpu, n in key.partial_gpus if not gpus >> gpu & 1)
+    return key._replace(gpus=key.gpus & ~gpus, partial_gpus=partial_gpus)
+
+
+def equipment_without(whole: Equipment, drained: Drained) -> Equipment:
+    """Equipment less its drained items."""
+    return whole._replace(items=tuple(i for i in whole.items if (i.type, i.name) not in drained))
 
 
 def _reserved(graph: Graph, cores: int, gpus: int, setting: int | str) -> int:

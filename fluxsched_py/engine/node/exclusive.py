@@ -33,7 +33,7 @@ def widen(allocation: NodeAllocation) -> NodeAllocation:
             slot._replace(extras=_inherited(asked, n, len(slots), allocation.grant.extras))
             for n, slot in enumerate(slots)
         ]
-    grant = Load(node_type.cores, node_type.gpus, allocation.grant.extras)
+    grant = Load(node_type.cores, node_type.gpus, allocation.grant.extras, exclusive=True)
     return NodeAllocation(
         node_type, shape, grant, slots, (allocation.cost, allocation.ideal), allocation.exact
     )

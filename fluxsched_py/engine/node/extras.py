@@ -13,7 +13,7 @@ from rlite import idset
 
 
 def hand_out(
-    placer: NodePlacer, load: Load, slots: list[Slot], items: tuple[Item, ...], span: int
+    placer: NodePlacer, load: Load, slots: list[Slot], items: tuple[Item, ...], spanned: int
 ) -> tuple[list[Slot], Extras]:
     """The slots with their extras, and all that the job holds on the node."""
     shape = placer.shape
@@ -26,17 +26,17 @@ def hand_out(
         of_type = [item for item in items if item.type == want.type]
         if not of_type:
             for holder in own if want.per_slot else [common]:
-                holder[COUNT, want.type, ""] = want.amount
+                holder[Key(COUNT, want.type, "")] = want.amount
         elif not want.per_slot:
-            common.update((ITEM, item.type, item.name) for item in of_type)
+            common.update(Key(ITEM, item.type, item.name) for item in of_type)
         else:
             for holder, mine in zip(own, _nearest_items(placer, cores, of_type, want.amount)):
-                holder.update((ITEM, item.type, item.name) for item in mine)
+                holder.update(Key(ITEM, item.type, item.name) for item in mine)
     if shape.gpu_share:
         for holder, slot in zip(own, slots):
-            holder[SHARE, "", str(idset.first(slot.gpus))] = shape.gpu_share
+            holder[Key(SHARE, "", str(idset.first(slot.gpus)))] = shape.gpu_share
     if shape.memory:
-        _charge_memory(placer, load, cores, span, own)
+        _charge_memory(placer, load, cores, spanned, own)
     held = Counter(common)
     for holder in own:
         held.update(holder)
@@ -67,7 +67,7 @@ def _nearest_items(
 
 
 def _charge_memory(
-    placer: NodePlacer, load: Load, cores: list[list[int]], span: int, own: list[Counter[Key]]
+    placer: NodePlacer, load: Load, cores: list[list[int]], spanned: int, own: list[Counter[Key]]
 ) -> None:
     """First beside each slot's cores, in proportion; then the nearest that the plan spans."""
     geometry, each = placer.geometry, placer.shape.memory
@@ -76,7 +76,7 @@ def _charge_memory(
 
     def take(slot: int, domain: int, most: int) -> None:
         amount = min(most, short[slot], free[domain])
-        own[slot][MEMORY, "", str(geometry.numa[domain])] += amount
+        own[slot][Key(MEMORY, "", str(geometry.numa[domain]))] += amount
         free[domain] -= amount
         short[slot] -= amount
 
@@ -84,6 +84,7 @@ def _charge_memory(
         for d, n in enumerate(mine):
             take(s, d, -(-each * n // sum(mine)))
     for s, mine in enumerate(cores):
-        row = geometry.distance[mine.index(max(mine))]
-        for d in sorted(idset.members(span), key=row.__getitem__) if short[s] else ():
-            take(s, d, each)
+        if short[s]:
+            row = geometry.distance[mine.index(max(mine))]
+            for d in sorted(idset.members(spanned), key=row.__getitem__):
+                take(s, d, each)

@@ -7,24 +7,31 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fluxsched_py.engine.model import devices
-from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE, Key, Load
-from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, FREE_CORES, FREE_GPUS, Item, NodeType
+from fluxsched_py.engine.model.cost import NEARNESS_SCALE, Cost
+from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE, CoreSet, Key, Load
+from fluxsched_py.engine.model.node_type import (
+    FIRST_DOMAIN,
+    FREE_CORES,
+    FREE_GPUS,
+    Counts,
+    Item,
+    NodeType,
+)
 from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.work import Steps, WorkMeter
 from fluxsched_py.engine.node.harm import Harm, HarmModel
-from fluxsched_py.engine.solver import gpus as search
 from fluxsched_py.engine.solver.cores import MAX_TIES
-from fluxsched_py.engine.solver.problem import Cost, Plan, Problem, Solution, splits
+from fluxsched_py.engine.solver.gpus import BUDGET, solve
+from fluxsched_py.engine.solver.problem import Plan, Problem, Solution, splits
 from fluxsched_py.topology.graph import LOCAL
 from fluxsched_py.values import WHOLE_GPU
 from rlite import idset
 from rlite.idset import count
 
-NEAR_SCALE = 1000  # nearness is a mean over items, kept whole by this factor
 ABSENT = 255  # the distance to a device that the node does not have
 _MAX_PICKS = 512
 _MAX_NEIGHBOURHOODS = 256
 
-Counts = tuple[int, ...]
 Pattern = tuple[tuple[int, int], ...]  # (position in the counts, at least)
 
 
@@ -38,21 +45,31 @@ class Choice(NamedTuple):
     exact: bool
 
 
-class Tally:
-    """Counters that all fits of one engine share."""
+class _Found(NamedTuple):
+    """A solution, if there is one, with the items that it assumes."""
+
+    solution: Solution | None
+    items: tuple[Item, ...] = ()
+    work: int = 0  # as counted against the budget of one choice
+
+
+class CacheStats:
+    """What the placers of one cache count together."""
 
     def __init__(self) -> None:
-        self.hits = self.misses = self.cached = self.work = 0
+        self.hits = self.misses = self.choices = self.bytes = 0
 
 
 class NodePlacer:
-    """The memo of one (layout, shape) pair."""
+    """Places one shape on one node type. `prepare` must run before anything else."""
 
-    def __init__(self, node_type: NodeType, shape: Shape, tally: Tally) -> None:
-        self.node_type, self.shape, self.tally = node_type, shape, tally
+    def __init__(
+        self, node_type: NodeType, shape: Shape, meter: WorkMeter, stats: CacheStats
+    ) -> None:
+        self.node_type, self.shape, self._meter, self._stats = node_type, shape, meter, stats
         self.geometry = node_type.by_package if shape.level == "socket" else node_type.geometry
-        self.need_cores = shape.units * shape.cores
-        self.need_gpus = 0 if shape.gpu_share else shape.units * shape.gpus
+        self.need_cores, self.need_gpus = shape.all_cores, shape.whole_gpus
+        self.need_memory = shape.memory * shape.slots
         self.guarded = bool(node_type.guards) and not (
             shape.gpus or shape.exclusive or shape.whole_cell
         )
@@ -74,11 +91,17 @@ class NodePlacer:
         self.near = [
             self._near(glob) if not kinds else () for glob, kinds in zip(shape.near, self.kinds)
         ]
-        self._memo: dict[Counts | Load, Choice | None] = {}
-        self._remembers = True
+        self.ideal: Choice | None = None  # on an idle node; None if the shape does not fit one
         self.ideal_plans_complete = False
-        self.ideal: Choice | None = None
-        self.ideal = self.choose(IDLE, node_type.idle_counts)
+        self._ideal_plans: dict[Pattern, Plan] = {}
+        self.patterns: list[Pattern] = []
+        self._memo: dict[Counts | Load, Choice | None] = {}
+        self._memo_bytes = 0
+        self._remembers = False  # only while it is in the cache, which bounds the memos
+
+    def prepare(self) -> Steps[None]:
+        """Solve for the idle node."""
+        self.ideal = yield from self.choose(IDLE, self.node_type.idle_counts)
         plans = self.ideal.plans if self.ideal and self.counts_suffice else ()
         self._ideal_plans = {self.pattern(plan): plan for plan in reversed(plans)}
         self.patterns = list(self._ideal_plans)
@@ -87,13 +110,15 @@ class NodePlacer:
         self.ideal_plans_complete = 0 < len(plans) < MAX_TIES and all(
             len(drawn) == 1 for plan in plans for batch in plan.batches for _, drawn in batch.parts
         )
+        self._remembers = True
+        self._remember(self.node_type.idle_counts if self.counts_suffice else IDLE, self.ideal)
 
     def _near(self, glob: str) -> tuple[int, ...]:
         homes = devices.homes_matching(self.node_type, glob)
         distances = (
             self.geometry.distances_to(homes) if homes else [ABSENT] * len(self.geometry.numa)
         )
-        return tuple(NEAR_SCALE * distance for distance in distances)
+        return tuple(NEARNESS_SCALE * distance for distance in distances)
 
     def pattern(self, plan: Plan) -> Pattern:
         """The counts that a node needs for this plan."""
@@ -103,51 +128,53 @@ class NodePlacer:
             *[(first_class + c, n) for c, n in enumerate(plan.gpus) if n],
         )
 
-    def has_room(self, load: Load) -> bool:
-        """Whether the cores and GPUs suffice by count. It is quick, and ignores guards."""
-        if self.shape.exclusive:
-            return load == IDLE
-        node_type = self.node_type
-        return count(node_type.cores & ~load[0]) >= self.need_cores and (
-            not self.need_gpus or count(node_type.free_gpus(load)) >= self.need_gpus
-        )
-
-    def choose(self, load: Load, counts: Counts) -> Choice | None:
+    def choose(self, load: Load, counts: Counts) -> Steps[Choice | None]:
         """The best placement under a load, or None if the shape does not accept any."""
+        if self.shape.exclusive and load != IDLE:
+            return None
         key = counts if self.counts_suffice else load
         if key in self._memo:
-            self.tally.hits += 1
+            self._stats.hits += 1
             return self._memo[key]
-        self.tally.misses += 1
-        choice = None
         if (
-            counts[self.counts_offset + FREE_CORES] >= self.need_cores
-            and counts[FREE_GPUS] >= self.need_gpus
+            counts[self.counts_offset + FREE_CORES] < self.need_cores
+            or counts[FREE_GPUS] < self.need_gpus
+            or (self.need_memory and self.node_type.free_memory(load) < self.need_memory)
         ):
-            choice = self._solve(load, counts)
+            return None
+        self._stats.misses += 1
+        choice = yield from self._solve(load, counts)
         if choice and self.shape.ideal and self.ideal and choice.cost > self.ideal.cost:
             choice = None
         if self._remembers:
-            self._memo[key] = choice
-            self.tally.cached += 1
+            self._remember(key, choice)
         return choice
 
-    def forget(self) -> None:
-        """Drop the memo for good. Whoever still holds this fit gets the same answers."""
-        self.tally.cached -= len(self._memo)
-        self._memo, self._remembers = {}, False
+    def _remember(self, key: Counts | Load, choice: Choice | None) -> None:
+        domains = len(self.geometry.cores)
+        size = 300 + 8 * domains + (len(choice.plans) * (400 + 8 * domains) if choice else 0)
+        self._memo[key] = choice
+        self._memo_bytes += size
+        self._stats.bytes += size
+        self._stats.choices += 1
 
-    def free_cores(self, load: Load) -> int:
+    def forget(self) -> None:
+        """Drop the memo for good. Whoever still holds this placer gets the same answers."""
+        self._stats.bytes -= self._memo_bytes
+        self._stats.choices -= len(self._memo)
+        self._memo, self._memo_bytes, self._remembers = {}, 0, False
+
+    def free_cores(self, load: Load) -> CoreSet:
         """The cores that this shape may take."""
         node_type = self.node_type
-        free = node_type.cores & ~load.cores
+        free = node_type.free_cores(load)
         return free & ~node_type.guarded(node_type.free_gpus(load)) if self.guarded else free
 
     def shares_left(self, load: Load) -> dict[int, int]:
         """For each GPU open to this shape, how many share units are free."""
         used, limits = dict(load.extras), self.node_type.partial_gpus
         return {
-            gpu: max(0, limits.get(gpu, WHOLE_GPU) - used.get((SHARE, "", str(gpu)), 0))
+            gpu: max(0, limits.get(gpu, WHOLE_GPU) - used.get(Key(SHARE, "", str(gpu)), 0))
             for gpu in idset.members(self.gpus & ~load.gpus)
         }
 
@@ -155,14 +182,14 @@ class NodePlacer:
         """MiB by domain. A NUMA node that is split by package shares its memory out evenly."""
         used, nodes = dict(load.extras), self.geometry.numa
         return [
-            max(0, self.node_type.memory.get(n, 0) - used.get((MEMORY, "", str(n)), 0))
+            max(0, self.node_type.memory.get(n, 0) - used.get(Key(MEMORY, "", str(n)), 0))
             // nodes.count(n)
             for n in nodes
         ]
 
-    def _solve(self, load: Load, counts: Counts) -> Choice | None:
+    def _solve(self, load: Load, counts: Counts) -> Steps[Choice | None]:
         shape, geometry = self.shape, self.geometry
-        if shape.ideal and any(ABSENT * NEAR_SCALE in term for term in self.near):
+        if shape.ideal and any(ABSENT * NEARNESS_SCALE in term for term in self.near):
             return None
         free: Sequence[int]
         stock: Sequence[int]
@@ -193,43 +220,44 @@ class NodePlacer:
             problem = self._in_cells(problem, load)
         elif shape.spread:
             problem = problem._replace(free_cores=self._spread(problem))
-        found = self._known(counts) if self.ideal_plans_complete else None
-        if found is None:
-            found = self._with_items(problem, load) if shape.wants else self._search(problem, ())
-        if found is None:
+        found = _Found(self._known(counts) if self.ideal_plans_complete else None)
+        if found.solution is None and shape.wants:
+            found = yield from self._with_items(problem, load)
+        elif found.solution is None:
+            found = yield from self._search(problem, ())
+        solution = found.solution
+        if self._meter.spend(20 + (6 * len(solution.plans) if solution else 0)):
+            yield
+        if solution is None:
             return None
-        solution, items = found
         judged = [
             (self.harm_model.harm(problem, plan, shape, opened), plan) for plan in solution.plans
         ]
         if len(judged) > 1:
             judged.sort(key=lambda entry: (entry[0], entry[1].domains, entry[1].gpus[::-1]))
-        plans = [plan for _, plan in judged]
-        return Choice(solution.cost, judged[0][0], plans, items, solution.exact)
+        plans, least_harm = [plan for _, plan in judged], judged[0][0]
+        return Choice(solution.cost, least_harm, plans, found.items, solution.exact)
 
-    def _known(self, counts: Counts) -> tuple[Solution, tuple[Item, ...]] | None:
+    def _known(self, counts: Counts) -> Solution | None:
         """The idle node's plans that work under these counts. Nothing can cost less."""
         assert self.ideal
-        self.tally.work += 20
         plans = [
             plan
             for pattern, plan in self._ideal_plans.items()
             if all([counts[position] >= least for position, least in pattern])
         ]
-        return (Solution(self.ideal.cost, plans, self.ideal.exact, 0), ()) if plans else None
+        return Solution(self.ideal.cost, plans, self.ideal.exact) if plans else None
 
     def _in_cells(self, problem: Problem, load: Load) -> Problem:
         shape, geometry = self.shape, self.geometry
-        domains = range(len(geometry.cores))
-        cells = geometry.packages if shape.level == "socket" else tuple(1 << d for d in domains)
+        cells = geometry.cells(shape.level)
         limits = []
         for cell in cells:
             most = 1 if shape.distinct or shape.whole_cell else shape.bundles
             if shape.whole_cell:
                 cores, gpus = geometry.contents(cell)
-                if cores & load.cores or gpus & self.node_type.gpus & ~self.node_type.free_gpus(
-                    load
-                ):
+                busy_gpus = self.node_type.gpus & ~self.node_type.free_gpus(load)
+                if cores & load.cores or gpus & busy_gpus:
                     most = 0
             if problem.memory:
                 memory = sum([problem.free_memory[d] for d in idset.members(cell)])
@@ -253,28 +281,29 @@ class NodePlacer:
                 return [taken[d] for d in domains]
         return [0] * len(wanted)
 
-    def _with_items(self, problem: Problem, load: Load) -> tuple[Solution, tuple[Item, ...]] | None:
+    def _with_items(self, problem: Problem, load: Load) -> Steps[_Found]:
         """Try each way to take the items from their homes, the most promising first."""
         shape, used = self.shape, dict(load.extras)
         offers = []
-        for want, items in zip(shape.wants, self.items):
+        for want, eligible in zip(shape.wants, self.items):
             need = want.amount * (shape.slots if want.per_slot else 1)
-            key: Key = (COUNT, want.type, "")
+            key = Key(COUNT, want.type, "")
             if want.type in self.node_type.counters and not want.filters:
                 if self.node_type.counters[want.type] - used.get(key, 0) < need:
-                    return None
+                    return _Found(None)
                 continue
             homes: dict[frozenset[int], list[Item]] = {}
-            for item in items:
-                if (ITEM, item.type, item.name) not in used:
+            for item in eligible:
+                if Key(ITEM, item.type, item.name) not in used:
                     homes.setdefault(item.home, []).append(item)
             if sum(map(len, homes.values())) < need:
-                return None
+                return _Found(None)
             offers.append((need, list(homes.values())))
-        base = self._search(problem, ())
-        if base is None or not offers:
-            return base
-        cores = base[0].plans[0].cores
+        without_items = yield from self._search(problem, ())
+        floor = without_items.solution
+        if floor is None or not offers:
+            return without_items
+        cores = floor.plans[0].cores
 
         def distance(items: list[Item]) -> int:
             return sum(
@@ -282,21 +311,22 @@ class NodePlacer:
             )
 
         ways = [_picks(need, sorted(groups, key=distance)) for need, groups in offers]
-        best, started, exact = None, self.tally.work, True
+        best: Solution | None = None
+        items: tuple[Item, ...] = ()
+        work, exact = 0, True
         for tried, picks in enumerate(itertools.product(*ways)):
-            if tried == _MAX_PICKS or self.tally.work - started > search.BUDGET:
+            if tried == _MAX_PICKS or work > BUDGET:
                 exact = False
                 break
-            found = self._search(problem, tuple(itertools.chain(*picks)))
-            if found and (best is None or found[0].cost < best[0].cost):
-                best = found
-                if best[0].cost <= base[0].cost:
+            found = yield from self._search(problem, tuple(itertools.chain(*picks)))
+            work += found.work
+            if found.solution and (best is None or found.solution.cost < best.cost):
+                best, items = found.solution, found.items
+                if best.cost <= floor.cost:
                     break
-        return best and (best[0]._replace(exact=best[0].exact and exact), best[1])
+        return _Found(best and best._replace(exact=best.exact and exact), items)
 
-    def _search(
-        self, problem: Problem, items: tuple[Item, ...]
-    ) -> tuple[Solution, tuple[Item, ...]] | None:
+    def _search(self, problem: Problem, items: tuple[Item, ...]) -> Steps[_Found]:
         shape, geometry = self.shape, self.geometry
         areas = [geometry.everywhere]
         if shape.max_distance and not shape.gpus:
@@ -308,12 +338,14 @@ class NodePlacer:
                 # Nearness to the job's own GPUs is reach, which already comes first.
                 terms.append(term or self._mean(rows, [u for u in items if u.type in kinds]))
             problem = problem._replace(near=tuple(terms))
-            for row in rows.values() if shape.max_distance else ():
-                close = idset.of(d for d, n in enumerate(row) if n <= shape.max_distance)
-                areas = [area & close for area in areas]
+            if shape.max_distance:
+                for row in rows.values():
+                    close = idset.of(d for d, n in enumerate(row) if n <= shape.max_distance)
+                    areas = [area & close for area in areas]
             if problem.cells and items and shape.units_per_bundle == 1:
                 problem = problem._replace(cell_slots=self._cell_slots(problem, items))
-        best = None
+        best: Solution | None = None
+        work = 0
         for area in areas:
             inside = problem
             if area != geometry.everywhere:
@@ -321,27 +353,31 @@ class NodePlacer:
                     free_cores=[n * (area >> d & 1) for d, n in enumerate(problem.free_cores)],
                     free_memory=[n * (area >> d & 1) for d, n in enumerate(problem.free_memory)],
                 )
-            found = search.solve(inside, search.BUDGET // len(areas) + 1000)
-            self.tally.work += 30 + (found.work if found else 0)
-            if found and (best is None or found.cost < best.cost):
-                best = found
+            search = solve(inside, BUDGET // len(areas) + 1000)
+            work += 30 + search.work
+            if self._meter.spend(30 + search.time):
+                yield
+            if search.solution and (best is None or search.solution.cost < best.cost):
+                best = search.solution
         if best and len(areas) == _MAX_NEIGHBOURHOODS:
             best = best._replace(exact=False)
-        return best and (best, items)
+        return _Found(best, items, work)
 
     def _mean(
         self, rows: dict[frozenset[int], tuple[int, ...]], items: Sequence[Item]
     ) -> list[int]:
         if not items:
-            return [LOCAL * NEAR_SCALE] * len(self.geometry.numa)
-        return [NEAR_SCALE * sum(col) // len(items) for col in zip(*[rows[u.home] for u in items])]
+            return [LOCAL * NEARNESS_SCALE] * len(self.geometry.numa)
+        return [
+            NEARNESS_SCALE * sum(col) // len(items) for col in zip(*[rows[u.home] for u in items])
+        ]
 
     def _cell_slots(self, problem: Problem, items: tuple[Item, ...]) -> list[int]:
         """A slot that must lie in one cell needs its placed items there too."""
-        limits = list(problem.cell_slots)
+        limits, geometry = list(problem.cell_slots), self.geometry
         for want in self.shape.wants:
             homes = [
-                self.geometry.domains_of(item.home) if item.home else -1
+                geometry.domains_of(item.home) if item.home else geometry.everywhere
                 for item in items
                 if item.type == want.type
             ]

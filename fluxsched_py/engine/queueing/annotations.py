@@ -1,128 +1,185 @@
-"""Keep each pending job's reason and estimate true, at a bounded rate of messages.
+"""Keep each pending job's reason and estimate true, at a bounded rate of work and messages.
 
-The first jobs of each group have the group's reason, which may change from pass to pass. The
-rest are told once that they are queued behind them. Estimates are corrected after every pass.
+The first jobs of each class have the class's reason. The rest are told once that they are queued
+behind them. Estimates are corrected after every pass. Reasons are refreshed in rounds: each round
+takes the classes whose jobs have changed and the first few in the queue, and a sweep goes through
+all others at a steady rate.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
-from fluxsched_py.engine.decisions import Annotate, Decision, Reason
+from fluxsched_py.engine.decisions import Annotate, Reason
+from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing import reasons
-from fluxsched_py.engine.queueing.queue import Group, Job
-from fluxsched_py.engine.queueing.reservations import ReservationBook
+from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
+from fluxsched_py.engine.queueing.situation import Situation
 
-FRONT = 1024  # jobs with a live reason, shared among the groups
+FRONT = 1024  # jobs with a live reason, shared among the classes
 _LEAST_FRONT = 4
-_LEAST_INTERVAL = 0.1
+_CLASSES_EACH_ROUND = 4
+_LEAST_INTERVAL = 0.1  # seconds between rounds
 _SECONDS_A_NOTE = 0.002
-_SECONDS_A_GROUP = 0.005
+_SECONDS_A_CLASS = 0.125  # in the sweep
+_SECONDS_SAVED_UP = 4.0  # so that the sweep of a short queue takes no time
 _NOTE_WORK = 25
 
 
-class _Front(NamedTuple):
-    """The first jobs of a group, and the group's revision and reason when they were told."""
+class _Note(NamedTuple):
+    reason: Reason
+    estimate: float | None
 
-    jobs: list[Job]
-    told: tuple[int, Reason] | None
+
+_PLAINLY_QUEUED = _Note(reasons.QUEUED, None)  # one object for the many jobs that have it
+
+
+class _Front(NamedTuple):
+    """The first jobs of a class, and what they were told."""
+
+    jobs: list[PendingJob]
+    reason: Reason
 
 
 class Annotator:
-    """Turns the state of the queue into notes."""
+    """Turns the state of the queue into notes. Call `step` while `next_time` has come."""
 
-    def __init__(self, book: ReservationBook) -> None:
-        self.book = book
-        self.outdated = False
-        self._not_before = 0.0
-        self._todo: deque[Group] = deque()
-        self._untold: deque[int] = deque()
-        self._fronts: dict[Group, _Front] = {}
-        self._estimates: dict[int, float] = {}
+    def __init__(self, situation: Situation, tell: Callable[[Annotate], None]) -> None:
+        self._situation, self._queue, self._emit = situation, situation.queue, tell
+        self._estimates: dict[PendingJob, float] = {}
+        self._fronts: dict[JobClass, _Front] = {}
+        self._changed: dict[JobClass, None] = {}  # whose jobs have, since the last round
+        self._newcomers: deque[int] = deque()  # not yet told anything, or just held or released
+        self._estimates_due = self._round_due = self._sweep_due = False  # since the last pass
+        self._round: deque[JobClass] = deque()
+        self._round_newcomers = 0  # how many of them this round will tell
+        self._next_round = 0.0
+        self._sweep: deque[JobClass] = deque()
+        self._sweep_time = 0.0  # up to which the sweep has used its rate
 
-    def arrived(self, job: Job) -> None:
+    def changed(self, job: PendingJob) -> None:
+        """A job has left its class, or moved in it."""
+        job_class = job.job_class
+        if job_class.members:
+            self._changed[job_class] = None
+        else:
+            self._changed.pop(job_class, None)
+            self._fronts.pop(job_class, None)
+        if not self._queue.jobs and not self._round_newcomers:
+            self._newcomers.clear()
+
+    def arrived(self, job: PendingJob) -> None:
         """A job is new, or has been held or released."""
-        self._untold.append(job.id)
+        self._newcomers.append(job.id)
+        self._changed[job.job_class] = None
+
+    def passed(self) -> None:
+        """A pass is complete, so any reason or estimate may have changed."""
+        waiting = bool(self._queue.jobs)
+        self._estimates_due = self._round_due = self._sweep_due = waiting
+        if not waiting:
+            self._estimates = {}
+            self._sweep.clear()
 
     def next_time(self) -> float:
-        """When there is next something to tell."""
-        if self._todo or (self._untold and not self.outdated):
+        """When there is next something to do."""
+        if self._estimates_due or self._round or self._round_newcomers:
             return -math.inf
-        waiting = self._not_before if self.outdated and self.book.queue.jobs else math.inf
-        return min([waiting, *self._estimates.values()])
+        times = [math.inf, *self._estimates.values()]
+        if self._round_due:
+            times.append(self._next_round)
+        elif self._sweep or self._sweep_due:
+            times.append(self._sweep_time)
+        return min(times)
 
-    def run(self, now: float, limit: float, out: list[Decision]) -> None:
-        """Add the notes that are due, until the work counter passes `limit`."""
-        queue, tally = self.book.queue, self.book.placers.tally
-        if not queue.jobs:
-            self._fronts, self._estimates = {}, {}
-            self._untold.clear()
-            self._todo.clear()
-            return
-        self._estimate(now, out)
-        if self.outdated and now >= self._not_before and not self._todo:
-            self.outdated = False
-            self._todo.extend(queue.groups.values())
-            self._fronts = {group: front for group, front in self._fronts.items() if group.members}
-            self._not_before = now + _LEAST_INTERVAL + _SECONDS_A_GROUP * len(self._todo)
-        while self._todo and tally.work < limit:
-            self._refresh(self._todo.popleft(), now, out)
-        while self._untold and not self._todo and not self.outdated and tally.work < limit:
-            self._tell_once(queue.jobs.get(self._untold.popleft()), out)
-        if self.outdated and self._untold and not self._todo:
-            # A queue that never rests must not keep its newcomers waiting for a word.
-            while len(self._untold) > FRONT and tally.work < limit:
-                self._tell_once(queue.jobs.get(self._untold.popleft()), out)
+    def step(self) -> Steps[None]:
+        """Do the next thing."""
+        now = self._situation.now
+        if self._round:
+            yield from self._refresh(self._round.popleft())
+        elif self._round_newcomers:
+            self._round_newcomers -= 1
+            self._greet(self._queue.jobs.get(self._newcomers.popleft()))
+        elif self._estimates_due or min(self._estimates.values(), default=math.inf) <= now:
+            self._estimates_due = False
+            yield from self._estimate()
+        elif self._round_due:
+            self._begin_round()
+        else:
+            yield from self._sweep_on()
+        if self._situation.meter.spend(2):
+            yield
 
-    def _tell_once(self, job: Job | None, out: list[Decision]) -> None:
-        self.book.placers.tally.work += 1
+    def _begin_round(self) -> None:
+        self._changed.update(
+            dict.fromkeys(itertools.islice(self._queue.in_turn, _CLASSES_EACH_ROUND))
+        )
+        self._round.extend(self._changed)
+        self._round_newcomers = len(self._newcomers)
+        self._sweep_due = len(self._changed) < len(self._queue.classes)
+        self._changed, self._round_due = {}, False
+        self._next_round = self._situation.now + _LEAST_INTERVAL
+
+    def _sweep_on(self) -> Steps[None]:
+        if not self._sweep:
+            self._sweep.extend(self._queue.classes.values())
+            self._sweep_due = False
+        if self._sweep and self._sweep[0].jobs:
+            earliest = self._situation.now - _SECONDS_SAVED_UP
+            self._sweep_time = max(self._sweep_time, earliest) + _SECONDS_A_CLASS
+        if self._sweep:
+            yield from self._refresh(self._sweep.popleft())
+
+    def _greet(self, job: PendingJob | None) -> None:
         if job and not job.priority:
-            self._tell(job, reasons.HELD, out)
-        elif job and (job.note is None or job.note == (reasons.HELD, None)):
-            self._tell(job, reasons.QUEUED, out)
+            self._tell(job, reasons.HELD)
+        elif job and (job.note is None or job.note == _Note(reasons.HELD, None)):
+            self._tell(job, reasons.QUEUED)
 
-    def _estimate(self, now: float, out: list[Decision]) -> None:
-        book, old = self.book, self._estimates
-        self._estimates = {
-            jobid: reservation.start
-            for jobid, reservation in book.plan.items()
-            if book.is_firm(reservation, now)
-        }
-        for jobid in {**old, **self._estimates}:
-            job = book.queue.jobs.get(jobid)
-            if job and old.get(jobid) != self._estimates.get(jobid):
-                if job.group in self._fronts:
-                    self._fronts[job.group] = self._fronts[job.group]._replace(told=None)
-                known = job.priority and job.group.epoch >= 0
-                self._tell(job, reasons.why(job, book, now) if known else reasons.HELD, out)
+    def _estimate(self) -> Steps[None]:
+        book, now, old = self._situation.book, self._situation.now, self._estimates
+        self._estimates = {r.job: r.start for r in book.in_order if book.is_firm(r, now)}
+        self._situation.meter.spend(len(book.in_order))
+        for job in {**old, **self._estimates}:
+            if self._queue.jobs.get(job.id) is not job or old.get(job) == self._estimates.get(job):
+                continue
+            if not job.priority:
+                self._tell(job, reasons.HELD)
+            elif isinstance(job.note, _Note) and job.note.reason != reasons.HELD:
+                self._tell(job, job.note.reason)
+            else:
+                self._tell(job, (yield from reasons.why(job, self._situation)))
 
-    def _refresh(self, group: Group, now: float, out: list[Decision]) -> None:
-        if not group.jobs or group.epoch < 0:
+    def _refresh(self, job_class: JobClass) -> Steps[None]:
+        if not job_class.jobs or job_class.verdict is None:
             return
-        before, pending = len(out), self.book.queue
-        reason = reasons.why(group.jobs[group.key], self.book, now)
-        old = self._fronts.get(group)
-        if old and old.told == (group.revision, reason):
-            return
-        front = group.first(max(_LEAST_FRONT, FRONT // len(pending.groups)))
-        self.book.placers.tally.work += len(front)
-        still = set(front)
-        for job in old.jobs if old else ():
-            if job not in still and job.id in pending.jobs and job.group is group and job.priority:
-                self._tell(job, reasons.QUEUED, out)
-        for job in front:
-            self._tell(job, reason, out)
-        self._fronts[group] = _Front(front, (group.revision, reason))
-        self._not_before += _SECONDS_A_NOTE * (len(out) - before)
+        reason = yield from reasons.why(job_class.head, self._situation)
+        size = max(_LEAST_FRONT, FRONT // len(self._queue.classes))
+        old, new = self._fronts.get(job_class), list(itertools.islice(job_class.jobs, size))
+        self._fronts[job_class] = _Front(new, reason)
+        behind = set(old.jobs).difference(new) if old else set()
+        for job in sorted(behind, key=lambda job: job.place):
+            if self._queue.jobs.get(job.id) is job and job.job_class is job_class and job.priority:
+                self._next_round += _SECONDS_A_NOTE * self._tell(job, reasons.QUEUED)
+        if self._situation.meter.spend(len(new) // 4):
+            yield
+        for job in new:
+            told = job.note
+            if not isinstance(told, _Note) or told.reason != reason:
+                self._next_round += _SECONDS_A_NOTE * self._tell(job, reason)
+                if self._situation.meter.spend(0):
+                    yield
 
-    def _tell(self, job: Job, reason: Reason, out: list[Decision]) -> None:
-        note = (reason, self._estimates.get(job.id))
-        if note != job.note:
-            job.note = _PLAINLY_QUEUED if note == _PLAINLY_QUEUED else note
-            self.book.placers.tally.work += _NOTE_WORK
-            out.append(Annotate(job.id, *note))
-
-
-_PLAINLY_QUEUED = (reasons.QUEUED, None)  # one object for the many jobs that have it
+    def _tell(self, job: PendingJob, reason: Reason) -> bool:
+        """Returns whether it was news."""
+        note = _Note(reason, self._estimates.get(job))
+        if note == job.note:
+            return False
+        job.note = _PLAINLY_QUEUED if note == _PLAINLY_QUEUED else note
+        self._situation.meter.spend(_NOTE_WORK)
+        self._emit(Annotate(job.id, job.ticket, note.reason, note.estimate))
+        return True

@@ -1,282 +1,256 @@
-"""Reservations: the specific resources that a blocked job will get, and when.
+"""Run the cluster forward in time for one blocked job.
 
 Running jobs are ended one at a time, in the order of their limits, until the real matcher
 places the job. Jobs without a limit end last, oldest first, so even behind them a job holds
-particular cores and cannot be starved. A running count of room keeps the matcher from being
-asked before it could succeed.
+particular cores and cannot be starved.
 
-A later job may start if it ends before the reservation begins, or fits beside its *claims*.
+A tally of each node's room keeps the matcher from being asked before it could succeed. The tally
+is by count at first, and exact once the matcher has failed. If that takes too long, the matcher
+is asked at ever longer strides, and the start that it finds may not be the earliest.
 """
 
 from __future__ import annotations
 
+import enum
 import heapq
 import math
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
-from fluxsched_py.engine.matching import matcher as match
-from fluxsched_py.engine.matching.picker import Picker
-from fluxsched_py.engine.model.load import IDLE, Load, add, combine, peak, subtract
-from fluxsched_py.engine.model.request import Request
-from fluxsched_py.engine.node.cache import PlacerCache
-from fluxsched_py.engine.node.placer import NodePlacer
-from fluxsched_py.engine.queueing.queue import Job
+from fluxsched_py.engine.matching import counting
+from fluxsched_py.engine.matching.matcher import Matcher
+from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.model.load import IDLE, Load, add, combine, subtract
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.queueing.queue import PendingJob
+from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims, pool_in_use
 from fluxsched_py.engine.state.cluster import Cluster
-from fluxsched_py.engine.state.index import BLOCK, BLOCK_BITS, Ranks, Shard, View, overlap
-from fluxsched_py.engine.state.ledger import Holding, Ledger, Moment, RunningJob
-from rlite import idset
-from rlite.idset import count
+from fluxsched_py.engine.state.index import Node
+from fluxsched_py.engine.state.ledger import ExpectedEnd, Ledger, ranks_held
+from fluxsched_py.engine.state.view import View
 
-_AFTER_ALL_JOBS = 1 << 64
 _FEW_NODES = 64
+_MAX_EXACT_ROOMS = 4096
+_MAX_FAILURES = 24
 
 
-class Reservation:
-    """A blocked job's hold on the future. It has no claims if no start could be found."""
-
-    def __init__(self, job: Job, earlier: tuple[Reservation, ...]) -> None:
-        self.job, self.earlier, self.reach = job, earlier, job.group.verdict.reach
-        self.moment: Moment = (math.inf, -1)  # that of the last job that must end first
-        # By rank: its own cores and GPUs, and all that is then in use of its other resources.
-        self.claims: dict[int, Load] = {}
-        self.pools: dict[str, int] = {}
-        self.ranks: Ranks = {}
-        self.stale = False
-
-    @property
-    def start(self) -> float:
-        """When the job is to start; infinite behind jobs that have no limit."""
-        return self.moment[0]
-
-    def hindered_by(self, start: float, end: float) -> bool:
-        """Whether a job that runs over this time must keep clear of the claims."""
-        mine = self.moment[0]
-        until = mine + self.job.duration
-        return (end > mine or end == math.inf) and (start < until or until == math.inf)
-
-    def concerns(self, reach: Ranks | None, request: Request) -> bool:
-        """Whether a job could use anything that is claimed."""
-        return overlap(self.ranks, reach) or any([kind in self.pools for kind, _ in request.pools])
-
-    def make_room_for(self, job: RunningJob) -> None:
-        """Count a job that starts now and will still run when the reservation begins."""
-        for kind, amount in job.pools:
-            if kind in self.pools:
-                self.pools[kind] += amount
-        for rank, grant in job.grants.items():
-            if grant.extras and rank in self.claims:
-                claim = self.claims[rank]
-                self.claims[rank] = claim._replace(extras=combine(claim.extras, grant.extras))
+class _Tally(enum.Enum):
+    BY_COUNT = enum.auto()
+    EXACT = enum.auto()
+    GIVEN_UP = enum.auto()
 
 
-def claimed(load: Load, rank: int, reservations: Iterable[Reservation]) -> Load:
-    """A node's load as a job must see it that has to keep clear of these reservations."""
-    for reservation in reservations:
-        if rank in reservation.claims:
-            load = peak(load, reservation.claims[rank])
-    return load
+class _FutureNode:
+    """A node as the forecast has come to see it."""
 
+    __slots__ = ("claimants", "load", "node", "node_type", "seen")
 
-def show(
-    view: View, loads: Iterable[tuple[int, Load]], reservations: Sequence[Reservation]
-) -> None:
-    """Make a view show these loads, with the claims on top."""
-    alike: dict[tuple[Shard, Load], int] = {}
-    for rank, load in loads:
-        found = view.index.find(rank)
-        if found:
-            key = (found[0], claimed(load, rank, reservations))
-            alike[key] = alike.get(key, 0) | 1 << (rank & BLOCK - 1)
-    for (shard, load), nodes in alike.items():
-        view.replace(shard, nodes, load)
-
-
-def present(cluster: Cluster, ranks: Iterable[int]) -> dict[int, Load]:
-    """The loads of these ranks now."""
-    return {rank: found[1] for rank in ranks if (found := cluster.index.find(rank))}
-
-
-def view_beside(cluster: Cluster, reservations: Sequence[Reservation]) -> View:
-    """The cluster as it is now, less what is claimed."""
-    view = View(cluster.index)
-    ranks = {rank for reservation in reservations for rank in reservation.claims}
-    show(view, present(cluster, ranks).items(), reservations)
-    return view
-
-
-def short_pool(
-    request: Request, cluster: Cluster, used: dict[str, int], reservations: Sequence[Reservation]
-) -> str | None:
-    """A pool of which too little is left, if there is one."""
-    for kind, amount in request.pools:
-        busy = max([used.get(kind, 0)] + [r.pools.get(kind, 0) for r in reservations])
-        if busy + amount > cluster.catalog.pools.get(kind, 0):
-            return kind
-    return None
-
-
-class _Node:
-    """A node as the forecast sees it: its load by then, and how much of the job it could take."""
-
-    __slots__ = ("load", "placer", "room")
-
-    def __init__(self, placer: NodePlacer, load: Load) -> None:
-        self.placer, self.load, self.room = placer, load, 0
+    def __init__(self, node: Node, node_type: NodeType) -> None:
+        self.node, self.node_type = node, node_type
+        self.load = node.load  # of the jobs that still run
+        self.claimants: list[Reservation] = []  # that the job would run beside
+        self.seen = node.load  # with their claims on top
 
 
 class Forecast:
-    """Runs the cluster forward in time for one job."""
+    """It changes nothing but itself, and serves for one question."""
 
-    def __init__(self, job: Job, cluster: Cluster, ledger: Ledger, placers: PlacerCache) -> None:
-        self.job, self.cluster, self.ledger, self.placers = job, cluster, ledger, placers
-        assert job.group.verdict.request
-        self.request, self.piece = job.group.verdict.request, job.group.verdict.request.piece
-        # For a picky job, room by count is necessary but not sufficient.
-        self.picky = bool(cluster.config.cores_per_gpu) or self.piece.bare() != self.piece._replace(
-            networked=False, tasks=0, binds_gpus=False
-        )
-        self._placers: dict[Shard, NodePlacer | None] = {}
-        self.steps = 0
+    def __init__(
+        self, job: PendingJob, cluster: Cluster, ledger: Ledger, matcher: Matcher, meter: WorkMeter
+    ) -> None:
+        self._job, self._cluster, self._ledger = job, cluster, ledger
+        self._matcher, self._meter = matcher, meter
+        self._target = job.feasible.least_target
+        self._fewest = job.feasible.fewest_on_a_node
+        self._counter = self._target.counter()
+        self._nodes: dict[int, _FutureNode | None] = {}  # None if the job cannot use it
+        self._pools = dict(ledger.pools_in_use)
+        self._coming: deque[Reservation] = deque()  # rivals that begin after the job would end
+        self._beside: list[Reservation] = []  # rivals that it would run beside
+        self._view = View(cluster.index)
+        self._unshown: dict[int, _FutureNode] = {}  # changed since the view was last used
+        self._tally = _Tally.BY_COUNT
+        self._rooms: counting.Rooms = Counter()
+        self._room = 0  # their total
+        self._exact_rooms = self._failures = 0
 
-    def _node(self, rank: int) -> _Node | None:
-        """The fit and present load of a rank that the job could use."""
-        found = self.cluster.index.find(rank)
-        if found is None:
-            return None
-        (shard, load), reach = found, self.job.group.verdict.reach
-        usable = shard.up if reach is None else shard.up & reach.get(shard.block, 0)
-        if shard not in self._placers:
-            placer = self.placers.get(shard.node_type, self.piece)
-            self._placers[shard] = placer if placer.ideal else None
-        known = self._placers[shard]
-        return _Node(known, load) if known and usable >> (rank & BLOCK - 1) & 1 else None
-
-    def _room(self, placer: NodePlacer, load: Load) -> int:
-        """At most how much of the job a node with this load could take."""
-        if not placer.has_room(load):
-            return 0
-        node_type = placer.node_type
-        if self.picky and not placer.choose(load, node_type.counts(load)):
-            return 0
-        if self.request.nodes:
-            return 1
-        room = count(node_type.cores & ~load[0]) // placer.need_cores
-        return (
-            min(room, count(node_type.free_gpus(load)) // placer.need_gpus)
-            if placer.need_gpus
-            else room
-        )
-
-    def helped_by(self, freed: Sequence[Holding], reservation: Reservation) -> bool:
-        """Whether the early end of a job might let the reservation begin sooner."""
-        if (
-            self.picky
-            or reservation.earlier
-            or sum([count(h.positions) for h in freed]) > _FEW_NODES
-        ):
-            return any(overlap({h.block: h.positions}, reservation.reach) for h in freed)
-        for holding in freed:
-            for rank in holding.ranks:
-                node = self._node(rank)
-                if node:
-                    load = IDLE
-                    for other in self.ledger.on_rank.get(rank, ()):
-                        if other.moment >= reservation.moment:
-                            load = add(load, other.grants[rank])
-                    if self._room(node.placer, load) > self._room(
-                        node.placer, add(load, holding.grant)
-                    ):
-                        return True
-        return False
-
-    def _moments(self, earlier: Sequence[Reservation]) -> Iterable[Moment]:
-        ledger, reach = self.ledger, self.job.group.verdict.reach
-        moments = ledger.timeline
-        if (
-            reach is not None
-            and not self.request.pools
-            and sum(map(count, reach.values())) <= _FEW_NODES
-        ):
-            ranks = [r for b, nodes in reach.items() for r in idset.members(nodes, b << BLOCK_BITS)]
-            moments = sorted({job.moment for rank in ranks for job in ledger.on_rank.get(rank, ())})
-        ends = sorted((r.start + r.job.duration, _AFTER_ALL_JOBS) for r in earlier)
-        return heapq.merge(moments, ends) if ends else moments
-
-    def reserve(self, earlier: tuple[Reservation, ...], now: float) -> Reservation:
-        """The first moment at which the job fits beside the earlier reservations."""
-        request, jobs, room = self.request, self.ledger.jobs, self._room
-        reservation = Reservation(self.job, earlier)
-        nodes: dict[int, _Node | None] = {}
-        pools = dict(self.ledger.pools)
-        beside: list[Reservation] | None = None
-        short = 0
-        for moment in self._moments(earlier):
-            if earlier or beside is None:
-                time = max(now, moment[0])
-                overlapping = [r for r in earlier if r.hindered_by(time, time + self.job.duration)]
-                if overlapping != beside:
-                    beside = overlapping
-                    for rank, node in nodes.items():
-                        if node:
-                            node.room = room(node.placer, claimed(node.load, rank, beside))
-                    short = self._short(self._picker(nodes, beside))
-            ended = jobs.get(moment[1])
-            for rank, grant in ended.grants.items() if ended else ():
-                self.steps += 1
-                if rank in nodes:
-                    node = nodes[rank]
-                elif node := nodes.setdefault(rank, self._node(rank)):
-                    node.room = room(node.placer, claimed(node.load, rank, beside))
-                if node:
-                    load = node.load = subtract(node.load, grant)
-                    # A picky job's room is only a bound, so its growth proves nothing.
-                    short += 0 if self.picky and not request.nodes else node.room
-                    node.room = room(node.placer, claimed(load, rank, beside) if beside else load)
-                    short -= node.room
-            for kind, amount in ended.pools if ended else ():
-                pools[kind] -= amount
-            if short > 0 or short_pool(request, self.cluster, pools, beside):
+    def reserve(self, rivals: Sequence[Reservation], now: float) -> Steps[Reservation]:
+        """The first moment at which the job fits beside some other reservations."""
+        reservation = Reservation(self._job)
+        reservation.had_rivals = bool(rivals)
+        self._coming.extend(sorted(rivals, key=lambda rival: rival.start))
+        self._set_rooms((yield from self._matcher.rooms(self._cluster.view, self._target)))
+        placement, stride = None, 1
+        skipped: list[ExpectedEnd] = []
+        for moment in self._moments(rivals):
+            yield from self._advance(moment, max(now, moment.time))
+            if not self._may_fit():
                 continue
-            picker = self._picker(nodes, beside)
-            placement = match.match(picker, request.least(), self.job.group.verdict.most_nodes)
-            if placement:
-                reservation.moment = moment
-                future = {rank: node.load for rank, node in nodes.items() if node}
-                self._claim(reservation, placement, future, beside)
-                for kind, amount in request.pools:
-                    busy = max([pools.get(kind, 0)] + [r.pools.get(kind, 0) for r in beside])
-                    reservation.pools[kind] = busy + amount
-                break
-            short = max(1, self._short(picker))
+            skipped.append(moment)
+            if len(skipped) >= stride:
+                placement = yield from self._try()
+                if placement:
+                    break
+                skipped, stride = [], 2 * stride if self._tally is _Tally.GIVEN_UP else 1
+        if skipped and not placement and self._may_fit():
+            placement = yield from self._try()
+        if placement:
+            reservation.after, reservation.start = moment, moment.time
+            yield from self._claim(reservation, placement)
         return reservation
 
-    def _picker(self, nodes: dict[int, _Node | None], beside: Sequence[Reservation]) -> Picker:
-        view = self.cluster.view
-        if nodes or beside:
-            view = View(self.cluster.index)
-            loads = present(self.cluster, {rank for r in beside for rank in r.claims})
-            loads.update({r: n.load for r, n in nodes.items() if n and (n.room or r in loads)})
-            show(view, loads.items(), beside)
-            self.steps += 4 * len(loads)
-        pack = self.cluster.config.node_order == "pack"
-        return Picker(view, self.job.group.verdict.allowed, self.placers, pack)
+    def helped_by(self, freed: dict[int, Load], after: ExpectedEnd) -> Steps[bool]:
+        """Whether the early return of some loads might let the job start before an end."""
+        shape = self._target.request.shape
+        by_count = not (shape.picky or self._cluster.config.cores_per_gpu)
+        for rank, grant in freed.items():
+            future = self._node(rank)
+            if future is None:
+                continue
+            load, node_type = IDLE, future.node_type
+            for job in self._ledger.on_rank.get(rank, ()):
+                if job.end >= after:
+                    load = add(load, job.grants[rank])
+            before, room = add(load, grant), self._counter.on_node(node_type, load)
+            if by_count:
+                if room > self._counter.on_node(node_type, before):
+                    return True
+                continue
+            accepts, request = self._matcher.accepts, self._target.request
+            for pieces in range(room, self._fewest - 1, -1):
+                if (yield from accepts(node_type, load, request, pieces)) and not (
+                    yield from accepts(node_type, before, request, pieces)
+                ):
+                    return True
+        return False
 
-    def _short(self, picker: Picker) -> int:
-        return self.request.needed - match.capacity(picker, self.request, not self.picky)
+    def _moments(self, rivals: Sequence[Reservation]) -> Iterable[ExpectedEnd]:
+        ledger, ranks = self._ledger, self._target.ranks
+        ends = ledger.timeline
+        if not self._target.request.pools and len(ranks) <= _FEW_NODES:
+            ends = sorted({job.end for rank in ranks for job in ledger.on_rank.get(rank, ())})
+        theirs = sorted(ExpectedEnd(r.end, r.job.id) for r in rivals if r.end < math.inf)
+        return heapq.merge(ends, theirs) if theirs else ends
 
-    def _claim(
-        self,
-        reservation: Reservation,
-        placement: match.Placement,
-        future: dict[int, Load],
-        beside: Sequence[Reservation],
-    ) -> None:
+    def _node(self, rank: int) -> _FutureNode | None:
+        if rank not in self._nodes:
+            node = self._cluster.index.find(rank) if rank in self._target.ranks else None
+            node_type = node and node.up and self._cluster.usable.of_rank[rank]
+            self._nodes[rank] = _FutureNode(node, node_type) if node and node_type else None
+        return self._nodes[rank]
+
+    def _advance(self, moment: ExpectedEnd, time: float) -> Steps[None]:
+        """End one job, and let the rivals come and go that a start at this time would meet."""
+        if self._coming or self._beside:
+            end = self._ledger.expected(time + self._job.duration)
+            for rival in [r for r in self._beside if r.end <= time and r.end < math.inf]:
+                self._beside.remove(rival)
+                yield from self._recount(rival, beside=False)
+            while self._coming and self._coming[0].begins_before(end):
+                rival = self._coming.popleft()
+                if rival.overlaps_in_time(time, end):
+                    self._beside.append(rival)
+                    yield from self._recount(rival, beside=True)
+        ended = self._ledger.jobs.get(moment.job)
+        if ended:
+            for kind, amount in ended.pools:
+                self._pools[kind] -= amount
+            for rank, grant in ended.grants.items():
+                future = self._node(rank)
+                if future:
+                    future.load = subtract(future.load, grant)
+                    yield from self._update(rank, future)
+                elif self._meter.spend(1):
+                    yield
+        if self._meter.spend(2 + len(self._beside) // 8):
+            yield
+
+    def _recount(self, rival: Reservation, beside: bool) -> Steps[None]:
+        for rank in rival.claims:
+            future = self._node(rank)
+            if future is None:
+                continue
+            if beside:
+                future.claimants.append(rival)
+            else:
+                future.claimants.remove(rival)
+            yield from self._update(rank, future)
+
+    def _update(self, rank: int, future: _FutureNode) -> Steps[None]:
+        old, new = future.seen, load_with_claims(future.load, rank, future.claimants)
+        if self._meter.spend(5):
+            yield
+        if new == old:
+            return
+        future.seen, self._unshown[rank] = new, future
+        node_type, counter = future.node_type, self._counter
+        before, after = counter.on_node(node_type, old), counter.on_node(node_type, new)
+        if self._tally is _Tally.EXACT and max(before, after) >= self._fewest:
+            before = yield from self._matcher.exact_room(node_type, old, self._target, self._fewest)
+            after = yield from self._matcher.exact_room(node_type, new, self._target, self._fewest)
+            self._exact_rooms += 1
+            if self._exact_rooms > _MAX_EXACT_ROOMS:
+                self._tally = _Tally.GIVEN_UP
+        elif self._tally is _Tally.EXACT:
+            return
+        self._rooms[before] -= 1
+        self._rooms[after] += 1
+        self._room += after - before
+
+    def _set_rooms(self, rooms: counting.Rooms) -> None:
+        self._rooms, self._room = rooms, counting.total(rooms)
+
+    def _may_fit(self) -> bool:
+        request, most_nodes = self._target.request, self._target.most_nodes
+        if self._tally is not _Tally.GIVEN_UP:
+            room = self._room
+            if most_nodes and room >= request.needed:
+                room = counting.on_roomiest(self._rooms, most_nodes)
+            if room < request.needed:
+                return False
+        totals = self._cluster.catalog.pools
+        return all(
+            pool_in_use(kind, self._pools, self._beside) + amount <= totals[kind]
+            for kind, amount in request.pools
+        )
+
+    def _try(self) -> Steps[Placement | None]:
+        counter, target = self._counter, self._target
+        loads = (
+            (future.node, future.seen if counter.on_node(future.node_type, future.seen) else None)
+            for future in self._unshown.values()
+        )
+        yield from self._view.overlay(loads, self._meter)
+        self._unshown = {}
+        placement = yield from self._matcher.place(self._view, target)
+        if placement:
+            return placement
+        self._failures += 1
+        if self._failures > _MAX_FAILURES:
+            self._tally = _Tally.GIVEN_UP
+        elif self._tally is _Tally.BY_COUNT:
+            self._tally = _Tally.EXACT
+            if self._fewest == target.request.needed:  # any node with room would have served
+                self._set_rooms(Counter())
+            else:
+                rooms = yield from self._matcher.exact_rooms(self._view, target, self._fewest)
+                self._set_rooms(rooms)
+        return None
+
+    def _claim(self, reservation: Reservation, placement: Placement) -> Steps[None]:
         for part in placement.parts:
-            grant = part.allocation.grant
-            reservation.ranks[part.block] = reservation.ranks.get(part.block, 0) | part.positions
-            reservation.claims.update(dict.fromkeys(part.ranks, grant))
-            keys = {key for key, _ in grant.extras}
-            for rank, load in present(self.cluster, part.ranks if keys else ()).items():
-                others = claimed(future.get(rank, load), rank, beside).extras
-                total = combine(frozenset(e for e in others if e[0] in keys), grant.extras)
-                reservation.claims[rank] = grant._replace(extras=total)
+            grant, ranks = part.allocation.grant, part.ranks
+            reservation.claims.update(dict.fromkeys(ranks, grant))
+            if grant.extras:
+                keys = dict(grant.extras).keys()
+                for rank in ranks:
+                    future = self._node(rank)
+                    assert future
+                    others = frozenset((key, n) for key, n in future.seen.extras if key in keys)
+                    reservation.claims[rank] = grant._replace(extras=combine(others, grant.extras))
+            if self._meter.spend(2 + len(ranks) * (1 + len(grant.extras))):
+                yield
+        reservation.ranks = ranks_held(placement.holdings)
+        for kind, amount in placement.pools:
+            reservation.pools[kind] = pool_in_use(kind, self._pools, self._beside) + amount

@@ -1,185 +1,288 @@
 """One pass over the queue: start what may start, and reserve for what may not.
 
-Jobs are visited in priority order, but only a few of each group: the first, those that get a
-reservation, and the first that is short enough to pass the reservations that stopped another.
-The reservations of the last pass are kept unless something that they rest on has changed.
+It goes through the queue in order, one *visit* at a time, but stops at few jobs: the first of
+each class that is new or might use what came free, the first that is short enough to pass the
+reservations that stopped another of its class, and those that deserve a reservation.
+
+What a visit achieves is kept in the queue and the book. So a pass can be dropped between two
+visits when an event comes, and the next one does not repeat it.
 """
 
 from __future__ import annotations
 
+import enum
 import heapq
 import math
-import operator
-from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
-from fluxsched_py.engine.matching.matcher import Placement
-from fluxsched_py.engine.queueing.forecast import Forecast, Reservation
-from fluxsched_py.engine.queueing.queue import Group, Job
-from fluxsched_py.engine.queueing.reservations import ReservationBook
-from fluxsched_py.engine.state.index import Ranks, overlap, unite
+from fluxsched_py.engine.matching.feasibility import Refusal
+from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.queueing.book import Obstacles
+from fluxsched_py.engine.queueing.policy import Coverage, Policy
+from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
+from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.queueing.wakeups import Supply
 
-MAX_PARTITIONS = 64  # how many disjoint sets of nodes get reservations of their own
-_FOREVER = 1e308  # any job with a limit ends by then
-_NEVER = -math.inf
-_BY_KEY = operator.attrgetter("key")
+_VISIT_WORK = 6
+
+
+class Dispatcher(Protocol):
+    """Carries out what a pass decides."""
+
+    def start(self, job: PendingJob, placement: Placement, obstacles: Obstacles) -> Steps[bool]:
+        """Start a job, unless its nodes have just been lost. Returns whether it started."""
+
+    def deny(self, job: PendingJob, reason: str) -> None:
+        """Refuse a job for good."""
+
+
+class _Purpose(enum.IntEnum):
+    """The visits that one job may get, in their order."""
+
+    JUDGE = 0
+    WAKE = 1  # look for a sleeper to wake, from this one on
+    TRY = 2
+    RESERVE = 3
+
+
+class _Visit(NamedTuple):
+    place: int
+    purpose: _Purpose
+    job: PendingJob
+
+
+class _Blocked(NamedTuple):
+    """What a class's failures in this pass have shown."""
+
+    deadline: float  # only a job that ends by then may yet start
+    generation: int  # of the freed resources, at its first failure
 
 
 class Pass:
-    """The state of one pass."""
+    """Call `visit` until the pass is `over`."""
 
-    def __init__(
-        self,
-        book: ReservationBook,
-        now: float,
-        start: Callable[[Job, Placement, list[Reservation]], None],
-    ) -> None:
-        self.book, self.now, self.start = book, now, start
-        config = book.cluster.config
-        self.fcfs, self.queue_depth = config.queue_policy == "fcfs", config.queue_depth
-        self.depth = config.reservation_depth if config.queue_policy == "conservative" else 1
-        self.made: list[Reservation] = []
-        self.covered: Ranks | None = {}  # the nodes that blocked jobs so far could use
-        self.closed = False  # no further job can get a reservation
-        self.blocked = 0
-        self.planned: dict[Group, int] = {}
-        # For each group that is being tried: only a job that ends by then may yet start.
-        self.deadline: dict[Group, float] = {}
-        # For each group that was put off, the opening that this was decided for.
-        self.put_off: dict[Group, int] = {}
+    def __init__(self, situation: Situation, dispatcher: Dispatcher) -> None:
+        self._situation, self._dispatcher = situation, dispatcher
+        self._queue, self._book = situation.queue, situation.book
+        self._policy = Policy.of(situation.cluster.config)
+        self.over = False
+        self.needs_another = False  # it has changed something for jobs that it had already passed
+        self.on_trial: PendingJob | None = None  # set while work for one job changes nothing
+        self._last: _Visit | None = None
+        self._follow_ups: list[_Visit] = []  # a heap, of jobs that are not first in their class
+        self._bookmarks: list[_Visit] = []  # a heap, of how far each line of sleepers is searched
+        self._generation: int | None = None  # of the freed resources, when those were set
+        self._blocked: dict[JobClass, _Blocked] = {}
+        self._coverage = Coverage(situation.cluster.available, self._policy.depth)
+        self._confirmed = 0  # the book's first so many reservations are this pass's
+        self._in_window = True
+        self._supply: Supply | None = None
+        self._supply_shrank = False  # since it was measured
 
-    def run(self, limit: float) -> bool:
-        """Go on until the work counter passes `limit`. Returns whether the pass is complete."""
-        book = self.book
-        opening, tally = book.opening, book.placers.tally
-        opening.remeasure()
-        groups = [g for g in book.queue.groups.values() if g.jobs and g.verdict.runnable]
-        heap = [(g.key, g.jobs[g.key]) for g in sorted(groups, key=_BY_KEY)]
-        while heap:
-            if tally.work > limit:
-                return False
-            job = heapq.heappop(heap)[1]
-            group, was_closed = job.group, self.closed
-            if 0 < self.queue_depth < self.blocked or (
-                self.fcfs and overlap(self.covered, group.verdict.reach)
+    def visit(self) -> Steps[None]:
+        """Do the next thing."""
+        if self._generation != self._book.freed.generation:
+            self._set_bookmarks()
+        visit = yield from self._next_visit()
+        if self._situation.meter.spend(_VISIT_WORK):
+            yield
+        if self._drop_unconfirmed(visit):
+            return
+        if visit is None:
+            self.over = True
+            if not self.needs_another:
+                self._book.freed.clear()
+            return
+        self._last = visit
+        for heap in (self._follow_ups, self._bookmarks):
+            if heap and heap[0] is visit:
+                heapq.heappop(heap)
+        if visit.purpose is _Purpose.JUDGE:
+            yield from self._judge(visit.job)
+        elif visit.purpose is _Purpose.WAKE:
+            yield from self._wake(visit.job)
+        elif self._policy.window and (yield from self._is_past_window(visit.job)):
+            self._in_window, self._follow_ups = False, []
+            self._coverage.close()
+        elif visit.purpose is _Purpose.TRY:
+            yield from self._try(visit.job)
+        else:
+            yield from self._reserve(visit.job)
+        self.on_trial = None
+
+    def _from(self, purpose: _Purpose) -> int:
+        """The first place that may still get a visit with this purpose."""
+        last = self._last
+        if last is None:
+            return 0
+        return last.place if purpose > last.purpose else last.place + 1
+
+    def _next_visit(self) -> Steps[_Visit | None]:
+        queue, meter, is_open = self._queue, self._situation.meter, self._coverage.is_open_to
+        visits = self._follow_ups[:1] + self._bookmarks[:1]
+        job_class = queue.unjudged.first()
+        if job_class:
+            visits.append(_Visit(job_class.filed_at, _Purpose.JUDGE, job_class.head))
+        if self._in_window:
+            start = self._from(_Purpose.TRY)
+            if self._policy.backfills:
+                job_class = queue.awake.first_from(start)
+            else:
+                job_class = yield from queue.awake.find(is_open, start, None, meter)
+            if job_class:
+                visits.append(_Visit(job_class.filed_at, _Purpose.TRY, job_class.head))
+        first = min(visits) if visits else None
+        if self._coverage:
+            start, stop = self._from(_Purpose.RESERVE), first.place if first else None
+            job_class = yield from queue.in_turn.find(is_open, start, stop, meter)
+            if job_class:
+                return _Visit(job_class.filed_at, _Purpose.RESERVE, job_class.head)
+        return first
+
+    def _drop_unconfirmed(self, visit: _Visit | None) -> bool:
+        """End the reservations that the pass has gone by, or will not come to."""
+        if len(self._book.in_order) == self._confirmed:
+            return False
+        standing = (
+            self._book.before(visit.place) if visit and self._coverage else self._book.in_order
+        )
+        unconfirmed = standing[self._confirmed :]
+        for reservation in unconfirmed:
+            self._book.drop(reservation.job)
+        return bool(unconfirmed)
+
+    def _set_bookmarks(self) -> None:
+        """More has come free, so search the sleepers again, from here on."""
+        freed, start = self._book.freed, self._from(_Purpose.WAKE)
+        self._generation, self._bookmarks, self._supply = freed.generation, [], None
+        if not freed:
+            return
+        self.needs_another |= bool(self._blocked)
+        for line in self._queue.asleep.values():
+            job_class = line.first_from(start)
+            self.needs_another |= job_class is not line.first()
+            self._bookmark(job_class)
+
+    def _bookmark(self, sleeper: JobClass | None) -> None:
+        if sleeper:
+            heapq.heappush(self._bookmarks, _Visit(sleeper.filed_at, _Purpose.WAKE, sleeper.head))
+
+    def _judge(self, job: PendingJob) -> Steps[None]:
+        job_class, situation = job.job_class, self._situation
+        self.on_trial = job
+        verdict = yield from situation.judge.verdict(job_class.ask, job_class.insists)
+        self.on_trial = None
+        if isinstance(verdict, Refusal) and not verdict.doubtful:
+            while job_class.jobs:
+                self._dispatcher.deny(job_class.head, verdict.reason)
+                if situation.meter.spend(25):
+                    yield
+            return
+        yield from self._queue.adopt(job_class, verdict)
+        if job_class.wait is not None and self._queue.next_wait_ends <= situation.now:
+            self.over = self.needs_another = True
+
+    def _wake(self, job: PendingJob) -> Steps[None]:
+        meter, need = self._situation.meter, job.job_class.need
+        assert need
+        line = self._queue.asleep[need.kind]
+        if self._supply is None or (self._supply_shrank and self._supply.has_paid_off):
+            self._supply = Supply(self._situation, self._book.in_order[: self._confirmed])
+            self._supply_shrank = False
+            yield from self._supply.measure()
+        sleeper = yield from line.find(self._supply.meets, job.place, None, meter)
+        if sleeper is not job.job_class:
+            self._bookmark(sleeper)  # earlier jobs may take what it needs before its turn
+            return
+        self._bookmark(line.first_from(job.place + 1))
+        if job.job_class.tried_at != self._generation:
+            self._queue.wake(job.job_class)
+
+    def _is_past_window(self, job: PendingJob) -> Steps[bool]:
+        """Whether over `queue-depth` classes are ahead, of those that need no down nodes."""
+        in_turn, window = self._queue.in_turn, self._policy.window
+        if len(in_turn) <= window or in_turn.count_before(job.place) <= window:
+            return False
+        counted, job_class = 0, in_turn.first()
+        while job_class and job_class.filed_at < job.place and counted <= window:
+            if (yield from self._situation.judge.runnable(job_class.head.feasible)):
+                counted += 1
+            else:
+                self._queue.park(job_class, True)
+            job_class = in_turn.first_from(job_class.filed_at + 1)
+            if self._situation.meter.spend(3):
+                yield
+        return counted > window
+
+    def _try(self, job: PendingJob) -> Steps[None]:
+        book, situation, job_class = self._book, self._situation, job.job_class
+        self.on_trial = job
+        obstacles = book.obstacles(job, situation.now)
+        if obstacles.behind:
+            return
+        began = situation.now
+        placement = yield from book.place(job, obstacles)
+        # The clock moves during pauses, so the job may have come to run into a reservation.
+        while placement and began != situation.now:
+            before, began = obstacles, situation.now
+            obstacles = book.obstacles(job, situation.now)
+            if obstacles != before:
+                placement = yield from book.place(job, obstacles)
+        blocked = self._blocked.get(job_class)
+        if placement is None:
+            starts = [reservation.start for reservation in obstacles.keep_clear_of]
+            generation = blocked.generation if blocked else book.freed.generation
+            blocked = _Blocked(max(starts, default=-math.inf), generation)
+        elif (yield from self._dispatcher.start(job, placement, obstacles)):
+            self._supply_shrank = True
+        else:
+            self.over = self.needs_another = True
+            return
+        if blocked:
+            yield from self._follow_up(job, blocked)
+
+    def _follow_up(self, job: PendingJob, blocked: _Blocked) -> Steps[None]:
+        """Find the next job of a class that is short enough, or else put the class to sleep."""
+        situation, job_class, shorter = self._situation, job.job_class, None
+
+        def is_short(duration: float) -> bool:
+            end = situation.ledger.expected(situation.now + duration)
+            return end <= blocked.deadline and end < math.inf
+
+        if self._policy.backfills and is_short(job_class.jobs.combined()):
+            shorter = yield from job_class.jobs.find(is_short, job.place + 1, None, situation.meter)
+        if shorter:
+            self._blocked[job_class] = blocked
+            heapq.heappush(self._follow_ups, _Visit(shorter.place, _Purpose.TRY, shorter))
+        else:
+            self._blocked.pop(job_class, None)
+            self._queue.put_to_sleep(job_class, blocked.generation)
+
+    def _reserve(self, job: PendingJob) -> Steps[None]:
+        book, coverage, policy = self._book, self._coverage, self._policy
+        job_class, now = job.job_class, self._situation.now
+        ranks = job_class.eligible_ranks
+        if not coverage.is_open_to(ranks):
+            return
+        if job.id in self._queue.jobs:  # unless it has just started
+            self.on_trial = job
+            if not book.holds(job, now) and not (
+                yield from self._situation.judge.runnable(job.feasible)
             ):
-                group.awake = True
-                self._cover(group)
-                continue
-            book.matching = group
-            following = self._visit(job, group)
-            book.matching = None
-            if self.closed and not was_closed:
-                self._drop_others()
-                heap = [e for e in heap if self._worth_a_try(e[1].group)]
-                heapq.heapify(heap)
-            if following:
-                heapq.heappush(heap, (following.key, following))
-        self._drop_others()
-        # A dropped reservation, or guarded cores that a start released, may help those put off.
-        if min(self.put_off.values(), default=opening.serial) < opening.serial:
-            return False
-        opening.close()
-        return True
-
-    def _worth_a_try(self, group: Group) -> bool:
-        opening = self.book.opening
-        if group.awake or group in self.deadline or opening.admits(group):
-            return True
-        self.put_off[group] = opening.serial
-        return False
-
-    def _limit(self, group: Group, deadline: float) -> None:
-        self.deadline[group] = deadline
-        if deadline < math.inf:
-            self.put_off[group] = self.book.opening.serial
-
-    def _drop_others(self) -> None:
-        plan, kept = self.book.plan, {r.job.id: r for r in self.made}
-        for jobid in [jobid for jobid in plan if jobid not in kept]:
-            self.book.drop(jobid)
-        self.book.plan = kept
-
-    def _first_deadline(self, group: Group) -> float:
-        opening = self.book.opening
-        if group.awake:
-            return math.inf
-        if not opening.admits(group):
-            return _NEVER
-        if self.made and not opening.admits(group, self.made):
-            return min(_FOREVER, max([r.start for r in self.made]))
-        return math.inf
-
-    def _visit(self, job: Job, group: Group) -> Job | None:
-        """Deal with one job, and return the next of its group that deserves a visit."""
-        book, verdict = self.book, group.verdict
-        assert verdict.request
-        if group not in self.deadline:
-            self._limit(group, self._first_deadline(group))
-        end, planned = self.now + job.duration, self.planned.get(group, 0)
-        placement = None
-        if end <= self.deadline[group]:
-            ahead = [r for r in self.made if r.concerns(verdict.reach, verdict.request)]
-            beside = [r for r in ahead if r.hindered_by(self.now, end)]
-            placement = book.place(group, beside)
-            if placement:
-                book.drop(job.id)
-                self.start(job, placement, beside + [r for r in ahead if r not in beside])
+                self._queue.park(job_class, True)
+                return
+            if not policy.backfills and (
+                self._confirmed >= policy.most_reservations or book.obstacles(job, now).behind
+            ):
+                book.stand_in_line(job, now)
             else:
-                latest = max([r.start for r in beside], default=_NEVER)
-                self._limit(group, min(latest, _FOREVER))
-        if not placement:
-            self.blocked += 1
-            if planned >= 0 and self._deserves_reservation(group):
-                self._reserve(job)
-                planned = self.planned[group] = planned + 1
-            else:
-                planned = self.planned[group] = -1
-            self._cover(group)
-            if self.fcfs:
-                self.deadline[group] = _NEVER
-        following = None
-        if planned >= 0 and (not planned or self._deserves_reservation(group)):
-            following = next(iter(group.first(planned + 1)[planned:]), None)
-        following = following or group.first_ending_by(self.now, self.deadline[group])
-        if following is None:
-            group.awake, group.tried = False, self.put_off.get(group, -1)
-        return following
-
-    def _cover(self, group: Group) -> None:
-        if self.covered is not None and (self.fcfs or self.planned.get(group, 0) > 0):
-            if group.verdict.reach is None:
-                self.covered = None
-            else:
-                unite(self.covered, group.verdict.reach)
-
-    def _deserves_reservation(self, group: Group) -> bool:
-        """The first few blocked jobs do, and so does the first that could use other nodes."""
-        if self.closed:
-            return False
-        reach, covered = group.verdict.reach, self.covered
-        if covered is not None and (
-            reach is None or any([nodes & ~covered.get(b, 0) for b, nodes in reach.items()])
-        ):
-            return True
-        return sum([overlap(r.reach, reach) for r in self.made]) < self.depth
-
-    def _reserve(self, job: Job) -> None:
-        book, verdict = self.book, job.group.verdict
-        assert verdict.request
-        earlier = tuple([r for r in self.made if r.concerns(verdict.reach, verdict.request)])
-        reservation = book.plan.get(job.id)
-        if reservation is None or reservation.stale or reservation.earlier != earlier:
-            forecast = Forecast(job, book.cluster, book.ledger, book.placers)
-            old, reservation = reservation, forecast.reserve(earlier, self.now)
-            book.placers.tally.work += forecast.steps
-            if old and (old.start, old.claims, old.pools) == (
-                reservation.start, reservation.claims, reservation.pools
-            ):  # fmt: skip
-                old.moment, old.earlier, old.stale = reservation.moment, earlier, False
-                reservation = old
-            else:
-                book.drop(job.id)
-                book.plan[job.id] = reservation
-        self.made.append(reservation)
-        everywhere = sum([r.reach is None for r in self.made])
-        self.closed = everywhere >= self.depth or len(self.made) >= max(self.depth, MAX_PARTITIONS)
+                yield from book.reserve(job, coverage.is_near_the_front(ranks), now)
+            self._confirmed += 1
+            coverage.cover(ranks)
+            if policy.backfills and self._confirmed >= policy.most_reservations:
+                coverage.close()
+            self._supply_shrank = True
+        following = policy.depth > 1 and job_class.jobs.first_from(job.place + 1)
+        if following:
+            heapq.heappush(self._follow_ups, _Visit(following.place, _Purpose.RESERVE, following))

@@ -1,152 +1,231 @@
-"""Pending jobs, grouped by what they ask for, so that a pass looks at groups and not at jobs."""
+"""Pending jobs, in classes by what they ask for, so that a pass looks at classes and not at jobs.
+
+A class that has queued jobs is filed, by its first job, in one of these lines:
+
+    unjudged -> awake <-> asleep        or: doubtful
+
+While it is awake or asleep it is also `in_turn` for a reservation, or else `parked`.
+"""
 
 from __future__ import annotations
 
-import bisect
-import heapq
 import math
+from typing import Any
 
-from fluxsched_py.engine.matching.feasibility import Verdict
+from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.queueing import need as needs
+from fluxsched_py.engine.queueing.line import Line
+from fluxsched_py.engine.queueing.need import Need, NeedKind
 
 MAX_PRIORITY = (1 << 32) - 1
-_MAX_LANES_SEARCHED = 256
+MAX_JOB_ID = (1 << 64) - 1
+_JOBS_A_CHUNK = 512
 
 
-class Job:
-    """A pending job."""
+class PendingJob:
+    """A job that waits. It is *queued* unless its priority is 0, which holds it."""
 
-    __slots__ = ("duration", "group", "id", "key", "note", "priority", "submitted", "user")
+    __slots__ = (
+        "duration", "id", "insists_until", "job_class", "note", "place", "priority", "submitted",
+        "ticket", "user",
+    )  # fmt: skip
+
+    job_class: JobClass
 
     def __init__(
-        self, jobid: int, duration: float, priority: int, submitted: float, user: int, group: Group
+        self, jobid: int, duration: float, priority: int, submitted: float, user: int, ticket: Any
     ) -> None:
-        self.id, self.submitted, self.user, self.group = jobid, submitted, user, group
+        self.id, self.submitted, self.user = jobid, submitted, user
         self.duration = duration or math.inf
-        self.priority = priority
-        self.key = 0  # its place in the queue, lower first; set by its group
-        self.note: object = None  # what its user was last told
+        self.ticket = ticket  # the driver's own, handed back with each decision
+        self.insists_until: float | None = None  # when its `topo.wait` ends, if that is watched
+        self.note: object = None  # what the annotator last told its user
+        self.set_priority(priority)
+
+    def set_priority(self, priority: int) -> None:
+        """Only while it is in no line."""
+        self.priority = max(0, min(priority, MAX_PRIORITY))
+        self.place = (MAX_PRIORITY - self.priority) * (MAX_JOB_ID + 1) + self.id  # lower is first
+
+    @property
+    def feasible(self) -> Feasible:
+        """Its verdict, for callers that know it to be this."""
+        verdict = self.job_class.verdict
+        assert isinstance(verdict, Feasible)
+        return verdict
 
 
-class Group:
-    """Jobs that differ only in priority and duration.
+class JobClass:
+    """Jobs that differ only in priority and duration. Only the queue changes it."""
 
-    One heap orders them all, and one *lane* for each duration finds the first job that is
-    short enough to backfill. A job that leaves stays in the heaps until it reaches the top.
-    """
+    __slots__ = (
+        "ask", "filed_at", "insists", "jobs", "members", "need", "state", "tried_at", "turn",
+        "verdict", "wait",
+    )  # fmt: skip
 
-    def __init__(self, ask: Ask, insists: bool) -> None:
-        self.ask, self.insists = ask, insists
-        self.jobs: dict[int, Job] = {}  # by key
+    def __init__(self, ask: Ask, insists: bool, verdict: Verdict | None) -> None:
+        self.ask, self.insists, self.verdict = ask, insists, verdict
+        self.jobs: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # marked by duration
         self.members = 0  # held jobs included
-        self.key = 0  # that of its first job
-        self._order: list[int] = []
-        self._lanes: dict[float, list[int]] = {}
-        self._durations: list[float] = []
-        self._stale = 0
-        self.revision = 0  # changes whenever its jobs do
-        # Filled in by the engine whenever the cluster or the config changes.
-        self.epoch = -1
-        self.verdict = Verdict(None)
-        self.need = (0, 0)  # the cores and GPUs that a node must have free to be of use
-        self.awake = True  # worth a try, whatever came free
-        self.tried = -1  # the last opening that it was tried for
+        self.wait = _wait(verdict)  # the `topo.wait` for which its jobs are watched
+        self.filed_at = 0  # the place of its first job, as its two lines know it
+        self.state: Line[JobClass, Any] | None = None
+        self.turn: Line[JobClass, RankSet] | None = None
+        self.need: Need | None = None  # while it is asleep
+        self.tried_at = 0  # the generation of freed resources in which it was last tried
 
-    def add(self, job: Job) -> None:
-        """Queue a job at its priority."""
-        key = job.key = (MAX_PRIORITY - job.priority) << 64 | job.id
-        if not self.jobs or key < self.key:
-            self.key = key
-        self.jobs[key] = job
-        heapq.heappush(self._order, key)
-        if job.duration not in self._lanes:
-            self._lanes[job.duration] = []
-            bisect.insort(self._durations, job.duration)
-        heapq.heappush(self._lanes[job.duration], key)
-        self.awake = True
-        self.revision += 1
+    @property
+    def head(self) -> PendingJob:
+        """Its first queued job."""
+        job = self.jobs.first()
+        assert job
+        return job
 
-    def remove(self, job: Job) -> None:
-        """Take a queued job out."""
-        jobs, order, lane = self.jobs, self._order, self._lanes[job.duration]
-        del jobs[job.key]
-        self._stale += 2
-        self.revision += 1
-        for heap in (order, lane):
-            while heap and heap[0] not in jobs:
-                heapq.heappop(heap)
-                self._stale -= 1
-        if not lane:
-            del self._lanes[job.duration]
-            del self._durations[bisect.bisect_left(self._durations, job.duration)]
-        if order:
-            self.key = order[0]
-        if self._stale > 64 + 4 * len(jobs):
-            self._stale = 0
-            for heap in (order, *self._lanes.values()):
-                heap[:] = sorted({key for key in heap if key in jobs})
+    @property
+    def eligible_ranks(self) -> RankSet:
+        """Where its jobs could run, as far as that is known."""
+        return self.verdict.eligible_ranks if isinstance(self.verdict, Feasible) else NO_RANKS
 
-    def first(self, how_many: int) -> list[Job]:
-        """The first jobs, in order."""
-        order = self._order
-        found: list[Job] = []
-        frontier = [(order[0], 0)] if order else []
-        previous = None
-        while frontier and len(found) < how_many:
-            key, at = heapq.heappop(frontier)
-            if key in self.jobs and key != previous:
-                found.append(self.jobs[key])
-            previous = key
-            for child in range(2 * at + 1, min(2 * at + 3, len(order))):
-                heapq.heappush(frontier, (order[child], child))
-        return found
 
-    def first_ending_by(self, now: float, deadline: float) -> Job | None:
-        """The first job that would end by the deadline if it started now."""
-        durations = self._durations
-        if not durations or now + durations[0] > deadline:
-            return None
-        if now + durations[-1] <= deadline:
-            return self.jobs[self.key]
-        short = [d for d in durations[:_MAX_LANES_SEARCHED] if now + d <= deadline]
-        return self.jobs[min([self._lanes[d][0] for d in short])]
+def _wait(verdict: Verdict | None) -> float | None:
+    return verdict.request.wait if verdict and verdict.request else None
 
 
 class Queue:
-    """All pending jobs. One whose priority is 0 is held: it is here, but in no heap."""
+    """All pending jobs."""
 
-    def __init__(self) -> None:
-        self.jobs: dict[int, Job] = {}
-        self.groups: dict[tuple[Ask, bool], Group] = {}
+    def __init__(self, meter: WorkMeter) -> None:
+        self._meter = meter
+        self.jobs: dict[int, PendingJob] = {}
+        self.classes: dict[tuple[Ask, bool], JobClass] = {}
+        self.unjudged: Line[JobClass, RankSet] = Line(RankSet.union)
+        self.doubtful: Line[JobClass, RankSet] = Line(RankSet.union)  # until topologies come in
+        self.awake: Line[JobClass, RankSet] = Line(RankSet.union)  # worth a try
+        self.asleep: dict[NeedKind, Line[JobClass, Need]] = {}  # until their need may be met
+        self.in_turn: Line[JobClass, RankSet] = Line(RankSet.union)
+        self.parked: Line[JobClass, RankSet] = Line(RankSet.union)  # need what is down or drained
+        self.insisting: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by the end of it
 
-    def group(self, ask: Ask, insists: bool) -> Group:
-        """The group for an ask, made if need be."""
-        group = self.groups.get((ask, insists))
-        if group is None:
-            group = self.groups[ask, insists] = Group(ask, insists)
-        return group
-
-    def add(self, job: Job) -> None:
-        """Queue a job in its group."""
+    def add(self, job: PendingJob, ask: Ask, insists: bool, known: Verdict | None) -> None:
+        """Take a job in. `known` is the verdict on its ask, if that is at hand."""
+        job_class = self.classes.get((ask, insists))
+        if job_class is None:
+            verdict = known if isinstance(known, Feasible) else None
+            job_class = self.classes[ask, insists] = JobClass(ask, insists, verdict)
+        job.job_class = job_class
+        job_class.members += 1
         self.jobs[job.id] = job
-        job.group.members += 1
-        if job.priority:
-            job.group.add(job)
+        self._enqueue(job)
 
-    def remove(self, job: Job) -> None:
-        """Take a job out, and its group too if it was the last."""
-        group = job.group
+    def remove(self, job: PendingJob) -> None:
+        """Take a job out, and its class too if it was the last."""
+        job_class = job.job_class
+        self._dequeue(job)
         del self.jobs[job.id]
-        if job.priority:
-            group.remove(job)
-        group.members -= 1
-        if not group.members:
-            del self.groups[group.ask, group.insists]
+        job_class.members -= 1
+        if not job_class.members:
+            del self.classes[job_class.ask, job_class.insists]
 
-    def prioritize(self, job: Job, priority: int) -> None:
-        """Move a job within its group."""
+    def prioritize(self, job: PendingJob, priority: int) -> None:
+        """Move a job, hold it or release it."""
+        self._dequeue(job)
+        job.set_priority(priority)
+        self._enqueue(job)
+
+    def _enqueue(self, job: PendingJob) -> None:
+        job_class = job.job_class
         if job.priority:
-            job.group.remove(job)
-        job.priority = priority
-        if priority:
-            job.group.add(job)
+            job_class.jobs.add(job.place, job, job.duration)
+            if job_class.wait is not None:
+                self._watch(job, job_class.wait)
+            self.wake(job_class)
+
+    def _dequeue(self, job: PendingJob) -> None:
+        job_class = job.job_class
+        if job.priority:
+            job_class.jobs.remove(job.place)
+            if job.insists_until is not None:
+                self._watch(job, None)
+            if job.place == job_class.filed_at:
+                self._file(job_class, job_class.state, job_class.turn)
+
+    def _watch(self, job: PendingJob, wait: float | None) -> None:
+        if job.insists_until is not None:
+            self.insisting.remove((job.insists_until, job.id))
+        job.insists_until = None if wait is None else job.submitted + wait
+        if job.insists_until is not None:
+            self.insisting.add((job.insists_until, job.id), job, job.insists_until)
+
+    @property
+    def next_wait_ends(self) -> float:
+        """When the next job stops insisting on its locality."""
+        job = self.insisting.first()
+        return math.inf if job is None or job.insists_until is None else job.insists_until
+
+    def adopt(self, job_class: JobClass, verdict: Verdict) -> Steps[None]:
+        """Give a class its verdict."""
+        job_class.verdict = verdict
+        self.wake(job_class)
+        if job_class.wait != _wait(verdict):
+            job_class.wait = _wait(verdict)
+            for job in job_class.jobs:
+                self._watch(job, job_class.wait)
+                if self._meter.spend(4):
+                    yield
+
+    def doubt(self, job_class: JobClass) -> None:
+        """Have a class judged again."""
+        job_class.verdict = None
+        self.wake(job_class)
+
+    def wake(self, job_class: JobClass) -> None:
+        """Have the next pass look at a class."""
+        if job_class.verdict is None:
+            self._file(job_class, self.unjudged, None)
+        elif isinstance(job_class.verdict, Refusal):
+            self._file(job_class, self.doubtful, None)
+        else:
+            turn = self.in_turn if job_class.turn is None else job_class.turn
+            self._file(job_class, self.awake, turn)
+
+    def put_to_sleep(self, job_class: JobClass, tried_at: int) -> None:
+        """None of its jobs can start now."""
+        need = needs.need_of(job_class.head.feasible, job_class.jobs.combined())
+        job_class.need, job_class.tried_at = need, tried_at
+        if need.kind not in self.asleep:
+            self.asleep[need.kind] = Line(needs.least)
+        self._file(job_class, self.asleep[need.kind], job_class.turn)
+
+    def park(self, job_class: JobClass, parked: bool) -> None:
+        """Say whether a class needs nodes or devices that are down. If so, it blocks nobody."""
+        self._file(job_class, job_class.state, self.parked if parked else self.in_turn)
+
+    def _file(
+        self,
+        job_class: JobClass,
+        state: Line[JobClass, Any] | None,
+        turn: Line[JobClass, RankSet] | None,
+    ) -> None:
+        head, old_place, old_state = job_class.jobs.first(), job_class.filed_at, job_class.state
+        place = head.place if head else old_place
+        if head is None:
+            state = turn = None
+        need, ranks = job_class.need, job_class.eligible_ranks
+        asleep = need is not None and state is self.asleep[need.kind]
+        for old, new, mark in (
+            (old_state, state, need if asleep else ranks),
+            (job_class.turn, turn, ranks),
+        ):
+            if old is not new or old_place != place:
+                if old is not None:
+                    old.remove(old_place)
+                if new is not None:
+                    new.add(place, job_class, mark)  # type: ignore[arg-type]
+        if need and not asleep:
+            job_class.need = None
+            if not self.asleep[need.kind]:
+                del self.asleep[need.kind]
+        job_class.filed_at, job_class.state, job_class.turn = place, state, turn

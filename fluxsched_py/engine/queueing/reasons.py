@@ -2,99 +2,125 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from fluxsched_py.engine.decisions import Reason
-from fluxsched_py.engine.matching import matcher as match
-from fluxsched_py.engine.matching.picker import Picker
+from fluxsched_py.engine.matching.feasibility import Feasible
+from fluxsched_py.engine.matching.matcher import Target
+from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.model.load import collide
 from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
-from fluxsched_py.engine.model.request import Request, Shape
-from fluxsched_py.engine.queueing import forecast as backfill
-from fluxsched_py.engine.queueing.queue import Job
-from fluxsched_py.engine.queueing.reservations import ReservationBook
-from fluxsched_py.engine.state.index import overlap
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.queueing.book import NO_OBSTACLES
+from fluxsched_py.engine.queueing.queue import PendingJob
+from fluxsched_py.engine.queueing.reservation import Reservation
+from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.state.ledger import ranks_held
 
 TOO_FEW = "too few resources"
 QUEUED = Reason("queued", "behind jobs that ask for the same")
 HELD = Reason("held", "its urgency is 0")
+DOWN = Reason("down nodes", "it needs nodes or devices that are down or drained")
 
 
-def why(job: Job, book: ReservationBook, now: float) -> Reason:
+class FreeTotals(NamedTuple):
+    """On some nodes, of those that are up."""
+
+    cores: int
+    gpus: int
+
+
+def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
     """The reason for one job. The matcher is asked again with less and less."""
-    group, cluster = job.group, book.cluster
-    verdict = group.verdict
-    request = verdict.request
-    if not verdict.runnable or not request:
-        return Reason("down nodes", "it needs nodes or devices that are down or drained")
-    pool = backfill.short_pool(request, cluster, book.ledger.pools, ())
-    if pool:
-        return Reason(TOO_FEW, pool)
-    if book.place(group, ()):
-        return _in_the_queue(job, book, now)
-    picker = Picker(cluster.view, verdict.allowed, book.placers, pack=False)
+    book, verdict = situation.book, job.job_class.verdict
+    if not isinstance(verdict, Feasible) or not (yield from situation.judge.runnable(verdict)):
+        return DOWN
+    request = verdict.smallest
+    free_pools = book.free_pools(request, ())
+    for kind, amount in request.pools:
+        if amount > free_pools[kind]:
+            return Reason(TOO_FEW, kind)
+    placement = yield from book.place(job, NO_OBSTACLES)
+    if placement:
+        return (yield from _in_the_queue(job, placement, situation))
 
-    def fits(shape: Shape) -> bool:
-        return bool(match.match(picker, request._replace(shape=shape).least()))
+    def fails(shape: Shape) -> Steps[bool]:
+        target = Target(request._replace(shape=shape), verdict.allowed)
+        return not (yield from situation.matcher.fits(situation.cluster.view, target))
 
     full = request.shape
     shape = full.bare()
-    if not fits(shape):
-        return _by_count(request, picker)
-    shape = shape._replace(
-        gpus=full.gpus,
-        gpu_share=full.gpu_share,
-        gpu_memory=full.gpu_memory,
-        gpu_model=full.gpu_model,
-    )
-    if not fits(shape):
-        return Reason(TOO_FEW, "GPU shares" if full.gpu_share else "GPUs of that kind")
+    if not full.picky or (yield from fails(shape)):
+        return (yield from _by_count(verdict, situation))
+    if full.gpu_share or full.gpu_memory or full.gpu_model:
+        shape = shape._replace(gpus=full.gpus, gpu_share=full.gpu_share)
+        shape = shape._replace(gpu_memory=full.gpu_memory, gpu_model=full.gpu_model)
+        if (yield from fails(shape)):
+            return Reason(TOO_FEW, "GPU shares" if full.gpu_share else "GPUs of that kind")
     for want in full.wants:
         shape = shape._replace(wants=(*shape.wants, want))
-        if not fits(shape):
+        if (yield from fails(shape)):
             return Reason(TOO_FEW, want.type)
-    if not fits(shape._replace(memory=full.memory)):
+    if full.memory and (not full.strict or (yield from fails(shape._replace(memory=full.memory)))):
         return Reason(TOO_FEW, "memory")
-    rule = full.level or ("spread" if full.spread else "ideal" if full.ideal else "max-distance")
-    return Reason("locality", f"enough is free, but not {'whole ' * full.whole_cell}{rule}")
+    rule = f"whole {full.level}" if full.whole_cell else full.locality or "max-distance"
+    return Reason("locality", f"enough is free, but not {rule}")
 
 
-def _in_the_queue(job: Job, book: ReservationBook, now: float) -> Reason:
-    group, verdict = job.group, job.group.verdict
-    assert verdict.request
-    ahead = [r for r in book.plan.values() if r.job.key < job.key]
-    beside = [
-        r
-        for r in ahead
-        if r.concerns(verdict.reach, verdict.request) and r.hindered_by(now, now + job.duration)
-    ]
-    for n, reservation in enumerate(beside, 1):
-        if not book.place(group, beside[:n]):
-            return Reason("would delay", job=reservation.job.id)
-    first = next((r for r in ahead if overlap(r.reach, verdict.reach)), None)
+def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -> Steps[Reason]:
+    """The reason for a job that would get this placement if it were alone."""
+    book = situation.book
+    obstacles = book.obstacles(job, situation.now)
+    claimants = obstacles.keep_clear_of
+    if claimants and not (yield from book.place(job, obstacles._replace(behind=None))):
+        delayed = next((r for r in claimants if _delays(placement, r)), claimants[0])
+        return Reason("would delay", job=delayed.job.id)
+    ranks = job.feasible.eligible_ranks
+    ahead = (r for r in book.before(job.place) if ranks.overlaps(r.feasible.eligible_ranks))
+    first = next(ahead, None)
     return Reason("behind", job=first.job.id) if first else Reason("queued", "not yet its turn")
 
 
-def free_totals(picker: Picker) -> tuple[int, int]:
-    """The free cores and GPUs of the nodes that a picker may use."""
-    totals = [0, 0]
-    for shards in picker.view.families.values():
-        for shard in shards:
-            nodes = picker.usable(shard)
-            for position in (FREE_CORES, FREE_GPUS) if nodes else ():
-                totals[position] += shard.total(position, nodes)
-    return totals[FREE_CORES], totals[FREE_GPUS]
+def _delays(placement: Placement, reservation: Reservation) -> bool:
+    if reservation.claims_a_pool(placement.pools):
+        return True
+    return ranks_held(placement.holdings).overlaps(reservation.ranks) and any(
+        collide(part.allocation.grant, reservation.claims[rank])
+        for part in placement.parts
+        for rank in part.ranks
+        if rank in reservation.claims
+    )
 
 
-def _by_count(request: Request, picker: Picker) -> Reason:
-    piece = request.piece.bare()
-    each = piece.units * piece.cores
-    if piece.exclusive:
-        each = min(
-            [placer.node_type.idle_counts[FREE_CORES] for placer, _ in picker.families(piece)]
-        )
-    cores, gpus = free_totals(picker)
-    if gpus < request.needed * piece.units * piece.gpus:
+def free_totals(ranks: RankSet, situation: Situation) -> Steps[FreeTotals]:
+    """The free cores and GPUs of some nodes."""
+    cores = gpus = 0
+    for block, nodes in ranks.blocks.items():
+        for shard in situation.cluster.index.shards_in(block):
+            cores += shard.total(FREE_CORES, nodes & shard.up)
+            gpus += shard.total(FREE_GPUS, nodes & shard.up)
+            if situation.meter.spend(8):
+                yield
+    return FreeTotals(cores, gpus)
+
+
+def _by_count(job: Feasible, situation: Situation) -> Steps[Reason]:
+    request, piece = job.smallest, job.smallest.piece
+    free = yield from free_totals(job.allowed, situation)
+    if free.gpus < request.needed * piece.whole_gpus:
         return Reason(TOO_FEW, "GPUs")
-    if cores < request.needed * each:
+    bases = [
+        base
+        for base, shards in situation.cluster.index.families.items()
+        if any([shard.members & job.eligible_ranks.in_block(shard.block) for shard in shards])
+    ]
+    each = piece.all_cores
+    if piece.exclusive:
+        each = min([base.idle_counts[FREE_CORES] for base in bases], default=each)
+    if free.cores < request.needed * each:
         return Reason(TOO_FEW, "nodes" if piece.exclusive else "cores")
-    if any(placer.guarded for placer, _ in picker.families(piece)):
+    if not (piece.whole_gpus or piece.exclusive) and any([base.guards for base in bases]):
         return Reason(TOO_FEW, "cores that are not held back for free GPUs")
     return Reason("fragmentation", "enough is free, but scattered over nodes")

@@ -1,71 +1,137 @@
-"""What has come free since the last pass. Only jobs that could use some of it are tried again."""
+"""Whether what has come free could meet a sleeping job's need. Only then is it tried again."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from fluxsched_py.engine.queueing.forecast import Reservation, claimed
-from fluxsched_py.engine.queueing.queue import Group
-from fluxsched_py.engine.state.index import BLOCK_BITS, Index, Ranks, overlap, unite
-from rlite import idset
-from rlite.idset import count
+from fluxsched_py.engine.matching import counting
+from fluxsched_py.engine.model.load import Load, peak
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.work import Steps, finish
+from fluxsched_py.engine.queueing.need import Need, free_amount
+from fluxsched_py.engine.queueing.reservation import Reservation, pool_in_use
+from fluxsched_py.engine.queueing.situation import Situation
+from rlite.count import MAX_COUNT
 
-_MAX_MEASURED = 32
+_MAX_HOLES = 32
+_CHEAP = 100  # the work of one needless try
 
 
-class Opening:
-    """Some nodes, and whether any pool has grown."""
+class _Hole(NamedTuple):
+    """What is free on some freed nodes, for a job that ends before a reservation begins."""
 
-    def __init__(self, index: Index) -> None:
-        self.index = index
-        self.ranks: Ranks = {}
-        self.pools = False
-        self.serial = 0
-        self._room: dict[int, list[int] | None] = {}  # by number of reservations counted
+    amounts: dict[str, int]
+    ranks: RankSet
+    until: Reservation | None
 
-    def widen(self, ranks: Ranks, pools: bool) -> None:
-        """Add to what came free."""
-        unite(self.ranks, ranks)
-        self.pools |= pools
-        self.serial += 1
-        self._room.clear()
 
-    def close(self) -> None:
-        """Every job has had its chance."""
-        self.ranks, self.pools = {}, False
-        self._room.clear()
+class Supply:
+    """What has come free, as jobs behind some reservations see it.
 
-    def remeasure(self) -> None:
-        """Loads or reservations have changed."""
-        self._room.clear()
+    Starts and further reservations only take from it, so an old measure is too generous at worst.
+    """
 
-    def admits(self, group: Group, beside: Sequence[Reservation] = ()) -> bool:
-        """Whether a blocked group might now start, while keeping clear of some reservations."""
-        if group.tried == self.serial:
+    def __init__(self, situation: Situation, earlier: list[Reservation]) -> None:
+        self._situation, self._earlier = situation, earlier
+        self._paid_off_at = 0  # on the work meter
+        self._holes: list[_Hole] = []
+        self._first = next((r for r in earlier if r.claims), None)
+        self._view_beside_first = situation.cluster.view
+        self._room: dict[tuple[Shape, bool, bool, RankSet], int] = {}
+
+    def measure(self) -> Steps[None]:
+        """Look at each freed node."""
+        cluster, meter = self._situation.cluster, self._situation.meter
+        began = meter.done
+        freed, kinds = self._situation.book.freed.ranks, self._situation.queue.asleep
+        claimants = [r for r in self._earlier if r.ranks.overlaps(freed)]
+        claimants.sort(key=lambda reservation: reservation.start)
+        meter.spend(len(self._earlier) // 2)
+        states: dict[tuple[NodeType, Load, Reservation | None], list[int]] = {}
+        for rank in freed:
+            node, node_type = cluster.index.find(rank), cluster.usable.of_rank[rank]
+            if node and node_type and node.up:
+                load = node.load
+                for claimant in [r for r in claimants if rank in r.claims]:
+                    states.setdefault((node_type, load, claimant), []).append(rank)
+                    load = peak(load, claimant.claims[rank])
+                states.setdefault((node_type, load, None), []).append(rank)
+            if meter.spend(3 + len(claimants) // 8):
+                yield
+        names = {name for kind in kinds for name in kind.on_node}
+        for (node_type, load, until), ranks in states.items():
+            if node_type.free_cores(load):
+                amounts = {name: free_amount(name, node_type, load) for name in names}
+                self._holes.append(_Hole(amounts, RankSet.of(ranks), until))
+            if len(self._holes) > _MAX_HOLES + len(claimants):
+                self._holes = _merged(self._holes)
+            if meter.spend(3 * len(names) + len(ranks) // 4):
+                yield
+        if self._first and any([kind.several_pieces or kind.pools for kind in kinds]):
+            self._view_beside_first = yield from self._situation.book.views.beside((self._first,))
+        self._paid_off_at = meter.done + max(0, meter.done - began - _CHEAP)
+
+    @property
+    def has_paid_off(self) -> bool:
+        """Whether to measure again, so that measuring never takes most of a pass's work."""
+        return self._situation.meter.done >= self._paid_off_at
+
+    def meets(self, need: Need) -> bool:
+        """Whether a job with this need might start now."""
+        situation = self._situation
+        end = situation.ledger.expected(situation.now + need.duration)
+        if need.pools and not self._pools_suffice(need, end):
             return False
-        if self.pools and group.verdict.request and group.verdict.request.pools:
-            return True
-        if len(beside) not in self._room:
-            self._room[len(beside)] = self._measure(beside)
-        room, (cores, gpus) = self._room[len(beside)], group.need
-        if room is not None and (gpus >= len(room) or room[gpus] < cores):
-            return False
-        return group.verdict.reach is None or overlap(self.ranks, group.verdict.reach)
+        if self._has_hole_for(need, end):
+            return need.pieces == 1 or self._room_for(need, end) >= need.pieces
+        pool_grew = bool(need.pools) and situation.book.freed.pools
+        return pool_grew and self._room_for(need, end) >= need.pieces
 
-    def _measure(self, beside: Sequence[Reservation]) -> list[int] | None:
-        """For each number of GPUs, the most free cores on a node that has that many free."""
-        if sum(map(count, self.ranks.values())) > _MAX_MEASURED:
-            return None
-        room: list[int] = []
-        for block, nodes in self.ranks.items():
-            for rank in idset.members(nodes, block << BLOCK_BITS):
-                found = self.index.find(rank)
-                if found:
-                    node_type, load = found[0].node_type, claimed(found[1], rank, beside)
-                    cores, gpus = (
-                        count(node_type.cores & ~load[0]),
-                        count(node_type.gpus & ~load[1]),
-                    )
-                    room += [0] * (gpus + 1 - len(room))
-                    room[: gpus + 1] = [max(cores, most) for most in room[: gpus + 1]]
-        return room
+    def _pools_suffice(self, need: Need, end: float) -> bool:
+        totals, used = self._situation.cluster.catalog.pools, self._situation.ledger.pools_in_use
+        claimants = [r for r in self._earlier if r.pools and r.begins_before(end)]
+        return all(
+            pool_in_use(kind, used, claimants) + amount <= totals.get(kind, 0)
+            for kind, amount in zip(need.kind.pools, need.pools)
+        )
+
+    def _has_hole_for(self, need: Need, end: float) -> bool:
+        for amounts, ranks, until in self._holes:
+            if (until and until.begins_before(end)) or not ranks.overlaps(need.ranks):
+                continue
+            for name, amount in zip(need.kind.on_node, need.on_node):
+                # A kind that fell asleep after the measure has been tried since.
+                if amounts.get(name, amount) < amount:
+                    break
+            else:
+                return True
+        return False
+
+    def _room_for(self, need: Need, end: float) -> int:
+        """By count, on all nodes. Of the reservations, only the first is kept clear of."""
+        beside = self._first is not None and self._first.begins_before(end)
+        piece, counts_nodes = need.piece, need.kind.counts_nodes
+        key = (piece, counts_nodes, beside, need.ranks)
+        if key not in self._room:
+            view = self._view_beside_first if beside else self._situation.cluster.view
+            counter = counting.PieceCounter(piece, 1 if counts_nodes else MAX_COUNT)
+            steps = counter.in_view(view, view.usable, need.ranks, self._situation.meter)
+            self._room[key] = counting.total(finish(steps))
+        return self._room[key]
+
+
+def _merged(holes: list[_Hole]) -> list[_Hole]:
+    """One hole for each reservation, with the most of everything."""
+    alike: dict[Reservation | None, list[_Hole]] = {}
+    for hole in holes:
+        alike.setdefault(hole.until, []).append(hole)
+    return [
+        _Hole(
+            {name: max(hole.amounts[name] for hole in some) for name in some[0].amounts},
+            RankSet.union(hole.ranks for hole in some),
+            until,
+        )
+        for until, some in alike.items()
+    ]

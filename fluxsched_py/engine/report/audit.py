@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Any
 
-from fluxsched_py.engine.core import Engine
+from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import IDLE, ITEM, SHARE, Load, add, shared_gpus
-from fluxsched_py.engine.state.index import BLOCK_BITS, Shard
+from fluxsched_py.engine.model.ranks import RankSet, ranks_at
+from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.queueing.line import Line
+from fluxsched_py.engine.queueing.need import need_of
+from fluxsched_py.engine.queueing.queue import JobClass, Queue
+from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine.state.index import Index, Shard
+from fluxsched_py.engine.state.ledger import Ledger
 from fluxsched_py.values import WHOLE_GPU
-from rlite import idset
 
 
-def check(engine: Engine) -> None:
-    """Raise AssertionError unless nothing is held twice and the index matches the ledger."""
-    engine.sync()
-    ledger = engine.ledger
+def check(situation: Situation) -> Steps[None]:
+    """Raise AssertionError unless nothing is held twice and every index agrees with the facts."""
+    loads = _check_ledger(situation.ledger)
+    yield
+    _check_cluster(situation.cluster, loads)
+    yield
+    _check_queue(situation.queue)
+    _check_book(situation)
+    assert not situation.queue.jobs.keys() & situation.ledger.jobs.keys()
+
+
+def _check_ledger(ledger: Ledger) -> dict[int, Load]:
     loads: dict[int, Load] = {}
     pools: Counter[str] = Counter()
     for job in ledger.jobs.values():
@@ -24,34 +40,96 @@ def check(engine: Engine) -> None:
             load = loads.get(rank, IDLE)
             assert not load.cores & grant.cores, f"rank {rank}: a core is held twice"
             assert not load.gpus & grant.gpus, f"rank {rank}: a GPU is held twice"
+            assert not grant.exclusive or ledger.on_rank[rank] == [job], f"rank {rank} is shared"
             assert job in ledger.on_rank[rank]
             loads[rank] = add(load, grant)
     for rank, load in loads.items():
         assert not load.gpus & shared_gpus(load.extras), f"rank {rank}: a whole GPU is shared"
         for key, amount in load.extras:
-            assert amount <= {ITEM: 1, SHARE: WHOLE_GPU}.get(key[0], amount), f"{key} is held twice"
+            assert amount <= {ITEM: 1, SHARE: WHOLE_GPU}.get(key.kind, amount), f"{key}: held twice"
     assert ledger.on_rank.keys() == loads.keys()
-    assert dict(+pools) == {kind: n for kind, n in ledger.pools.items() if n}
-    assert ledger.timeline == sorted(job.moment for job in ledger.jobs.values())
-    indexed = 0
-    for shards in engine.cluster.index.families.values():
-        for shard in shards:
-            assert not indexed & shard.members << (shard.block << BLOCK_BITS)
-            indexed |= shard.members << (shard.block << BLOCK_BITS)
-            _check_shard(shard, loads)
-    assert indexed == engine.cluster.ranks
-    queued = Counter(job.group for job in engine.queue.jobs.values())
-    assert queued == {group: group.members for group in engine.queue.groups.values()}
-    assert not engine.queue.jobs.keys() & ledger.jobs.keys()
-    assert engine.book.plan.keys() <= engine.queue.jobs.keys()
+    assert dict(+pools) == {kind: n for kind, n in ledger.pools_in_use.items() if n}
+    assert ledger.timeline == sorted(job.end for job in ledger.jobs.values())
+    return loads
 
 
-def _check_shard(shard: Shard, loads: dict[int, Load]) -> None:
-    expected = [[0] * len(row) for row in shard.at_least]
+def _check_cluster(cluster: Cluster, loads: dict[int, Load]) -> None:
+    for index, typing, its_loads, up in (
+        (cluster.index, cluster.usable, loads, cluster.available),
+        (cluster.idle.index, cluster.usable, {}, cluster.available),
+        (cluster.whole.index, cluster.installed, {}, cluster.ranks),
+    ):
+        types = {rank: node_type for node_type, ranks in typing.ranks.items() for rank in ranks}
+        assert types == {rank: found for rank, found in enumerate(typing.of_rank) if found}
+        assert RankSet.of(types) == cluster.ranks
+        for base, shards in index.families.items():
+            members = RankSet.from_blocks((shard.block, shard.members) for shard in shards)
+            assert members == RankSet.union(index.variants[base].values())
+            for shard in shards:
+                assert shard.up == shard.members & up.in_block(shard.block)
+                _check_shard(index, shard, its_loads)
+        assert index.families.keys() == index.variants.keys()
+
+
+def _check_shard(index: Index, shard: Shard, loads: dict[int, Load]) -> None:
+    assert index.blocks[shard.block][shard.node_type] is shard
+    fresh = Shard(shard.node_type, shard.block)
     for nodes, load in shard.by_load(shard.members):
-        for rank in idset.members(nodes, shard.block << BLOCK_BITS):
+        for rank in ranks_at(shard.block, nodes):
             assert load == loads.get(rank, IDLE), f"rank {rank}: the index and the ledger differ"
-        assert shard.idle & nodes == (nodes if load == IDLE else 0)
-        for row, free in zip(expected, shard.node_type.counts(load)):
-            row[: free + 1] = [ranks | nodes for ranks in row[: free + 1]]
-    assert expected == shard.at_least
+        fresh.insert(nodes, load)
+    for field in ("at_least", "lacking_memory", "idle", "sharing", "alike"):
+        assert getattr(fresh, field) == getattr(shard, field), field
+
+
+def _check_queue(queue: Queue) -> None:
+    members = Counter(job.job_class for job in queue.jobs.values())
+    assert members == {job_class: job_class.members for job_class in queue.classes.values()}
+    queued = {job.place: job for job in queue.jobs.values() if job.priority}
+    for (ask, insists), job_class in queue.classes.items():
+        assert (ask, insists) == (job_class.ask, job_class.insists)
+        for place, job, duration in job_class.jobs.entries():
+            assert queued.pop(place) is job and job.job_class is job_class
+            assert duration == job.duration
+            wait = job_class.wait
+            assert job.insists_until == (None if wait is None else job.submitted + wait)
+        _check_filing(queue, job_class)
+    assert not queued
+    watched = {job for job in queue.jobs.values() if job.insists_until is not None}
+    assert {((j.insists_until, j.id), j) for j in watched} == {
+        (place, job) for place, job, _ in queue.insisting.entries()
+    }
+    assert all(job.priority for job in watched) and all(queue.asleep.values())
+    states: list[Line[JobClass, Any]] = [queue.unjudged, queue.doubtful, queue.awake]
+    for line in (*states, *queue.asleep.values(), queue.in_turn, queue.parked):
+        filed = [c for c in queue.classes.values() if c.state is line or c.turn is line]
+        assert line.entries() == [
+            (c.head.place, c, c.need if c.need and c.state is line else c.eligible_ranks)
+            for c in sorted(filed, key=lambda each: each.filed_at)
+        ]
+
+
+def _check_filing(queue: Queue, job_class: JobClass) -> None:
+    verdict, state, turn, need = job_class.verdict, job_class.state, job_class.turn, job_class.need
+    if not job_class.jobs:
+        assert state is None and turn is None and need is None
+    elif not isinstance(verdict, Feasible):
+        assert state is (queue.doubtful if verdict else queue.unjudged)
+        assert turn is None and need is None
+    else:
+        assert turn is queue.in_turn or turn is queue.parked
+        assert state is (queue.asleep[need.kind] if need else queue.awake)
+        assert job_class.wait == verdict.request.wait
+        if need:
+            assert need == need_of(verdict, need.duration)
+            assert need.duration <= min(job.duration for job in job_class.jobs)
+
+
+def _check_book(situation: Situation) -> None:
+    book = situation.book
+    assert book.in_order == sorted(book.by_job.values(), key=lambda r: r.job.place)
+    for number, reservation in enumerate(book.in_order):
+        job = reservation.job
+        assert situation.queue.jobs[job.id] is job and book.by_job[job.id] is reservation
+        assert job.priority and len(book.before(job.place)) == number
+        assert reservation.ranks == RankSet.of(reservation.claims)

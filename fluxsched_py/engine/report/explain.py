@@ -5,165 +5,158 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from fluxsched_py import values
-from fluxsched_py.engine.core import Engine
-from fluxsched_py.engine.matching import feasibility
-from fluxsched_py.engine.matching.matcher import Part, Placement
-from fluxsched_py.engine.matching.picker import Picker
+from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
+from fluxsched_py.engine.matching.placement import Part, Placement
+from fluxsched_py.engine.model import cost, words
 from fluxsched_py.engine.model.allocation import NodeAllocation
-from fluxsched_py.engine.model.load import Load, peak, shared_gpus
-from fluxsched_py.engine.model.request import Ask, Request
-from fluxsched_py.engine.queueing import forecast as backfill
+from fluxsched_py.engine.model.load import Load, collide, peak
+from fluxsched_py.engine.model.ranks import bits_at
+from fluxsched_py.engine.model.request import Ask, Shape
+from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing import reasons
-from fluxsched_py.engine.queueing.forecast import Forecast, Reservation
-from fluxsched_py.engine.queueing.queue import Group, Job
+from fluxsched_py.engine.queueing.book import Obstacles
+from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, JobClass, PendingJob
+from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims
+from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import record
-from fluxsched_py.engine.state.index import BLOCK_BITS, overlap
+from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from rlite import hostlist, idset
 
 RUNNERS_UP = 4
 MAX_LISTED = 20
-_LAST_ID = (1 << 64) - 1
+
+Json = dict[str, Any]
 
 
-def dry_run(engine: Engine, ask: Ask, duration: float, priority: int, now: float) -> dict[str, Any]:
-    """What would happen to a job that was submitted now. Nothing is changed."""
-    group = Group(ask, True)
-    group.verdict = verdict = engine.verdict(ask)
-    if verdict.refusal or not verdict.request:
-        return {"outcome": "never", "reason": verdict.refusal}
-    job = Job(_LAST_ID, duration, max(1, priority), now, 0, group)
-    group.add(job)
-    ahead = _ahead(engine, job)
-    beside = [r for r in ahead if r.hindered_by(now, now + job.duration)]
-    fenced = engine.cluster.config.queue_policy == "fcfs" and any(
-        r.job.key < job.key and overlap(r.reach, verdict.reach) for r in engine.book.plan.values()
-    )
-    placement = verdict.runnable and not fenced and engine.book.place(group, beside)
-    if not placement:
-        return {"outcome": "wait", **_waiting(engine, job, now)}
+def verdict(situation: Situation, ask: Ask) -> Steps[Verdict]:
+    """Whether a job could ever run."""
+    return (yield from situation.judge.verdict(ask, True))
+
+
+def dry_run(situation: Situation, ask: Ask, duration: float, priority: int) -> Steps[Json]:
+    """What would happen to a job that was submitted now."""
+    found = yield from situation.judge.verdict(ask, True)
+    if isinstance(found, Refusal):
+        return {"outcome": "never", "reason": found.reason}
+    if not priority:
+        return {"outcome": "wait", **_held()}
+    job = PendingJob(MAX_JOB_ID, duration, priority, situation.now, 0, None)
+    job.job_class = JobClass(ask, True, found)
+    obstacles = situation.book.obstacles(job, situation.now)
+    placement = yield from situation.book.place(job, obstacles)
+    if placement is None:
+        return {"outcome": "wait", **(yield from _waiting(situation, job))}
     return {
         "outcome": "start",
-        "needs": needs(verdict.request),
+        "needs": words.needs(found.request),
         "exact": placement.exact,
         "nnodes": placement.nnodes,
-        "winner": [_part(engine, part) for part in placement.parts[:MAX_LISTED]],
-        "runners_up": _runners_up(engine, group, placement, beside),
+        "winner": [_part(situation, part) for part in placement.parts[:MAX_LISTED]],
+        "runners_up": (yield from _runners_up(situation, found, placement, obstacles)),
     }
 
 
-def why(engine: Engine, job: Job, now: float) -> dict[str, Any]:
-    """Why a pending job waits, who is in its way, and when it should start."""
-    job.group.verdict = engine.verdict(job.group.ask, job.group.insists)
-    if not job.priority:
-        return {"reason": reasons.HELD._asdict(), "estimate": None}
-    return _waiting(engine, job, now)
+def why(situation: Situation, jobid: int) -> Steps[tuple[int, Json] | None]:
+    """A pending job's user; and why it waits, who is in its way, and when it should start."""
+    real = situation.queue.jobs.get(jobid)
+    if real is None:
+        return None
+    if not real.priority:
+        return real.user, _held()
+    # A stand-in, because no pass may have judged the job yet, and a report changes nothing.
+    ask, insists = real.job_class.ask, real.job_class.insists
+    job = PendingJob(jobid, real.duration, real.priority, real.submitted, real.user, None)
+    found = real.job_class.verdict or (yield from situation.judge.verdict(ask, insists))
+    job.job_class = JobClass(ask, insists, found)
+    return real.user, (yield from _waiting(situation, job))
 
 
-def needs(request: Request) -> str:
-    """A request in words."""
-    shape = request.shape
-    each = [
-        feasibility.describe(
-            shape.cores * shape.units_per_bundle // shape.slots_per_unit,
-            0 if shape.gpu_share else shape.gpus * shape.units_per_bundle // shape.slots_per_unit,
-        )
-    ]
-    each += [f"{values.format_share(shape.gpu_share)} GPU"] * bool(shape.gpu_share)
-    each += [f"{values.format_size(shape.memory << 20)} of memory"] * bool(shape.memory)
-    each += [f"{want.amount} {want.type}" for want in shape.wants]
-    text = f"{feasibility.plural(shape.slots, 'slot')} of {', '.join(each)}"
-    if request.nodes:
-        whole = "whole " * shape.exclusive
-        text = f"{feasibility.plural(request.needed, whole + 'node')}, each with {text}"
-    rules = [f"{amount} {kind}" for kind, amount in request.pools]
-    locality = shape.level or ("ideal" if shape.ideal else "spread" if shape.spread else "")
-    rules += [f"locality {locality}"] * bool(locality)
-    rules += [f"distance at most {shape.max_distance}"] * bool(shape.max_distance)
-    rules += [f"near {','.join(shape.near)}"] * bool(shape.near)
-    return "; ".join([text, *rules])
+def reach_on_ids(
+    situation: Situation, rank: int, cores: int, gpus: int, tasks: int
+) -> Steps[float]:
+    """The reach of the best pairing of exactly these cores and GPUs, shared among some tasks."""
+    node_type = situation.cluster.installed.of_rank[rank]
+    assert node_type
+    shape = Shape(tasks, idset.count(cores) // tasks, idset.count(gpus) // tasks)
+    others = Load(node_type.cores & ~cores, node_type.gpus & ~gpus)
+    allocation = yield from situation.matcher.on_node(node_type, shape, others)
+    assert allocation
+    return float(cost.describe(allocation.cost, shape)["reach"])
 
 
-def _ahead(engine: Engine, job: Job) -> tuple[Reservation, ...]:
-    verdict = job.group.verdict
-    assert verdict.request
-    return tuple(
-        r
-        for r in engine.book.plan.values()
-        if r.job.key < job.key and r.concerns(verdict.reach, verdict.request)
-    )
+def _held() -> Json:
+    return {"reason": reasons.HELD._asdict(), "estimate": None}
 
 
-def _waiting(engine: Engine, job: Job, now: float) -> dict[str, Any]:
-    book, cluster, verdict = engine.book, engine.cluster, job.group.verdict
-    found: dict[str, Any] = {
-        "reason": reasons.why(job, book, now)._asdict(),
-        "jobs_ahead": sum(
-            sum(key < job.key for key in group.jobs)
-            for group in engine.queue.groups.values()
-            if group.key < job.key and overlap(group.verdict.reach, verdict.reach)
-        ),
-        "reserved": job.id in book.plan,
+def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
+    book, judged = situation.book, job.job_class.verdict
+    reservation = book.by_job.get(job.id)
+    found: Json = {
+        "reason": (yield from reasons.why(job, situation))._asdict(),
+        "jobs_ahead": (yield from _jobs_ahead(situation, job)),
+        "reserved": bool(reservation and reservation.claims),
         "estimate": None,
         "in_the_way": [],
     }
-    if not verdict.request:
+    if not isinstance(judged, Feasible):
         return found
-    cores, gpus = reasons.free_totals(Picker(cluster.view, verdict.allowed, engine.placers, False))
-    pools = {
-        kind: max(0, cluster.catalog.pools[kind] - engine.ledger.pools.get(kind, 0))
-        for kind, _ in verdict.request.pools
-    }
-    found.update(needs=needs(verdict.request), free={"cores": cores, "gpus": gpus, **pools})
-    if not verdict.runnable:
+    totals = yield from reasons.free_totals(judged.allowed, situation)
+    found["needs"] = words.needs(judged.request)
+    found["free"] = {**totals._asdict(), **book.free_pools(judged.request, ())}
+    if not (yield from situation.judge.runnable(judged)):
         return found
-    reservation = book.plan.get(job.id)
-    if reservation is None:
-        forecast = Forecast(job, cluster, engine.ledger, engine.placers)
-        reservation = forecast.reserve(_ahead(engine, job), now)
-    if book.is_firm(reservation, now):
+    if not (reservation and reservation.claims and book.holds(job, situation.now)):
+        reservation = yield from book.forecast(job, situation.now)
+    if book.is_firm(reservation, situation.now):
         found["estimate"] = reservation.start
-    hosts = [cluster.resources.hosts[rank] for rank in sorted(reservation.claims)]
-    return {**found, "hosts": hostlist.compress(hosts), **_in_the_way(engine, reservation)}
+    hosts = situation.cluster.inventory.hosts
+    found["hosts"] = hostlist.compress([hosts[rank] for rank in reservation.ranks])
+    return {**found, **(yield from _in_the_way(situation, reservation))}
 
 
-def _in_the_way(engine: Engine, reservation: Reservation) -> dict[str, Any]:
+def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[int]:
+    """Those that could use any of its nodes."""
+    ranks, ahead = job.job_class.eligible_ranks, 0
+    for other in situation.queue.classes.values():
+        if other.filed_at < job.place and other.eligible_ranks.overlaps(ranks):
+            ahead += other.jobs.count_before(job.place)
+        if situation.meter.spend(2 + len(other.jobs) // 2000):
+            yield
+    return ahead
+
+
+def _in_the_way(situation: Situation, reservation: Reservation) -> Steps[Json]:
     """The running jobs that hold some of what is claimed."""
-    ledger, blocking = engine.ledger, {}
+    ledger, meter = situation.ledger, situation.meter
+    holders: dict[int, RunningJob] = {}
     for rank, claim in reservation.claims.items():
-        keys = {key for key, _ in claim.extras}
-        for job in ledger.on_rank.get(rank, ()):
-            grant = job.grants[rank]
-            held = peak(grant, Load(0, shared_gpus(grant.extras)))
-            if job.moment <= reservation.moment and (
-                held.cores & claim.cores
-                or held.gpus & claim.gpus
-                or grant.gpus & shared_gpus(claim.extras)
-                or keys & {key for key, _ in grant.extras}
-            ):
-                blocking[job.id] = job
-    for job in ledger.jobs.values() if reservation.pools else ():
-        if job.moment <= reservation.moment and reservation.pools.keys() & dict(job.pools).keys():
-            blocking[job.id] = job
-    last_first = sorted(blocking.values(), key=lambda job: job.moment, reverse=True)
+        jobs = ledger.on_rank.get(rank, ())
+        holders.update({job.id: job for job in jobs if collide(job.grants[rank], claim)})
+        if meter.spend(2 + len(jobs)):
+            yield
+    if reservation.pools:
+        for job in ledger.jobs.values():
+            if reservation.claims_a_pool(job.pools):
+                holders[job.id] = job
+            if meter.spend(1):
+                yield
+    after = reservation.after
+    last_first = [job for job in holders.values() if after and job.end <= after]
+    last_first.sort(key=lambda job: job.end, reverse=True)
     return {
         "in_the_way": [
-            {
-                "id": job.id,
-                "user": job.user,
-                "end": job.expiration if job.moment[0] < math.inf else None,
-            }
+            {"id": job.id, "user": job.user, "end": job.due if job.end.time < math.inf else None}
             for job in last_first[:MAX_LISTED]
         ],
         "more_in_the_way": max(0, len(last_first) - MAX_LISTED),
     }
 
 
-def _part(engine: Engine, part: Part) -> dict[str, Any]:
-    grant = part.allocation.grant
+def _part(situation: Situation, part: Part) -> Json:
+    grant, hosts = part.allocation.grant, situation.cluster.inventory.hosts
     return {
-        "ranks": idset.encode(part.positions << (part.block << BLOCK_BITS)),
-        "hosts": hostlist.compress(engine.cluster.resources.hosts[rank] for rank in part.ranks),
+        "ranks": idset.encode(bits_at(part.block, part.positions)),
+        "hosts": hostlist.compress(hosts[rank] for rank in part.ranks),
         "cores": idset.encode(grant.cores),
         "gpus": idset.encode(grant.gpus),
         **record.describe(part.allocation),
@@ -171,53 +164,48 @@ def _part(engine: Engine, part: Part) -> dict[str, Any]:
 
 
 def _runners_up(
-    engine: Engine, group: Group, placement: Placement, beside: list[Reservation]
-) -> list[dict[str, Any]]:
+    situation: Situation, job: Feasible, placement: Placement, obstacles: Obstacles
+) -> Steps[list[Json]]:
     """The best other nodes, and the best on the winner's node without a part of what won."""
-    placers, worst = engine.placers, max(placement.parts, key=lambda part: part.allocation.cost)
-    winner = worst.allocation
-    picker = Picker(
-        backfill.view_beside(engine.cluster, beside), group.verdict.allowed, placers,
-        engine.cluster.config.node_order == "pack",
-    ).copy()  # fmt: skip
-    for shard in (shard for shards in picker.view.families.values() for shard in shards):
-        for part in placement.parts:
-            if part.block == shard.block:
-                picker.taken[shard] = picker.taken.get(shard, 0) | part.positions
-    rivals = []
-    for _ in range(RUNNERS_UP - 1):
-        pick = picker.best(winner.shape)
-        if pick:
-            picker.taken[pick.shard] = picker.taken.get(pick.shard, 0) | pick.positions
-            share = placers.allocation(pick.placer, pick.load, pick.choice)
-            rivals.append(Part(pick.shard.block, pick.positions & -pick.positions, share))
-    rank, node_type = worst.ranks[0], winner.node_type
-    load = backfill.claimed(backfill.present(engine.cluster, [rank])[rank], rank, beside)
-    placer = placers.get(node_type, winner.shape)
-    losses = [Load(cores) for cores in node_type.geometry.cores if cores & winner.grant.cores][:4]
-    near = sum(loss.cores for loss in losses)
-    gpus = node_type.gpus & ~winner.grant.gpus
-    for loss in [*losses, Load(near, gpus), Load(0, winner.grant.gpus)]:
-        less = peak(load, loss)
-        choice = placer.choose(less, node_type.counts(less)) if not winner.shape.exclusive else None
-        share = placers.allocation(placer, less, choice) if choice else winner
-        if all(share.grant != other.grant for other in (winner, *[r.allocation for r in rivals])):
-            rivals.append(Part(worst.block, worst.positions & -worst.positions, share))
+    worst = max(placement.parts, key=lambda part: part.allocation.cost)
+    winner, others = worst.allocation, job.eligible_ranks - ranks_held(placement.holdings)
+    view = yield from situation.book.views.beside(obstacles.keep_clear_of)
+    rivals = yield from situation.matcher.alternatives(view, others, winner.shape, RUNNERS_UP - 1)
+    rank = worst.ranks[0]
+    node = situation.cluster.index.find(rank)
+    assert node
+    load = load_with_claims(node.load, rank, obstacles.keep_clear_of)
+    for loss in _losses(winner):
+        rival = yield from situation.matcher.on_node(
+            winner.node_type, winner.shape, peak(load, loss)
+        )
+        known = [winner.grant, *[part.allocation.grant for part in rivals]]
+        if rival and rival.grant not in known:
+            rivals.append(Part(worst.block, worst.positions & -worst.positions, rival))
     rivals.sort(key=lambda part: part.allocation.cost)
     # Ties say little, so the list keeps room for rivals that really cost more.
     ties = [part for part in rivals if part.allocation.cost <= winner.cost]
     shown = ties[: max(2, RUNNERS_UP - len(rivals) + len(ties))] + rivals[len(ties) :]
     return [
-        {**_part(engine, part), "lost_on": _deciding_term(winner, part.allocation)}
+        {**_part(situation, part), "lost_on": _deciding_term(winner, part.allocation)}
         for part in shown[:RUNNERS_UP]
     ]
+
+
+def _losses(winner: NodeAllocation) -> list[Load]:
+    """Parts of its node without which a job would be placed differently there."""
+    if winner.shape.exclusive:
+        return []
+    node_type, grant = winner.node_type, winner.grant
+    domains = [cores for cores in node_type.geometry.cores if cores & grant.cores][:4]
+    all_but_its_gpus = Load(sum(domains), node_type.gpus & ~grant.gpus)
+    return [*map(Load, domains), all_but_its_gpus, Load(gpus=grant.gpus)]
 
 
 def _deciding_term(winner: NodeAllocation, rival: NodeAllocation) -> str:
     if rival.cost < winner.cost:
         return "node-order"
-    names = ("reach", "links", "balance", "span", *["nearness"] * (len(winner.cost) - 5))
-    for name, ours, theirs in zip((*names, "closeness"), winner.cost, rival.cost):
+    for name, ours, theirs in zip(cost.term_names(winner.cost), winner.cost, rival.cost):
         if ours != theirs:
             return name
     return "tie-break"

@@ -5,20 +5,30 @@ Our part is `scheduling.topo`; etc/fluxsched/topo-record.schema.json describes i
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.engine.decisions import Start
+from fluxsched_py.engine.model import cost
 from fluxsched_py.engine.model.allocation import NodeAllocation, Slot
-from fluxsched_py.engine.model.load import COUNT, ITEM, MEMORY, SHARE, Extras, Key, Load, extras_of
+from fluxsched_py.engine.model.load import (
+    COUNT,
+    ITEM,
+    MEMORY,
+    NO_EXTRAS,
+    SHARE,
+    Extras,
+    Key,
+    Load,
+    extras_of,
+)
 from fluxsched_py.engine.model.node_type import Item
-from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.ranks import RankSet, runs_at
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
-from fluxsched_py.engine.node.placer import NEAR_SCALE
+from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import shell
-from fluxsched_py.engine.solver.problem import SCALE, Cost
-from fluxsched_py.engine.state.cluster import Cluster, InstanceInheritance
-from fluxsched_py.engine.state.index import BLOCK_BITS, to_blocks
+from fluxsched_py.engine.state.inventory import InstanceInheritance
 from fluxsched_py.engine.state.ledger import Holding, RunningJob
 from fluxsched_py.topology import codec
 from rlite import hostlist, idset, rset
@@ -31,49 +41,63 @@ VERSION = 1
 Runs = list[tuple[int, int]]
 
 
-def encode(start: Start, cluster: Cluster) -> tuple[dict[str, Any], dict[str, Any]]:
-    """R's `execution` object, and our record."""
+class Encoded(NamedTuple):
+    """The parts of a job's R."""
+
+    execution: dict[str, Any]
+    record: dict[str, Any]
+
+
+def encode(situation: Situation, start: Start) -> Steps[Encoded]:
+    """For the engine's `encode`."""
+    cluster, meter = situation.cluster, situation.meter
+    known = cluster.inventory
     by_allocation: dict[NodeAllocation, Runs] = {}
     for part in start.placement.parts:
-        by_allocation.setdefault(part.allocation, []).extend(
-            idset.runs(part.positions, part.block << BLOCK_BITS)
-        )
+        by_allocation.setdefault(part.allocation, []).extend(runs_at(part.block, part.positions))
     by_ids: dict[tuple[int, int], Runs] = {}
-    groups = []
+    groups, r_lite = [], []
     for allocation, runs in sorted(by_allocation.items(), key=lambda entry: min(entry[1])):
-        by_ids.setdefault(allocation.grant[:2], []).extend(runs)
+        by_ids.setdefault((allocation.grant.cores, allocation.grant.gpus), []).extend(runs)
         group = {"ranks": _idset(runs), **describe(allocation)}
         if start.ask.instance:
             group["machine"] = _machine(allocation)
         groups.append(group)
+        if meter.spend(10 + 8 * len(allocation.slots) + (500 if start.ask.instance else 0)):
+            yield
+    for ids, runs in by_ids.items():
+        r_lite.append({"rank": _idset(runs), "children": rset.children(*ids)})
+        if meter.spend(5 + len(runs)):
+            yield
     everyone = sorted([run for runs in by_ids.values() for run in runs])
-    hosts = cluster.resources.hosts
+    hosts = [known.hosts[rank] for first, last in everyone for rank in range(first, last + 1)]
     execution = {
-        "R_lite": [
-            {"rank": _idset(runs), "children": rset.children(*ids)} for ids, runs in by_ids.items()
-        ],
-        "nodelist": [hostlist.compress([hosts[r] for a, b in everyone for r in range(a, b + 1)])],
+        "R_lite": r_lite,
+        "nodelist": [hostlist.compress(hosts)],
         "nslots": start.placement.nslots,
         "starttime": start.time,
         "expiration": start.expiration,
     }
-    if cluster.resources.properties:
+    if meter.spend(len(hosts)):
+        yield
+    if known.properties:
         ranks = idset.decode(_idset(everyone))
         properties = {
             name: idset.encode(held & ranks)
-            for name, held in cluster.resources.properties.items()
+            for name, held in known.properties.items()
             if held & ranks and not name.startswith("+")
         }
-        execution.update({"properties": properties} if properties else {})
+        if properties:
+            execution["properties"] = properties
     config, catalog = cluster.config, cluster.catalog
     optional = {
-        "pools": dict(start.request.pools),
+        "pools": dict(start.placement.pools),
         "inexact": not start.placement.exact,
         "bind": start.request.bind,
         "nic-env": list(config.nic_env or ()),
         "visible-devices": config.visible_devices,
         "contained": config.contained,
-        "nested": cluster.enclosing.nested,
+        "nested": known.enclosing.nested,
         "instance": start.ask.instance
         and {
             "types": sorted(catalog.on_nodes),
@@ -82,7 +106,7 @@ def encode(start: Start, cluster: Cluster) -> tuple[dict[str, Any], dict[str, An
         },
     }
     record = {"version": VERSION, "job": str(start.job), "groups": groups}
-    return execution, {**record, **{key: value for key, value in optional.items() if value}}
+    return Encoded(execution, {**record, **{key: it for key, it in optional.items() if it}})
 
 
 def _idset(runs: Runs) -> str:
@@ -95,16 +119,15 @@ def _idset(runs: Runs) -> str:
 
 
 def describe(allocation: NodeAllocation) -> dict[str, Any]:
-    """One node's share as JSON values."""
+    """One node's allocation as JSON values."""
     if allocation.encoded is None:
         node_type, grant = allocation.node_type, allocation.grant
-        cost = describe_cost(allocation.cost, allocation.shape)
+        terms = cost.describe(allocation.cost, allocation.shape)
+        is_ideal = allocation.ideal == allocation.cost
         allocation.encoded = {
             "slots": [_slot(allocation, slot) for slot in allocation.slots],
-            "cost": cost,
-            "ideal": cost
-            if allocation.ideal == allocation.cost
-            else describe_cost(allocation.ideal, allocation.shape),
+            "cost": terms,
+            "ideal": terms if is_ideal else cost.describe(allocation.ideal, allocation.shape),
         }
         if allocation.shape.exclusive:
             allocation.encoded["cpus"] = idset.encode(node_type.graph.cpus(grant.cores))
@@ -112,23 +135,6 @@ def describe(allocation: NodeAllocation) -> dict[str, Any]:
         if grant.extras:
             allocation.encoded["held"] = describe_extras(grant.extras)
     return allocation.encoded
-
-
-def describe_cost(cost: Cost, shape: Shape) -> dict[str, Any]:
-    """A cost in the units of the manual. Terms that do not apply are left out."""
-    cores = shape.units * shape.cores
-    terms: dict[str, Any] = {}
-    if shape.gpus:
-        terms["reach"] = round(cost[0] / (cores * shape.gpus), 3)
-    if cost[1]:
-        terms["links"] = -cost[1] // 2
-    if shape.gpus > 1:
-        terms["balance"] = -cost[2]
-    terms["span"] = cost[3]
-    if len(cost) > 5:
-        terms["nearness"] = [round(term / (cores * NEAR_SCALE), 3) for term in cost[4:-1]]
-    terms["closeness"] = round(cost[-1] / SCALE, 3)
-    return terms
 
 
 def _slot(allocation: NodeAllocation, slot: Slot) -> dict[str, Any]:
@@ -170,10 +176,10 @@ def describe_extras(extras: Extras) -> dict[str, Any]:
 def _read_extras(held: dict[str, Any]) -> Extras:
     amounts: dict[Key, int] = {}
     for resource, names in held.get("items", {}).items():
-        amounts.update({(ITEM, resource, str(name)): 1 for name in names})
-    amounts.update({(COUNT, kind, ""): int(n) for kind, n in held.get("counts", {}).items()})
+        amounts.update({Key(ITEM, resource, str(name)): 1 for name in names})
+    amounts.update({Key(COUNT, kind, ""): int(n) for kind, n in held.get("counts", {}).items()})
     for kind, key in ((MEMORY, "memory"), (SHARE, "shares")):
-        amounts.update({(kind, "", str(int(at))): int(n) for at, n in held.get(key, {}).items()})
+        amounts.update({Key(kind, "", str(int(at))): int(n) for at, n in held.get(key, {}).items()})
     return extras_of(amounts)
 
 
@@ -186,8 +192,8 @@ def _machine(allocation: NodeAllocation) -> dict[str, Any]:
         "graph": codec.encode(node_type.graph.cut(grant.cores, gpus)),
         "items": [
             [item.type, item.name, sorted(item.home), dict(item.attributes)]
-            for item in node_type.key.items
-            if (ITEM, item.type, item.name) in held
+            for item in node_type.equipment.items
+            if Key(ITEM, item.type, item.name) in held
         ],
     }
     if allocation.shape.exclusive and not allocation.shape.memory:
@@ -205,24 +211,29 @@ _DAMAGE = (KeyError, TypeError, AttributeError, ValueError, IndexError)
 
 
 def running(
-    jobid: int, user: int, resources: ResourceSet, ranks: int, extras: bool = True
+    jobid: int, user: int, resources: ResourceSet, freed: int = 0, extras: bool = True
 ) -> RunningJob:
-    """What a job holds on these ranks, from its R alone."""
+    """What a job holds, from its R alone, less the ranks that it has `freed`."""
     record = ours(jobid, resources) if extras else {}
     try:
-        groups = [group for group in record.get("groups", ()) if "held" in group]
-        held = [(idset.decode(group["ranks"]), _read_extras(group["held"])) for group in groups]
+        # Only a whole node's group has "cpus".
+        known = [
+            (idset.decode(group["ranks"]), _read_extras(group.get("held", {})), "cpus" in group)
+            for group in record.get("groups", ())
+            if "held" in group or "cpus" in group
+        ]
         pools = tuple(sorted((kind, int(n)) for kind, n in record.get("pools", {}).items()))
     except _DAMAGE as error:
         raise InputError(f"bad scheduling.{KEY} in R: {error}") from None
     holdings = []
     for members, cores, gpus in resources.groups:
-        members &= ranks
-        for some, amounts in (*held, (-1, frozenset())):
-            for block, nodes in to_blocks(members & some).items():
-                holdings.append(Holding(block, nodes, Load(cores, gpus, amounts)))
+        members &= ~freed
+        for some, amounts, exclusive in (*known, (members, NO_EXTRAS, False)):
+            grant = Load(cores, gpus, amounts, exclusive)
+            for block, nodes in RankSet.from_bits(members & some).blocks.items():
+                holdings.append(Holding(block, nodes, grant))
             members &= ~some
-    return RunningJob(jobid, user, holdings, pools)
+    return RunningJob(jobid, user, holdings, pools, resources.expiration)
 
 
 def inheritance(

@@ -3,171 +3,251 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
-from fluxsched_py.engine.core import Engine
 from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE
 from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, FREE_CORES, FREE_GPUS, NodeType
+from fluxsched_py.engine.model.ranks import Positions, RankSet, bits_at
+from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import record
-from fluxsched_py.engine.state.index import BLOCK_BITS, Shard
+from fluxsched_py.engine.state.index import Shard
+from fluxsched_py.engine.state.ledger import RunningJob
+from fluxsched_py.engine.state.node_types import declarations
 from fluxsched_py.topology import codec
 from fluxsched_py.values import WHOLE_GPU
 from rlite import hostlist, idset, rset
 from rlite.idset import count
 
+Json = dict[str, Any]
 
-def stranded_gpus(shard: Shard) -> int:
-    """How many GPUs of a shard are free but have no free local core."""
+
+class Totals(NamedTuple):
+    """Of the whole cluster."""
+
+    cores: int
+    gpus: int
+    stranded_gpus: int  # free, but with no free local core
+
+
+class _Free:
+    """What is free on some nodes, of those that are up."""
+
+    def __init__(self) -> None:
+        self.up = self.idle = self.cores = self.gpus = self.stranded = self.shares = self.memory = 0
+        self.equipment: Counter[str] = Counter()
+
+    def add(self, node_type: NodeType, shard: Shard, nodes: Positions) -> None:
+        up = nodes & shard.up
+        self.up += count(up)
+        self.idle += count(up & shard.idle)
+        self.cores += shard.total(FREE_CORES, up)
+        self.gpus += shard.total(FREE_GPUS, up)
+        self.stranded += _stranded_gpus(shard, up)
+        self.memory += node_type.total_memory * count(up)
+        self.equipment.update({kind: n * count(up) for kind, n in _equipment(node_type).items()})
+        present = {(item.type, item.name) for item in node_type.equipment.items}
+        for same, load in shard.by_load(up):
+            for key, amount in load.extras:
+                if key.kind == SHARE:
+                    self.shares += (WHOLE_GPU - amount) * count(same)
+                elif key.kind == MEMORY:
+                    self.memory -= amount * count(same)
+                elif key.kind == COUNT or (key.type, key.name) in present:
+                    self.equipment[key.type] -= amount * count(same)
+
+
+def _stranded_gpus(shard: Shard, nodes: Positions) -> int:
     geometry, rows, found = shard.node_type.geometry, shard.at_least, 0
     for number, home in enumerate(geometry.class_home):
-        starved = shard.up
+        starved = nodes
         for domain in idset.members(geometry.local[home]):
             starved &= ~rows[FIRST_DOMAIN + domain][1]
         found += shard.total(FIRST_DOMAIN + len(geometry.cores) + number, starved)
     return found
 
 
-def _capacity(node_type: NodeType) -> Counter[str]:
-    generic = Counter(item.type for item in node_type.key.items)
-    generic.update(node_type.counters)
-    return generic
+def _equipment(node_type: NodeType) -> Counter[str]:
+    amounts = Counter(item.type for item in node_type.equipment.items)
+    amounts.update(node_type.counters)
+    return amounts
 
 
-def _free(shard: Shard) -> Counter[str]:
-    """What is free on the nodes of a shard that are up."""
-    node_type, up = shard.node_type, shard.up
-    free = Counter({kind: n * count(up) for kind, n in _capacity(node_type).items()})
-    free["/cores"] = shard.total(FREE_CORES, up)
-    free["/gpus"] = shard.total(FREE_GPUS, up)
-    free["/memory"] = sum(
-        node_type.memory.get(numa, 0) for numa in node_type.geometry.numa
-    ) * count(up)
-    free.update(
-        {"/up": count(up), "/idle": count(shard.idle & up), "/stranded": stranded_gpus(shard)}
-    )
-    present = {(item.type, item.name) for item in node_type.key.items}
-    for load, (nodes, _) in shard.alike.items():
-        for (kind, resource, name), amount in load.extras:
-            if kind == SHARE:
-                free["/shares"] += (WHOLE_GPU - amount) * count(nodes & up)
-            elif kind == MEMORY:
-                free["/memory"] -= amount * count(nodes & up)
-            elif kind == COUNT or (kind == ITEM and (resource, name) in present):
-                free[resource] -= amount * count(nodes & up)
-    return free
+def totals(situation: Situation) -> Steps[Totals]:
+    """A few sums."""
+    cores = gpus = stranded = 0
+    for base, shards in situation.cluster.index.families.items():
+        for shard in shards:
+            cores += count(base.cores) * count(shard.members)
+            gpus += count(base.gpus) * count(shard.members)
+            stranded += _stranded_gpus(shard, shard.up)
+            if situation.meter.spend(10):
+                yield
+    return Totals(cores, gpus, stranded)
 
 
-def cluster_status(engine: Engine) -> dict[str, Any]:
-    """Free and total resources by group of like nodes, and the pools."""
-    engine.sync()
-    cluster = engine.cluster
-    free: dict[NodeType | None, Counter[str]] = {}
-    for shard in (shard for family in cluster.index.families.values() for shard in family):
-        # A node with a drained device is counted with the nodes that it otherwise resembles.
-        rank = idset.first(shard.members) + (shard.block << BLOCK_BITS)
-        node_type = (
-            shard.node_type if shard.node_type in cluster.installed else cluster.type_of(rank)
-        )
-        free.setdefault(node_type, Counter()).update(_free(shard))
+def cluster_status(situation: Situation) -> Steps[Json]:
+    """Free and total resources by group of like nodes, the pools, and what is amiss."""
+    cluster, ledger = situation.cluster, situation.ledger
     groups = []
     for node_type, ranks in sorted(
-        cluster.installed.items(), key=lambda entry: idset.first(entry[1])
+        cluster.installed.ranks.items(), key=lambda entry: entry[1].first()
     ):
-        nodes, left = count(ranks), free.get(node_type, Counter())
-        memory = sum(node_type.memory.get(numa, 0) for numa in node_type.geometry.numa)
-        groups.append(
-            {
-                "ranks": idset.encode(ranks),
-                "hosts": hostlist.compress(
-                    cluster.resources.hosts[r] for r in idset.members(ranks)
-                ),
-                "nodes": nodes,
-                "up": left["/up"],
-                "idle": left["/idle"],
-                "numa_nodes": len(node_type.geometry.numa) if node_type.graph.numa else 0,
-                "cores": {"free": left["/cores"], "total": nodes * count(node_type.cores)},
-                "gpus": {"free": left["/gpus"], "total": nodes * count(node_type.gpus)},
-                "free_gpu_shares": round(left["/shares"] / WHOLE_GPU, 3),
-                "stranded_gpus": left["/stranded"],
-                "memory_mib": {"free": max(0, left["/memory"]), "total": nodes * memory},
-                "resources": {
-                    kind: {"free": max(0, left[kind]), "total": nodes * n}
-                    for kind, n in sorted(_capacity(node_type).items())
-                },
-            }
-        )
+        groups.append(_group(situation, node_type, ranks, (yield from _free(situation, ranks))))
+        if situation.meter.spend(30 + len(ranks)):
+            yield
     return {
         "groups": groups,
         "pools": {
-            kind: {"free": max(0, total - engine.ledger.pools.get(kind, 0)), "total": total}
+            kind: {"free": max(0, total - ledger.pools_in_use.get(kind, 0)), "total": total}
             for kind, total in sorted(cluster.catalog.pools.items())
         },
-        "running": len(engine.ledger.jobs),
-        "pending": len(engine.queue.jobs),
+        "running": len(ledger.jobs),
+        "pending": len(situation.queue.jobs),
+        "problems": [
+            {"ranks": idset.encode(ranks), "text": text}
+            for text, ranks in cluster.node_types.problems.items()
+            if ranks
+        ],
     }
 
 
-def node_status(engine: Engine, rank: int) -> dict[str, Any]:
+def _free(situation: Situation, ranks: RankSet) -> Steps[_Free]:
+    """A node with a drained device is counted with the nodes that it otherwise resembles."""
+    cluster, free = situation.cluster, _Free()
+    for node_type in dict.fromkeys(cluster.usable.of_rank[rank] for rank in ranks):
+        assert node_type
+        for block, nodes in (ranks & cluster.usable.ranks[node_type]).blocks.items():
+            free.add(node_type, cluster.index.blocks[block][node_type.base], nodes)
+            if situation.meter.spend(30 + 2 * count(nodes)):
+                yield
+    return free
+
+
+def _group(situation: Situation, node_type: NodeType, ranks: RankSet, free: _Free) -> Json:
+    nodes, hosts = len(ranks), situation.cluster.inventory.hosts
+    return {
+        "ranks": idset.encode(ranks.bits()),
+        "hosts": hostlist.compress(hosts[rank] for rank in ranks),
+        "nodes": nodes,
+        "up": free.up,
+        "idle": free.idle,
+        "numa_nodes": len(node_type.geometry.numa) if node_type.graph.numa else 0,
+        "cores": {"free": free.cores, "total": nodes * count(node_type.cores)},
+        "gpus": {"free": free.gpus, "total": nodes * count(node_type.gpus)},
+        "free_gpu_shares": round(free.shares / WHOLE_GPU, 3),
+        "stranded_gpus": free.stranded,
+        "memory_mib": {"free": max(0, free.memory), "total": nodes * node_type.total_memory},
+        "resources": {
+            kind: {"free": max(0, free.equipment[kind]), "total": nodes * amount}
+            for kind, amount in sorted(_equipment(node_type).items())
+        },
+    }
+
+
+def node_status(situation: Situation, rank: int) -> Steps[Json]:
     """One node's graph, what may be scheduled on it, and who holds what."""
-    engine.sync()
-    cluster = engine.cluster
-    node_type = cluster.type_of(rank)
+    known, node_type = situation.cluster.inventory, situation.cluster.installed.of_rank[rank]
     assert node_type
-    own = next(group.cores for group in cluster.resources.groups if group.ranks >> rank & 1)
+    own = next(group.cores for group in known.resources.groups if group.ranks >> rank & 1)
     # A nested instance's graph has a core to stand for each NUMA node that it has no part of.
-    stand_ins = (1 << len(node_type.graph.cores)) - 1 & ~own if cluster.enclosing.nested else 0
+    stand_ins = (1 << len(node_type.graph.cores)) - 1 & ~own if known.enclosing.nested else 0
+    jobs = []
+    for job in situation.ledger.on_rank.get(rank, ()):
+        grant = job.grants[rank]
+        ids = {"cores": idset.encode(grant.cores), "gpus": idset.encode(grant.gpus)}
+        held = record.describe_extras(grant.extras)
+        jobs.append({"id": job.id, "user": job.user, **ids, "held": held})
+        if situation.meter.spend(5):
+            yield
     return {
         "rank": rank,
         "outside": idset.encode(stand_ins),
-        "host": cluster.resources.hosts[rank],
-        "up": bool(cluster.up >> rank & 1),
+        "host": known.hosts[rank],
+        "up": bool(known.up >> rank & 1),
         "graph": codec.encode(node_type.graph),
         "cores": idset.encode(node_type.cores),
         "gpus": idset.encode(node_type.any_gpus),
         "items": [
-            {
-                "type": u.type,
-                "name": u.name,
-                "numa": sorted(u.home),
-                "attributes": dict(u.attributes),
-            }
-            for u in node_type.key.items
+            {"type": kind, "name": name, "numa": sorted(home), "attributes": dict(attributes)}
+            for kind, name, home, attributes in node_type.equipment.items
         ],
         "counters": node_type.counters,
-        "jobs": [
-            {
-                "id": job.id,
-                "user": job.user,
-                "cores": idset.encode(job.grants[rank].cores),
-                "gpus": idset.encode(job.grants[rank].gpus),
-                "held": record.describe_extras(job.grants[rank].extras),
-            }
-            for job in engine.ledger.on_rank.get(rank, ())
-        ],
+        "jobs": jobs,
     }
 
 
-def resource_status(engine: Engine) -> dict[str, Any]:
+def devices_by_rank(
+    situation: Situation, ranks: list[int]
+) -> Steps[dict[int, list[tuple[str, str]]]]:
+    """The (type, name) of each device that could be drained. Like nodes share one list."""
+    of_type: dict[NodeType | None, list[tuple[str, str]]] = {None: []}
+    found = {}
+    for rank in ranks:
+        node_type = situation.cluster.installed.of_rank[rank]
+        if node_type and node_type not in of_type:
+            of_type[node_type] = [("gpu", str(gpu)) for gpu in idset.members(node_type.any_gpus)]
+            of_type[node_type] += [(item.type, item.name) for item in node_type.equipment.items]
+        found[rank] = of_type[node_type]
+        if situation.meter.spend(2):
+            yield
+    return found
+
+
+def mismatches(situation: Situation, job: RunningJob) -> Steps[list[str]]:
+    """What a job that is yet to be recovered holds, though it should not be able to."""
+    cluster = situation.cluster
+    gone = [kind for kind, _ in job.pools if kind not in cluster.catalog.pools]
+    found = [f"{kind}, which is no longer a pool" for kind in gone]
+    for holding in job.holdings:
+        rank, grant = holding.ranks[0], holding.grant
+        node = cluster.index.find(rank)
+        if node is None:
+            continue
+        if grant.cores & node.load.cores or grant.gpus & node.load.gpus:
+            found.append(f"cores or GPUs of rank {rank} that another job holds too")
+        for key, _ in grant.extras:
+            if key.kind in (ITEM, COUNT) and not _may_have(situation, rank, key.type, key.name):
+                found.append(f"{key.type} {key.name} on rank {rank}, which is no longer configured")
+        if situation.meter.spend(5):
+            yield
+    return found
+
+
+def _may_have(situation: Situation, rank: int, kind: str, name: str) -> bool:
+    """Whether a rank has an item or a counter, or may turn out to once its topology is known."""
+    known, node_type = situation.cluster.inventory, situation.cluster.installed.of_rank[rank]
+    assert node_type
+    items = node_type.equipment.items
+    if kind in node_type.counters or any(i.type == kind and i.name == name for i in items):
+        return True
+    is_unknown = bool(known.unknown >> rank & 1)
+    return is_unknown and any(d.type == kind and d.discover for d in declarations(known))
+
+
+def resource_status(situation: Situation) -> Steps[Json]:
     """RFC 27's `sched.resource-status`: R for all, allocated and down."""
-    engine.sync()
-    cluster = engine.cluster
-    source = cluster.resources
-
-    def encode(groups: list[rset.Group]) -> dict[str, Any]:
-        properties = {name.lstrip("+"): ranks for name, ranks in source.properties.items()}
-        return rset.encode(rset.ResourceSet(groups, source.hosts, properties, 0, engine.expiration))
-
-    allocated = [
-        rset.Group(nodes << (shard.block << BLOCK_BITS), load.cores, load.gpus)
-        for family in cluster.index.families.values()
-        for shard in family
-        for load, (nodes, _) in shard.alike.items()
-        if load != IDLE
-    ]
-    return {
-        "all": encode([g._replace(ranks=g.ranks & cluster.ranks) for g in source.groups]),
-        "allocated": encode(allocated),
-        "down": encode(
-            [g._replace(ranks=g.ranks & cluster.ranks & ~cluster.up) for g in source.groups]
-        ),
+    known, meter = situation.cluster.inventory, situation.meter
+    held: dict[tuple[int, int], int] = {}  # the ranks on which just these cores and GPUs are
+    for shards in situation.cluster.index.families.values():
+        for shard in shards:
+            for same, load in shard.by_load(shard.members):
+                if load != IDLE:
+                    ids = (load.cores, load.gpus)
+                    held[ids] = held.get(ids, 0) | bits_at(shard.block, same)
+                if meter.spend(3):
+                    yield
+    everything = known.resources.groups
+    sets = {
+        "all": [group._replace(ranks=group.ranks & known.ranks) for group in everything],
+        "allocated": [rset.Group(ranks, *ids) for ids, ranks in held.items()],
+        "down": [g._replace(ranks=g.ranks & known.ranks & ~known.up) for g in everything],
     }
+    properties = {name.lstrip("+"): ranks for name, ranks in known.properties.items()}
+    found = {}
+    for name, groups in sets.items():
+        resources = rset.ResourceSet(groups, known.hosts, properties, 0, known.expiration)
+        found[name] = rset.encode(resources)
+        if meter.spend(10 * len(groups) + count(resources.ranks)):
+            yield
+    return found

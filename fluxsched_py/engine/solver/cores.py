@@ -12,9 +12,10 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fluxsched_py.engine.model.cost import BALANCE, CLOSENESS_SCALE, FIRST_NEARNESS, Cost
 from fluxsched_py.engine.solver import transport
 from fluxsched_py.engine.solver.domains import Demand, closest, smallest
-from fluxsched_py.engine.solver.problem import SCALE, Batch, Cost, GpuMix, Plan, Problem, splits
+from fluxsched_py.engine.solver.problem import Batch, GpuMix, Plan, Problem, splits
 from fluxsched_py.engine.solver.transport import Flow, Row
 from rlite import idset
 
@@ -25,7 +26,7 @@ _NEAR_BITS = 64
 
 
 class SlotDemand(NamedTuple):
-    """Slots of one kind, with the reach of a core in each domain open to them."""
+    """Slots with one mix of GPUs, with the reach of a core in each domain open to them."""
 
     mix: GpuMix
     slots: int
@@ -36,18 +37,19 @@ class SlotDemand(NamedTuple):
 class CoreSearch:
     """Scores choices of GPUs one after another and keeps the best.
 
-    Where each slot must lie in one domain, `unit` is the slot's size and all counts are in
+    Where each slot must lie in one domain, `grain` is the slot's size and all counts are in
     slots, which makes the same search keep slots whole.
     """
 
-    def __init__(self, problem: Problem, free: Sequence[int], unit: int) -> None:
+    def __init__(self, problem: Problem, free: Sequence[int], grain: int) -> None:
         self.problem, self.geometry = problem, problem.geometry
-        self.free, self.unit = free, unit
-        self.each = problem.cores // unit
+        self.free, self.grain = free, grain
+        self.each = problem.cores // grain
         self.cost: Cost | None = None
         self.plans: list[Plan] = []
         self.exact = True
         self.work = 0
+        self.listing_time = 0  # spent on sets of domains, which the budget counts at a flat rate
         self.whole_slots = False
         # All nearness terms as one weight: each is worth more than any sum of the later ones.
         self.nearness = [
@@ -88,14 +90,16 @@ class CoreSearch:
         best = transport.solve(rows, self.free)
         if best is None:
             return []
-        head = (best.cost * self.unit, -links)
-        if self.cost and head > self.cost[:2]:
+        head = (best.cost * self.grain, -links)
+        if self.cost and head > self.cost[:BALANCE]:
             return transport.prices(rows, best, len(self.free))
         owners = [(n, self.each) for n in range(len(slot_demands))]
         low, high = 0, self.most_balance(slot_demands)
         if self.whole_slots:
             low = high
-        floor = -self.cost[2] // self.unit if self.cost and head == self.cost[:2] else 0
+        floor = (
+            -self.cost[BALANCE] // self.grain if self.cost and head == self.cost[:BALANCE] else 0
+        )
         trial = high
         while max(low + 1, floor) <= high:
             trial_rows, trial_owners = self._with_floor(slot_demands, trial)
@@ -107,13 +111,13 @@ class CoreSearch:
                 high = trial - 1
             trial = (max(low + 1, floor) + high + 1) // 2
         if low >= floor:
-            self._choose_domains(slot_demands, rows, owners, best, (*head, -low * self.unit), gpus)
+            self._choose_domains(slot_demands, rows, owners, best, (*head, -low * self.grain), gpus)
         return []
 
     def _with_floor(
         self, slot_demands: Sequence[SlotDemand], floor: int
     ) -> tuple[list[Row], list[tuple[int, int]]]:
-        """Rows in which each GPU has `floor` local cores, and (claim, cores a slot) for each."""
+        """Rows in which each GPU has `floor` local cores, and (demand, cores a slot) for each."""
         rows: list[Row] = []
         owners = []
         for n, (mix, slots, weights, _) in enumerate(slot_demands):
@@ -145,7 +149,7 @@ class CoreSearch:
             needs[tight] = needs.get(tight, 0) + demand
             if not tight & (tight - 1):
                 fixed |= tight
-        if self.cost and (*head, idset.count(fixed)) > self.cost[:4]:
+        if self.cost and (*head, idset.count(fixed)) > self.cost[:FIRST_NEARNESS]:
             return
         anchors = idset.members(fixed)
         demands = self._hall(needs, fixed, best) + self._memory(slot_demands, anchors)
@@ -164,16 +168,16 @@ class CoreSearch:
             del scored[MAX_TIES:]
         for closeness, chosen in scored:
             span = len(anchors) + len(chosen)
-            if self.cost and (*head, span) > self.cost[:4]:
+            if self.cost and (*head, span) > self.cost[:FIRST_NEARNESS]:
                 return
             domains = fixed | sum([1 << d for d in chosen])
             drawn = best.drawn if settled else self._draw(rows, domains, gpus)
             cores = [0] * len(self.free)
             for row in drawn:
                 for d, amount in row.items():
-                    cores[d] += amount * self.unit
+                    cores[d] += amount * self.grain
             near = [sum([a * b for a, b in zip(cores, term)]) for term in self.problem.near]
-            cost = (*head, span, *near, closeness * SCALE // span**2)
+            cost = (*head, span, *near, closeness * CLOSENESS_SCALE // span**2)
             if self.cost is None or cost < self.cost:
                 self.cost, self.plans = cost, []
             if cost == self.cost and len(self.plans) < MAX_TIES:
@@ -189,7 +193,8 @@ class CoreSearch:
             if len(unions) > _MAX_UNIONS:
                 self.exact = False
                 used = {d for drawn in best.drawn for d in drawn if not fixed >> d & 1}
-                return [([int(d in used) for d in range(len(self.free))], len(used))] * bool(used)
+                offers = [int(d in used) for d in range(len(self.free))]
+                return [(offers, len(used))] if used else []
             grown = {a | b for a in frontier for b in needs if a & b} - unions
             unions |= grown
             frontier = list(grown)
@@ -229,6 +234,7 @@ class CoreSearch:
         ]
         chosen = smallest(self.geometry, fixed, optional, demands)
         self.exact &= chosen.exact
+        self.listing_time += chosen.time
         if chosen.complete:
             return chosen.sets
         self.work += 2000
@@ -240,6 +246,7 @@ class CoreSearch:
         for extra in self._nearest_profiles(optional, demands[0], size)[:4]:
             found = closest(self.geometry, fixed, optional, demands + extra, size)
             self.exact &= found.exact
+            self.listing_time += found.time
             self.work += 2000
             sets += found.sets
         return sets
@@ -319,13 +326,16 @@ class CoreSearch:
         owners: list[tuple[int, int]],
         drawn: list[dict[int, int]],
     ) -> tuple[Batch, ...]:
-        unit = self.unit
+        grain = self.grain
         return tuple(
             Batch(
                 slot_demand.mix,
                 slot_demand.slots,
                 tuple(
-                    (each * unit, tuple([(d, amount * unit) for d, amount in sorted(row.items())]))
+                    (
+                        each * grain,
+                        tuple([(d, amount * grain) for d, amount in sorted(row.items())]),
+                    )
                     for (owner, each), row in zip(owners, drawn)
                     if owner == n
                 ),

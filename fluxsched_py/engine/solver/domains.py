@@ -33,6 +33,7 @@ class Chosen(NamedTuple):
     sets: list[tuple[int, ...]]
     complete: bool  # these are all the smallest sets that meet the demands
     exact: bool  # the smallest and closest set is among them
+    time: int  # in units of the work meter
 
 
 def smallest(geometry: Geometry, fixed: int, optional: list[int], demands: list[Demand]) -> Chosen:
@@ -42,19 +43,20 @@ def smallest(geometry: Geometry, fixed: int, optional: list[int], demands: list[
         sums = itertools.accumulate(sorted([weights[d] for d in optional], reverse=True))
         enough = next((n for n, total in enumerate(sums, 1) if total >= need), 0)
         if not enough:
-            return Chosen([], True, True)
+            return Chosen([], True, True, 0)
         least = max(least, enough)
-    size = least
+    size, time = least, 0
     while True:
         if math.comb(len(optional), size) <= MAX_LISTED:
             sets = list(itertools.combinations(optional, size))
             for weights, need in demands:
                 sets = [s for s in sets if sum([weights[d] for d in s]) >= need]
-            found = Chosen(sets, True, True)
+            found = Chosen(sets, True, True, math.comb(len(optional), size))
         else:
             found = closest(geometry, fixed, optional, demands, size)
+        time += found.time
         if found.sets:
-            return found
+            return found._replace(time=time)
         size += 1
 
 
@@ -68,12 +70,13 @@ def closest(
         min(left, right, key=lambda half: _choices(half, size)).append(chain)
     largest = max(_choices(left, size), _choices(right, size))
     if len(optional) > ALWAYS_EXACT and largest > MAX_HALF:
-        return Chosen([_greedy(geometry, fixed, optional, demands)], False, False)
+        time = _SEEDS * size * len(optional)
+        return Chosen([_greedy(geometry, fixed, optional, demands)], False, False, time)
     rows, anchors = geometry.distance, idset.members(fixed)
     own = {d: rows[d][d] + sum(rows[d][f] + rows[f][d] for f in anchors) for d in optional}
     halves = [_Half(rows, own, half, left, demands, size) for half in (left, right)]
     best = _meet(halves[0], halves[1], demands, size)
-    return Chosen([best] if best else [], False, True)
+    return Chosen([best] if best else [], False, True, 100 + 8 * largest)
 
 
 def _chains(geometry: Geometry, optional: list[int], demands: list[Demand]) -> list[list[int]]:

@@ -15,34 +15,36 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
+from fluxsched_py.engine.model.cost import REACH, SPAN
 from fluxsched_py.engine.solver import transport
 from fluxsched_py.engine.solver.cores import CoreSearch, SlotDemand
-from fluxsched_py.engine.solver.problem import GpuMix, Problem, Solution, splits
+from fluxsched_py.engine.solver.problem import GpuMix, Problem, Search, Solution, splits
 
 BUDGET = 40_000  # in steps of about a microsecond or two
-_MAX_KINDS = 2000
+_MAX_MIXES = 2000
 _MAX_LINK_CHOICES = 5000
 _MAX_CUTS = 8
 
 
-def solve(problem: Problem, budget: int = BUDGET) -> Solution | None:
-    """The best placement, or None if there is none."""
+def solve(problem: Problem, budget: int = BUDGET) -> Search:
+    """Look for the best placement."""
     search = _Search(problem, budget)
     search.run()
     cores = search.cores
-    return Solution(cores.cost, cores.plans, cores.exact, cores.work) if cores.cost else None
+    solution = Solution(cores.cost, cores.plans, cores.exact) if cores.cost else None
+    return Search(solution, cores.work, cores.work + cores.listing_time)
 
 
 class _Search:
     def __init__(self, problem: Problem, budget: int) -> None:
         self.problem, self.geometry, self.budget = problem, problem.geometry, budget
-        free, unit = problem.free_cores, 1
+        free, grain = problem.free_cores, 1
         whole_slots = bool(problem.cells) and len(problem.cells) == len(free)
         if whole_slots:
-            unit = problem.cores
+            grain = problem.cores
             limit = dict(zip(problem.cells, problem.cell_slots))
-            free = [min(n // unit, limit[1 << d]) for d, n in enumerate(free)]
-        self.cores = CoreSearch(problem, free, unit)
+            free = [min(n // grain, limit[1 << d]) for d, n in enumerate(free)]
+        self.cores = CoreSearch(problem, free, grain)
         self.cores.whole_slots = whole_slots
         self.open = [d for d, n in enumerate(free) if n]
         self.stock = [0] * len(self.geometry.home_gpus)
@@ -91,15 +93,15 @@ class _Search:
         if cores.work > self.budget * (1 if cores.cost else 4):
             cores.exact = False
             return True
-        return cores.cost is not None and reach * cores.unit > cores.cost[0]
+        return cores.cost is not None and reach * cores.grain > cores.cost[REACH]
 
     def _weights(self, mix: GpuMix) -> dict[int, int]:
         weights = self.weights.get(mix)
         if weights is None:
-            problem, reach = self.problem, self.geometry.home_distances
+            problem = self.problem
             weights = dict.fromkeys(self.open, 0)
             for home, n in mix:
-                row = reach[home]
+                row = self.geometry.home_distances[home]
                 weights = {d: w + n * row[d] for d, w in weights.items()}
                 if problem.max_distance:
                     weights = {d: w for d, w in weights.items() if row[d] <= problem.max_distance}
@@ -121,7 +123,7 @@ class _Search:
     def _list_mixed(self, homes: list[int]) -> None:
         gpus = self.problem.gpus
         for tried, counts in enumerate(splits(gpus, [self.stock[home] for home in homes])):
-            if tried == _MAX_KINDS:
+            if tried == _MAX_MIXES:
                 self.cores.exact = False
                 self._in_order(homes)
                 break
@@ -132,7 +134,7 @@ class _Search:
         self.mixed.sort()
 
     def _in_order(self, homes: list[int]) -> None:
-        """With too many kinds to list, at least try the GPUs in the order of their homes."""
+        """With too many mixes to list, at least try the GPUs in the order of their homes."""
         gpus, left = self.problem.gpus, list(self.stock)
         queue = [home for home in homes for _ in range(self.stock[home])]
         slots: list[tuple[GpuMix, int]] = []
@@ -235,8 +237,8 @@ class _Search:
         slot_demands = [SlotDemand(mix, n, self._weights(mix)) for mix, n in slots]
         if (
             cores.cost
-            and (floor * cores.unit, -links, -cores.most_balance(slot_demands) * cores.unit)
-            > (cores.cost[:3])
+            and (floor * cores.grain, -links, -cores.most_balance(slot_demands) * cores.grain)
+            > cores.cost[:SPAN]
         ):
             return
         by_cell = self.problem.cells and not cores.whole_slots

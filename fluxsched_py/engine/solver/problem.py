@@ -5,12 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fluxsched_py.engine.model.geometry import Geometry
-
-# (reach, -links, -balance, span, *nearness, closeness), lower first. Reach and nearness are sums
-# over cores, so that costs of several nodes add up; closeness is a mean, times SCALE.
-Cost = tuple[int, ...]
-SCALE = 1 << 20
+from fluxsched_py.engine.model.cost import Cost
+from fluxsched_py.engine.model.geometry import DomainSet, Geometry
 
 # The GPUs of one slot, as (home, how many) pairs.
 GpuMix = tuple[tuple[int, int], ...]
@@ -30,7 +26,7 @@ class Problem(NamedTuple):
     near: tuple[Sequence[int], ...] = ()  # each a distance by domain
     memory: int = 0  # MiB for each slot
     free_memory: Sequence[int] = ()  # by domain
-    cells: tuple[int, ...] = ()  # if given, each slot lies inside one of these sets of domains
+    cells: tuple[DomainSet, ...] = ()  # if given, each slot lies inside one of them
     cell_slots: Sequence[int] = ()  # the most slots that each cell may take
 
 
@@ -49,7 +45,7 @@ class Plan(NamedTuple):
     batches: tuple[Batch, ...]
     cores: tuple[int, ...]  # by domain
     gpus: tuple[int, ...]  # by class
-    domains: int  # those that give cores or memory
+    domains: DomainSet  # those that give cores or memory
 
 
 class Solution(NamedTuple):
@@ -58,7 +54,14 @@ class Solution(NamedTuple):
     cost: Cost
     plans: list[Plan]
     exact: bool
-    work: int
+
+
+class Search(NamedTuple):
+    """How a search went."""
+
+    solution: Solution | None
+    work: int  # as counted against its budget
+    time: int  # in units of the work meter; large sets of domains take more than they count
 
 
 def splits(total: int, limits: Sequence[int]) -> Iterator[tuple[int, ...]]:

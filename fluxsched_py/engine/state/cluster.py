@@ -1,261 +1,237 @@
-"""The inventory: which ranks exist, what type each is, and which are up."""
+"""The nodes as the matcher sees them, kept in step with the inventory."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from fluxsched_py.config import Config, Declaration
-from fluxsched_py.engine.model import site
+from fluxsched_py.config import Config
 from fluxsched_py.engine.model.load import IDLE
-from fluxsched_py.engine.model.node_type import NodeType, NodeTypeKey
-from fluxsched_py.engine.model.request import Catalog
-from fluxsched_py.engine.model.site import Drained, Machine
-from fluxsched_py.engine.state.index import Index, Ranks, View, to_blocks
-from fluxsched_py.topology import graph
+from fluxsched_py.engine.model.memo import Memo, size_of
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.ranks import BLOCK, NO_RANKS, RankSet
+from fluxsched_py.engine.model.resolve import Catalog
+from fluxsched_py.engine.model.site import Drained
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.state.index import Index
+from fluxsched_py.engine.state.inventory import Inventory
+from fluxsched_py.engine.state.node_types import NodeTypes, declarations
+from fluxsched_py.engine.state.view import View
 from rlite import constraint, idset
 from rlite.constraint import Constraint
-from rlite.rset import ResourceSet
 
-_MAX_CONSTRAINTS = 4096
-T = TypeVar("T")
+_MEMO_BYTES = 8 << 20
 
 
-class InstanceInheritance(NamedTuple):
-    """The site-defined types of an enclosing sched-topo, and this instance's part of its pools."""
+class Change(NamedTuple):
+    """What a refresh changed, so that only what rests on it is worked out again."""
 
-    types: frozenset[str] = frozenset()
-    pools: Mapping[str, int] = {}
-    nested: bool = False  # core ids have been renumbered, so Flux's own view of them may be off
+    lost: RankSet  # went down, or left the instance
+    gained: RankSet  # came up
+    retyped: RankSet  # offer something else than before, perhaps only through a drain
+    reinstalled: RankSet  # would offer something else than before even with nothing drained
+    discovered: bool  # some rank's topology has become known
+    properties: bool
+    rules: bool  # an ask may now make another request
+    policy: bool  # how the queue is served, or until when
+    warnings: list[str]
+
+
+class _Typing:
+    """A type for each rank, and the indexes that are sorted by it."""
+
+    def __init__(self, size: int, indexes: list[Index], meter: WorkMeter) -> None:
+        self.of_rank: list[NodeType | None] = [None] * size
+        self.ranks: dict[NodeType, RankSet] = {}
+        self._indexes, self._meter = indexes, meter
+        self._variants: dict[NodeType, dict[NodeType, RankSet]] = {}
+        for index in indexes:
+            index.variants = self._variants
+
+    def assign(self, types: Iterable[tuple[NodeType | None, list[int]]]) -> Steps[RankSet]:
+        """Give ranks their types; None removes them. Returns those whose type has changed."""
+        moves: dict[tuple[NodeType | None, NodeType | None], list[int]] = {}
+        for new, ranks in types:
+            for rank in ranks:
+                if self.of_rank[rank] is not new:
+                    moves.setdefault((self.of_rank[rank], new), []).append(rank)
+                    self.of_rank[rank] = new
+                if self._meter.spend(1):
+                    yield
+        changed = []
+        for (old, new), ranks in moves.items():
+            moving = RankSet.of(ranks)
+            changed.append(moving)
+            if old:
+                self._set_ranks(old, self.ranks[old] - moving)
+            if new:
+                self._set_ranks(new, self.ranks.get(new, NO_RANKS) | moving)
+            if (old and old.base) is not (new and new.base):
+                for index in self._indexes:
+                    yield from self._move(index, moving, old, new)
+            if self._meter.spend(10 + len(ranks) // 4):
+                yield
+        return RankSet.union(changed)
+
+    def _set_ranks(self, node_type: NodeType, ranks: RankSet) -> None:
+        variants = self._variants.setdefault(node_type.base, {})
+        self.ranks[node_type] = variants[node_type] = ranks
+        if not ranks:
+            del self.ranks[node_type], variants[node_type]
+        if not variants:
+            del self._variants[node_type.base]
+
+    def _move(
+        self, index: Index, ranks: RankSet, old: NodeType | None, new: NodeType | None
+    ) -> Steps[None]:
+        for block, nodes in ranks.blocks.items():
+            loads = list(index.shard(old.base, block).by_load(nodes)) if old else [(nodes, IDLE)]
+            for same, load in loads:
+                if old:
+                    index.remove(index.shard(old.base, block), same)
+                if new:
+                    index.shard(new.base, block).insert(same, load)
+                if self._meter.spend(40):
+                    yield
 
 
 class Cluster:
-    """Keeps the index in step with R, topologies, config and drains.
+    """Three indexes of the same ranks, and a snapshot of the inventory that they agree with."""
 
-    Changes are noted at once and applied by `refresh`, so that many cost no more than one.
-    """
-
-    def __init__(
-        self, resources: ResourceSet, config: Config, enclosing: InstanceInheritance
-    ) -> None:
-        self.resources, self.config, self.enclosing = resources, config, enclosing
-        self.ranks = resources.ranks
-        if not resources.hosts:
-            resources.hosts = {rank: str(rank) for rank in idset.members(self.ranks)}
-        self.ranks_of_host: dict[str, list[int]] = {}
-        for rank, host in resources.hosts.items():
-            self.ranks_of_host.setdefault(host, []).append(rank)
-        self.up = 0
-        self.unknown = self.ranks  # no topology yet; these are never given to jobs
-        self.machines: dict[Machine | None, int] = {}  # None is a flat rank
-        self.drained: dict[int, Drained] = {}
+    def __init__(self, inventory: Inventory, meter: WorkMeter) -> None:
+        self._meter = meter
+        self.inventory = inventory.snapshot()
+        self.revision: int | None = None  # the inventory's, as of the last finished refresh
         self.index = Index()
         self.view = View(self.index)
-        self.installed: dict[NodeType, int] = {}  # ranks by layout, drained devices included
+        self.idle = View(Index())  # as if no job ran
+        self.whole = View(Index())  # as if no job ran, and nothing were down or drained
+        size = inventory.ranks.bit_length()
+        self.installed = _Typing(size, [self.whole.index], meter)  # drained devices included
+        self.usable = _Typing(size, [self.index, self.idle.index], meter)
+        self.node_types = NodeTypes(meter)
         self.catalog = Catalog()
-        self.problems: dict[str, int] = {}  # the ranks that each holds for
-        self.warnings: list[str] = []  # new problems, for the driver to log
-        self._node_types: dict[NodeTypeKey, NodeType] = {}
-        self._allowed: dict[Constraint, Ranks] = {}
-        self._idle_views: dict[bool, View] = {}
-        self._stale = self._usable = 0
-        self.changed = False
-        self.configure(config)
-
-    def configure(self, config: Config) -> None:
-        """Use new site policy. A nested instance has its grant instead of its parent's types."""
-        self.config, inherited = config, self.enclosing
-        self._declared = [
-            (entry, self.ranks_of(entry.hosts))
-            for entry in config.resources
-            if entry.type not in inherited.types
-        ]
-        pools = {kind: n for kind, n in config.pools if kind not in inherited.types}
-        pools.update(inherited.pools)
-        on_nodes = {entry.type for entry, _ in self._declared} | inherited.types - pools.keys()
-        self.catalog = Catalog(frozenset(on_nodes), pools)
-        self._outdate(self.ranks)
-
-    def _outdate(self, ranks: int) -> None:
-        self._stale |= ranks
-        self.changed = True
-
-    def declares(self, rank: int, resource: str, name: str) -> bool:
-        """Whether a rank has an item, or with no name a counter, or may turn out to have it."""
-        node_type = self.type_of(rank)
-        if node_type and (
-            resource in node_type.counters
-            or (resource, name) in [u[:2] for u in node_type.key.items]
-        ):
-            return True
-        searching = self.unknown >> rank & 1
-        return bool(searching) and any(d.type == resource and d.discover for d, _ in self._declared)
-
-    def ranks_of(self, hosts: Iterable[str] | None) -> int:
-        """The ranks of some hosts; with None, all."""
-        if hosts is None:
-            return -1
-        return idset.of(rank for host in hosts for rank in self.ranks_of_host.get(host, ()))
-
-    def set_machine(self, ranks: int, machine: Machine | None) -> None:
-        """Record the topology of ranks; None makes them flat."""
-        ranks &= self.ranks & (~self.machines.get(machine, 0) | self.unknown)
-        if not ranks:
-            return
-        first_of_its_kind = machine not in self.machines
-        self.machines = {m: rest for m, held in self.machines.items() if (rest := held & ~ranks)}
-        self.machines[machine] = self.machines.get(machine, 0) | ranks
-        self.unknown &= ~ranks
-        self._outdate(ranks | (self.unknown if first_of_its_kind else 0))
-
-    def doubt_machine(self, ranks: int) -> None:
-        """Give no job these ranks until `set_machine` confirms or corrects their topology."""
-        self.unknown |= ranks & self.ranks
-        self.changed = True
-
-    def set_drained(self, rank: int, devices: Drained) -> None:
-        """Replace the set of a rank's drained devices."""
-        self.drained[rank] = devices
-        if not devices:
-            del self.drained[rank]
-        self._outdate(1 << rank)
-
-    def shrink(self, ranks: int) -> None:
-        """Remove ranks for good."""
-        self._outdate(ranks & self.ranks)
-        self.ranks &= ~ranks
-        self.unknown &= ~ranks
-        self._allowed.clear()
-
-    def change_property(self, name: str, ranks: int, present: bool) -> None:
-        """Add a property to ranks, or remove it."""
-        properties = self.resources.properties
-        held = properties.get(name, 0)
-        properties[name] = held | ranks if present else held & ~ranks
-        self._outdate(0)
-        self._allowed.clear()
-
-    def allowed(self, wanted: Constraint | None) -> Ranks | None:
-        """The ranks that meet a constraint; None for all."""
-        if wanted is None:
-            return None
-        if wanted not in self._allowed:
-            if len(self._allowed) >= _MAX_CONSTRAINTS:
-                self._allowed.clear()
-            properties = self.resources.properties
-            ranks = constraint.evaluate(wanted, self.ranks, properties, self.ranks_of_host)
-            self._allowed[wanted] = to_blocks(ranks)
-        return self._allowed[wanted]
-
-    def set_up(self, ranks: int, up: bool) -> None:
-        """Mark ranks as up or down."""
-        self.changed |= bool(ranks & (~self.up if up else self.up))
-        self.up = self.up | ranks if up else self.up & ~ranks
-
-    def refresh(self) -> bool:
-        """Bring the index up to date. Returns whether anything had changed."""
-        if not self.changed:
-            return False
-        stale, usable = self._stale, self.up & self.ranks & ~self.unknown
-        if stale:
-            self._rebuild(stale)
-        self._stale, self._usable, self.changed = 0, usable, False
-        blocks = to_blocks(usable)
-        for block, shards in self.index.blocks.items():
-            for shard in shards:
-                shard.up = shard.members & blocks.get(block, 0)
-        self._idle_views.clear()
-        return True
-
-    def _rebuild(self, stale: int) -> None:
-        loads = {b: self.index.remove(b, nodes) for b, nodes in to_blocks(stale).items()}
-        self.installed = {k: rest for k, held in self.installed.items() if (rest := held & ~stale)}
-        self.problems = {text: ranks & ~stale for text, ranks in self.problems.items()}
-        drains: dict[Drained, int] = {}
-        for rank, devices in self.drained.items():
-            drains[devices] = drains.get(devices, 0) | 1 << rank
-        for full, ranks in self._type_keys(stale & self.ranks):
-            node_type = self._node_type(full)
-            self.installed[node_type] = self.installed.get(node_type, 0) | ranks
-            for devices_, part in _split(ranks, drains.items()):
-                usable = self._node_type(site.without(full, devices_)) if devices_ else node_type
-                for block, nodes in to_blocks(part).items():
-                    shard = self.index.shard(usable, block)
-                    for load, same in _split(nodes, [(load, n) for n, load in loads[block]]):
-                        shard.insert(same, load or IDLE)
-        used = {*self.installed, *self.index.families}
-        self._node_types = {
-            key: node_type for key, node_type in self._node_types.items() if node_type in used
-        }
-
-    def _node_type(self, key: NodeTypeKey) -> NodeType:
-        if key not in self._node_types:
-            self._node_types[key] = NodeType(key)
-        return self._node_types[key]
-
-    def _type_keys(self, ranks: int) -> Iterable[tuple[NodeTypeKey, int]]:
-        for everyone, cores, gpus in self.resources.groups:
-            # Until its own is known, a rank is taken to be like others with the same R.
-            alike = next((m for m, held in self.machines.items() if m and held & everyone), None)
-            machines = [*self.machines.items(), (alike, self.unknown)]
-            for machine, part in _split(everyone & ranks, machines):
-                problem = machine and machine.graph.disagreement(cores, gpus)
-                if problem:
-                    self._warn(f"{problem}; scheduling without topology", part & ~self.unknown)
-                if problem or machine is None:
-                    inherited = machine.inherited if machine else None
-                    machine = Machine(graph.flat(cores, gpus), True, inherited)
-                groups: list[tuple[list[Declaration], int]] = [([], part)]
-                for entry, hosts in self._declared:
-                    inside = [([*ds, entry], r & hosts) for ds, r in groups if r & hosts]
-                    groups = inside + [(ds, r & ~hosts) for ds, r in groups if r & ~hosts]
-                for declared, same in groups:
-                    made, warnings = site.type_key(machine, cores, gpus, self.config, declared)
-                    for warning in warnings:
-                        self._warn(f"{warning}; it gets no place", same & ~self.unknown)
-                    yield made, same
-
-    def _warn(self, text: str, ranks: int) -> None:
-        if ranks and text not in self.problems:
-            self.warnings.append(f"rank {idset.encode(ranks)}: {text}")
-        if ranks:
-            self.problems[text] = self.problems.get(text, 0) | ranks
+        self.ranks = self.available = NO_RANKS
+        self.degraded = NO_RANKS  # have a drained device
+        self.flat = NO_RANKS  # have no topology, though others do
+        self._allowed: Memo[Constraint, RankSet] = Memo(_MEMO_BYTES)
 
     @property
-    def all_usable(self) -> bool:
-        """Whether every rank is up and no device is drained."""
-        return not self.drained and self._usable == self.ranks
+    def config(self) -> Config:
+        """The site's policy."""
+        return self.inventory.config
 
-    def idle_view(self, only_usable: bool) -> View:
-        """The cluster with no jobs: all of it, or only what is up and not drained."""
-        if only_usable not in self._idle_views:
-            index = Index()
-            if only_usable:
-                parts = [
-                    (s.node_type, s.block, s.up) for f in self.index.families.values() for s in f
-                ]
-            else:
-                parts = [(k, *at) for k, r in self.installed.items() for at in to_blocks(r).items()]
-            for node_type, block, nodes in parts:
-                if nodes:
-                    shard = index.shard(node_type, block)
-                    shard.insert(nodes, IDLE)
-                    shard.up = shard.members
-            self._idle_views[only_usable] = View(index)
-        return self._idle_views[only_usable]
+    def allowed(self, wanted: Constraint | None) -> RankSet:
+        """The ranks that meet a constraint."""
+        if wanted is None:
+            return self.ranks
+        ranks = self._allowed.get(wanted)
+        if ranks is None:
+            known = self.inventory
+            bits = constraint.evaluate(wanted, known.ranks, known.properties, known.ranks_of_host)
+            ranks, size = RankSet.from_bits(bits), size_of(wanted)
+            self._allowed.put(wanted, ranks, size + len(ranks.blocks) * BLOCK // 8)
+            self._meter.spend(size // 10 + len(ranks))
+        return ranks
 
-    def type_of(self, rank: int) -> NodeType | None:
-        """A rank's layout, drained devices included."""
-        return next(
-            (node_type for node_type, ranks in self.installed.items() if ranks >> rank & 1), None
+    def refresh(self, inventory: Inventory) -> Steps[Change]:
+        """Catch up with the inventory."""
+        old, new = self.inventory, inventory.snapshot()
+        self.inventory = new
+        removed = RankSet.from_bits(old.ranks & ~new.ranks) & self.ranks
+        if old.ranks != new.ranks or old.properties is not new.properties or self.revision is None:
+            self.ranks = RankSet.from_bits(new.ranks)
+            self._allowed.clear()
+        catalog, flat, problems = self.catalog, self.flat, set(self.node_types.problems)
+        if old.config is not new.config or self.revision is None:
+            self.catalog = _catalog(new)
+        reinstalled = yield from self._reinstall(self._to_reinstall(old, new), removed)
+        retyped = yield from self._retype(reinstalled | _drained_differently(old, new))
+        if old.drained is not new.drained or self.revision is None:
+            self.degraded = RankSet.of(new.drained)
+        before, self.available = self.available, RankSet.from_bits(new.available)
+        lost, gained = before - self.available, self.available - before
+        yield from self._mark_up(lost | gained | retyped | reinstalled)
+        self.revision = new.revision
+        return Change(
+            lost,
+            gained,
+            retyped,
+            reinstalled | (flat - self.flat) | (self.flat - flat),
+            discovered=old.unknown != new.unknown,
+            properties=old.properties != new.properties,
+            rules=catalog != self.catalog
+            or _differ(old.config, new.config, "defaults", "queues", "contained"),
+            policy=old.expiration != new.expiration
+            or _differ(old.config, new.config, "queue_policy", "reservation_depth", "node_order"),
+            warnings=[
+                f"rank {idset.encode(ranks)}: {text}"
+                for text, ranks in self.node_types.problems.items()
+                if text not in problems
+            ],
         )
 
+    def _to_reinstall(self, old: Inventory, new: Inventory) -> int:
+        keys = ("gpu_order", "reserve_cores", "cores_per_gpu", "resources")
+        if self.revision is None or _differ(old.config, new.config, *keys):
+            return new.ranks
+        ranks = old.unknown & ~new.unknown
+        if old.machines is not new.machines:
+            for machine, held in new.machines.items():
+                ranks |= held & ~old.machines.get(machine, 0)
+            if old.machines.keys() != new.machines.keys():
+                ranks |= new.unknown
+        return ranks & new.ranks
 
-def _split(ranks: int, owners: Iterable[tuple[T, int]]) -> Iterable[tuple[T | None, int]]:
-    """Divide ranks among owners. What nobody owns goes to None."""
-    for owner, held in owners:
-        if ranks & held:
-            yield owner, ranks & held
-            ranks &= ~held
-    if ranks:
-        yield None, ranks
+    def _reinstall(self, ranks: int, removed: RankSet) -> Steps[RankSet]:
+        if not ranks and not removed:
+            return NO_RANKS
+        types = yield from self.node_types.installed(self.inventory, ranks)
+        changed = yield from self.installed.assign([*types.items(), (None, list(removed))])
+        installed = self.installed.ranks
+        flat = [held for node_type, held in installed.items() if not node_type.graph.numa]
+        self.flat = RankSet.union(flat) if len(flat) < len(installed) else NO_RANKS
+        return changed
+
+    def _retype(self, ranks: RankSet) -> Steps[RankSet]:
+        alike: dict[tuple[NodeType | None, Drained | None], list[int]] = {}
+        for rank in ranks:
+            key = (self.installed.of_rank[rank], self.inventory.drained.get(rank))
+            alike.setdefault(key, []).append(rank)
+            if self._meter.spend(1):
+                yield
+        types: dict[NodeType | None, list[int]] = {}
+        for (node_type, drained), same in alike.items():
+            if node_type and drained:
+                node_type = yield from self.node_types.without(node_type, drained)
+            types.setdefault(node_type, []).extend(same)
+        return (yield from self.usable.assign(types.items()))
+
+    def _mark_up(self, ranks: RankSet) -> Steps[None]:
+        for block in ranks.blocks:
+            for shard in self.whole.index.shards_in(block):
+                shard.up = shard.members
+            for index in (self.index, self.idle.index):
+                for shard in index.shards_in(block):
+                    shard.up = shard.members & self.available.in_block(block)
+                    if self._meter.spend(1):
+                        yield
+
+
+def _differ(old: Config, new: Config, *keys: str) -> bool:
+    return old is not new and any(getattr(old, key) != getattr(new, key) for key in keys)
+
+
+def _drained_differently(old: Inventory, new: Inventory) -> RankSet:
+    if old.drained is new.drained:
+        return NO_RANKS
+    ranks = RankSet.of(rank for rank, _ in old.drained.items() ^ new.drained.items())
+    return ranks & RankSet.from_bits(new.ranks)
+
+
+def _catalog(inventory: Inventory) -> Catalog:
+    inherited = inventory.enclosing
+    pools = {kind: n for kind, n in inventory.config.pools if kind not in inherited.types}
+    pools.update(inherited.pools)
+    declared = {entry.type for entry in declarations(inventory)}
+    return Catalog(frozenset(declared | (inherited.types - pools.keys())), pools)

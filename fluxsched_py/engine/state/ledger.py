@@ -3,95 +3,148 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable
+import math
 from typing import NamedTuple
 
 from fluxsched_py.engine.model.load import Load, add, subtract
-from fluxsched_py.engine.state.index import BLOCK_BITS, Index
-from rlite import idset
+from fluxsched_py.engine.model.ranks import Positions, RankSet, ranks_at
+from fluxsched_py.engine.model.request import PoolAmounts
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.state.index import Index
 
-Moment = tuple[float, int]  # (expected end, job id): the order in which jobs are taken to end
+
+class ExpectedEnd(NamedTuple):
+    """Jobs are taken to end in this order. Those without a limit come last, oldest first."""
+
+    time: float
+    job: int
 
 
 class Holding(NamedTuple):
     """Nodes of one block on which a job holds the same."""
 
     block: int
-    positions: int
+    positions: Positions
     grant: Load
 
     @property
     def ranks(self) -> list[int]:
         """The ranks, ascending."""
-        return idset.members(self.positions, self.block << BLOCK_BITS)
+        return ranks_at(self.block, self.positions)
+
+
+def ranks_held(holdings: list[Holding]) -> RankSet:
+    """The ranks of some holdings."""
+    return RankSet.from_blocks([(holding.block, holding.positions) for holding in holdings])
 
 
 class RunningJob:
-    """A job that holds resources."""
+    """A job that holds resources. Only the ledger changes it."""
 
-    __slots__ = ("expiration", "grants", "holdings", "id", "moment", "pools", "user")
+    __slots__ = ("end", "expiration", "grants", "holdings", "id", "over_at", "pools", "user")
 
     def __init__(
-        self, jobid: int, user: int, holdings: list[Holding], pools: tuple[tuple[str, int], ...]
+        self, jobid: int, user: int, holdings: list[Holding], pools: PoolAmounts, expiration: float
     ) -> None:
         self.id, self.user, self.holdings, self.pools = jobid, user, holdings, pools
-        self.grants = {rank: holding.grant for holding in holdings for rank in holding.ranks}
-        self.expiration = 0.0  # as in its R
-        self.moment: Moment = (0.0, jobid)
+        self.expiration = expiration  # as in R, where 0 is none
+        self.over_at: float | None = None  # when its tasks ended, if it only cleans up now
+        self.end = ExpectedEnd(math.inf, jobid)
+        self.grants: dict[int, Load] = {}  # by rank
+
+    @property
+    def due(self) -> float:
+        """When it should give everything back."""
+        return min(self.expiration or math.inf, math.inf if self.over_at is None else self.over_at)
 
 
 class Ledger:
     """Who holds what. It is the only writer of loads to the index."""
 
-    def __init__(self, index: Index) -> None:
-        self.index = index
+    def __init__(self, index: Index, meter: WorkMeter) -> None:
+        self._index, self._meter = index, meter
         self.jobs: dict[int, RunningJob] = {}
-        self.timeline: list[Moment] = []
+        self.timeline: list[ExpectedEnd] = []  # sorted
         self.on_rank: dict[int, list[RunningJob]] = {}
-        self.pools: dict[str, int] = {}  # in use
+        self.pools_in_use: dict[str, int] = {}
+        self.horizon = math.inf  # the end of the instance
 
-    def enter(self, job: RunningJob) -> None:
+    def expected(self, end: float) -> float:
+        """A job that lasts as long as the instance frees nothing that another could use."""
+        return end if end < self.horizon else math.inf
+
+    def enter(self, job: RunningJob) -> Steps[None]:
         """Take a job's resources."""
         self.jobs[job.id] = job
-        bisect.insort(self.timeline, job.moment)
-        for block, nodes, grant in job.holdings:
-            self.index.change(block, nodes, add, grant)
-        for rank in job.grants:
-            self.on_rank.setdefault(rank, []).append(job)
+        job.end = ExpectedEnd(self.expected(job.due), job.id)
+        bisect.insort(self.timeline, job.end)
         self._count(job.pools, 1)
+        for holding in job.holdings:
+            ranks = holding.ranks
+            self._index.change(holding.block, holding.positions, add, holding.grant)
+            for rank in ranks:
+                job.grants[rank] = holding.grant
+                self.on_rank.setdefault(rank, []).append(job)
+            if self._meter.spend(10 + len(ranks)):
+                yield
 
-    def release(self, job: RunningJob, ranks: dict[int, int] | None) -> list[Holding]:
+    def release(self, job: RunningJob, ranks: RankSet | None) -> Steps[list[Holding]]:
         """Return a job's resources on some ranks, or with None all that it still has."""
-        freed, kept = job.holdings, []
+        freed, job.holdings = job.holdings, []
         if ranks is not None:
-            freed = [
-                h._replace(positions=n) for h in freed if (n := h.positions & ranks.get(h.block, 0))
-            ]
-            kept = [
-                h._replace(positions=n)
-                for h in job.holdings
-                if (n := h.positions & ~ranks.get(h.block, 0))
-            ]
-        job.holdings = kept
+            job.holdings = _among(freed, ranks_held(freed) - ranks)
+            freed = _among(freed, ranks)
         for holding in freed:
-            self.index.change(holding.block, holding.positions, subtract, holding.grant)
-            for rank in holding.ranks:
+            given_back = holding.ranks
+            self._index.change(holding.block, holding.positions, subtract, holding.grant)
+            for rank in given_back:
                 del job.grants[rank]
                 self.on_rank[rank].remove(job)
                 if not self.on_rank[rank]:
                     del self.on_rank[rank]
+            if self._meter.spend(10 + len(given_back)):
+                yield
         if ranks is None:
             del self.jobs[job.id]
-            del self.timeline[bisect.bisect_left(self.timeline, job.moment)]
+            del self.timeline[bisect.bisect_left(self.timeline, job.end)]
             self._count(job.pools, -1)
         return freed
 
-    def postpone(self, job: RunningJob, end: float) -> None:
-        """Change when a job is expected to end."""
-        del self.timeline[bisect.bisect_left(self.timeline, job.moment)]
-        job.moment = (end, job.id)
-        bisect.insort(self.timeline, job.moment)
+    def set_expiration(self, job: RunningJob, expiration: float) -> None:
+        """Change a job's limit."""
+        job.expiration = expiration
+        self.expect_end(job, self.expected(job.due))
 
-    def _count(self, pools: Iterable[tuple[str, int]], sign: int) -> None:
+    def mark_over(self, job: RunningJob, now: float) -> None:
+        """A job's tasks have ended, so it is expected to end at once."""
+        job.over_at = now
+        self.expect_end(job, min(now, job.end.time))
+
+    def set_horizon(self, expiration: float) -> Steps[None]:
+        """Change when the instance ends. As in R, 0 is never."""
+        if self.horizon == (expiration or math.inf):
+            return
+        self.horizon = expiration or math.inf
+        for job in self.jobs.values():
+            self.expect_end(job, self.expected(job.due))
+            if self._meter.spend(3):
+                yield
+
+    def expect_end(self, job: RunningJob, time: float) -> None:
+        """Move a job in the timeline."""
+        if time != job.end.time:
+            del self.timeline[bisect.bisect_left(self.timeline, job.end)]
+            job.end = ExpectedEnd(time, job.id)
+            bisect.insort(self.timeline, job.end)
+
+    def _count(self, pools: PoolAmounts, sign: int) -> None:
         for kind, amount in pools:
-            self.pools[kind] = self.pools.get(kind, 0) + sign * amount
+            self.pools_in_use[kind] = self.pools_in_use.get(kind, 0) + sign * amount
+
+
+def _among(holdings: list[Holding], ranks: RankSet) -> list[Holding]:
+    return [
+        Holding(block, inside, grant)
+        for block, positions, grant in holdings
+        if (inside := positions & ranks.in_block(block))
+    ]

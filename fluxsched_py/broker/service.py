@@ -1,0 +1,97 @@
+"""Take requests and answer them, at once or later. No request ends the module."""
+
+from __future__ import annotations
+
+import errno
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from flux.constants import FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER, FLUX_ROLE_USER
+
+from fluxsched_py.broker import access, wire
+from fluxsched_py.engine import Answer, Engine, Question
+from rlite.errors import InputError
+
+Listener = Callable[[Any], None]  # takes a message that gets no answer from the service
+Answerer = Callable[[dict[str, Any], Any], Any]  # takes a request and its message
+
+
+class Inquiry(NamedTuple):
+    """A question for the engine. `then` makes the answer from its result."""
+
+    question: Question[Any]
+    arguments: tuple[Any, ...] = ()
+    then: Callable[[Any], Any] = lambda result: result
+
+
+class Service:
+    """An answerer returns its answer, an `Inquiry`, or a future to answer after."""
+
+    def __init__(
+        self, handle: Any, engine: Engine, log: Any, handled: Callable[[float], None]
+    ) -> None:
+        self._handle, self._engine, self._log = handle, engine, log
+        self._handled = handled  # is told when the work on each message began
+        self.private = False  # guests may not learn of others' jobs
+
+    def listen(self, topic: str, listener: Listener, guests: bool = False) -> None:
+        """Take a topic's messages."""
+        roles = FLUX_ROLE_OWNER | FLUX_ROLE_USER if guests else None
+        self._handle.msg_watcher_create(
+            self._dispatch, FLUX_MSGTYPE_REQUEST, topic, (topic, listener), rolemask=roles
+        ).start()
+
+    def answer(self, topic: str, answerer: Answerer, guests: bool = False) -> None:
+        """Answer a topic's requests."""
+
+        def listener(message: Any) -> None:
+            self._reply(message, lambda: answerer(wire.decode(wire.payload(message)), message))
+
+        self.listen(topic, listener, guests)
+
+    def answered(self, answer: Answer) -> None:
+        """Go on with a request that waited for the engine."""
+        message, then = answer.ticket
+        if answer.error:
+            self._refuse(message, answer.error)
+        else:
+            self._reply(message, lambda: then(answer.value))
+
+    def log_bug(self, error: Exception) -> None:
+        """Log an error that should not have happened."""
+        for part in traceback.format_exception(type(error), error, error.__traceback__):
+            for line in part.splitlines():
+                self._log.error(wire.printable(line))
+
+    def _dispatch(
+        self, _handle: Any, _watcher: Any, message: Any, route: tuple[str, Listener]
+    ) -> None:
+        began, (topic, listener) = time.perf_counter(), route
+        try:
+            listener(message)
+        except (ValueError, KeyError, TypeError) as error:
+            self._log.error(wire.printable(f"{topic}: malformed request: {error!r}"))
+        self._handled(began)
+
+    def _reply(self, message: Any, work: Callable[[], Any]) -> None:
+        try:
+            found = work()
+            if isinstance(found, Inquiry):
+                self._engine.inquire((message, found.then), found.question, *found.arguments)
+            elif hasattr(found, "then"):
+                found.then(lambda future: self._reply(message, future.get))
+            else:
+                self._handle.respond(message, access.screened(found, message, self.private))
+        except Exception as error:
+            self._refuse(message, error)
+
+    def _refuse(self, message: Any, error: Exception) -> None:
+        number, text = errno.EINVAL, str(error)
+        if isinstance(error, OSError):
+            number, text = error.errno or errno.EIO, str(error.strerror)
+        elif not isinstance(error, InputError):
+            self.log_bug(error)
+            number, text = errno.EIO, f"internal error: {error!r}"
+        self._handle.respond_error(message, number, wire.printable(text))

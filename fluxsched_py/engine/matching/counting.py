@@ -1,0 +1,95 @@
+"""Room by count: how many pieces of a job fit a node's free cores, GPUs and memory.
+
+It knows nothing of locality, so it is quick, and never less than what the matcher can place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from fluxsched_py.engine.model.load import IDLE, Load
+from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS, MEMORY_STEPS, NodeType
+from fluxsched_py.engine.model.ranks import Positions, RankSet
+from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.state.index import Shard
+from fluxsched_py.engine.state.view import View
+from rlite.idset import count
+
+Rooms = Counter[int]  # for each number of pieces, how many nodes have room for just so many
+
+
+def total(rooms: Rooms) -> int:
+    """The room on all nodes."""
+    return sum([room * nodes for room, nodes in rooms.items()])
+
+
+def on_roomiest(rooms: Rooms, nodes: int) -> int:
+    """The room on the roomiest few nodes."""
+    found = 0
+    for room in sorted(rooms, reverse=True):
+        used = min(nodes, rooms[room])
+        found, nodes = found + used * room, nodes - used
+    return found
+
+
+class PieceCounter:
+    """Counts room for one piece. No node is counted for more than `most`."""
+
+    def __init__(self, piece: Shape, most: int) -> None:
+        self._cores, self._gpus = piece.all_cores, piece.whole_gpus
+        self._memory, self._exclusive = piece.memory * piece.slots, piece.exclusive
+        self._most = most
+
+    def on_node(self, node_type: NodeType, load: Load) -> int:
+        """The room on one node. It is just what `in_view` counts for that node."""
+        if self._exclusive and load != IDLE:
+            return 0
+        room = min(self._most, count(node_type.free_cores(load)) // self._cores)
+        if room and self._gpus:
+            room = min(room, count(node_type.free_gpus(load)) // self._gpus)
+        if room and self._memory:
+            room = min(room, node_type.total_memory // self._memory)
+        if room and self._memory:
+            next_step = node_type.memory_step(node_type.free_memory(load)) + 1
+            below = next_step * node_type.total_memory - 1
+            room = min(room, below // (MEMORY_STEPS * self._memory))
+        return room
+
+    def in_view(
+        self,
+        view: View,
+        usable: Callable[[Shard, RankSet], Positions],
+        ranks: RankSet,
+        meter: WorkMeter,
+        enough: float = math.inf,
+    ) -> Steps[Rooms]:
+        """The room on many nodes. Past `enough`, only nodes that may be roomier are counted."""
+        rooms: Rooms = Counter()
+        found = roomiest = 0
+        for base, shards in view.families.items():
+            limit = self.on_node(base, IDLE)
+            for shard in shards:
+                if found >= enough and roomiest >= limit:
+                    break
+                nodes, room = self._with_room(shard, usable(shard, ranks), min(1, limit)), 1
+                while nodes:
+                    roomier = self._with_room(shard, nodes, room + 1) if room < limit else 0
+                    if roomier != nodes:
+                        rooms[room] += count(nodes ^ roomier)
+                        found, roomiest = found + room * count(nodes ^ roomier), max(roomiest, room)
+                    nodes, room = roomier, room + 1
+                if meter.spend(2 + room // 2):
+                    yield
+        return rooms
+
+    def _with_room(self, shard: Shard, nodes: Positions, pieces: int) -> Positions:
+        if not pieces:
+            return 0
+        rows = shard.at_least
+        nodes &= rows[FREE_CORES][pieces * self._cores] & rows[FREE_GPUS][pieces * self._gpus]
+        if self._memory:
+            nodes &= shard.with_memory(pieces * self._memory)
+        return nodes & shard.idle if self._exclusive else nodes

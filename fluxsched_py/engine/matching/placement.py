@@ -1,0 +1,74 @@
+"""Where a job would go."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fluxsched_py.engine.model.allocation import NodeAllocation
+from fluxsched_py.engine.model.cost import REACH
+from fluxsched_py.engine.model.ranks import Positions, ranks_at
+from fluxsched_py.engine.model.request import PoolAmounts
+from fluxsched_py.engine.state.ledger import Holding
+from rlite.idset import count
+
+
+class Part(NamedTuple):
+    """Nodes of one block on which a job has the same allocation."""
+
+    block: int
+    positions: Positions
+    allocation: NodeAllocation
+
+    @property
+    def ranks(self) -> list[int]:
+        """The ranks, ascending."""
+        return ranks_at(self.block, self.positions)
+
+
+class Usage(NamedTuple):
+    """The sums over a placement."""
+
+    cores: int
+    gpus: float  # shares count as fractions
+    reach: float | None  # the mean; None without GPUs
+
+
+class Placement(NamedTuple):
+    """All that a job would get."""
+
+    parts: list[Part]
+    pools: PoolAmounts
+    exact: bool  # False if a search stopped at its work budget
+
+    @property
+    def nnodes(self) -> int:
+        """How many nodes it has."""
+        return sum([count(part.positions) for part in self.parts])
+
+    @property
+    def nslots(self) -> int:
+        """How many slots it has."""
+        return sum([count(part.positions) * part.allocation.shape.slots for part in self.parts])
+
+    @property
+    def ideal(self) -> bool:
+        """Whether each node's allocation is as good as on an idle node."""
+        return all([part.allocation.cost <= part.allocation.ideal for part in self.parts])
+
+    @property
+    def usage(self) -> Usage:
+        """What it takes in all."""
+        cores, gpus, reach, pairs = 0, 0.0, 0, 0
+        for part in self.parts:
+            nodes, allocation = count(part.positions), part.allocation
+            grant, shape = allocation.grant, allocation.shape
+            cores += nodes * count(grant.cores)
+            gpus += nodes * (count(grant.gpus) or shape.slots * shape.gpu_fraction)
+            reach += nodes * allocation.cost[REACH]
+            pairs += nodes * shape.all_cores * shape.gpus
+        return Usage(cores, gpus, reach / pairs if pairs else None)
+
+    @property
+    def holdings(self) -> list[Holding]:
+        """Its parts, as the ledger keeps them."""
+        return [Holding(part.block, part.positions, part.allocation.grant) for part in self.parts]

@@ -1,0 +1,186 @@
+"""Say why a job can never run."""
+
+from __future__ import annotations
+
+from fluxsched_py import values
+from fluxsched_py.engine.matching import counting
+from fluxsched_py.engine.matching.matcher import Matcher, Target
+from fluxsched_py.engine.model import devices
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.request import Ask, Request, Shape
+from fluxsched_py.engine.model.words import cores_and_gpus, plural
+from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.options import Want
+from rlite import constraint, hostlist, idset
+from rlite.constraint import Constraint
+from rlite.errors import quote, unknown
+from rlite.idset import count
+
+_MAX_NAMES = 256  # that are searched for one to suggest
+
+
+class Refuser:
+    """Finds the cause for one request."""
+
+    def __init__(
+        self, ask: Ask, request: Request, allowed: RankSet, cluster: Cluster, matcher: Matcher
+    ) -> None:
+        self._ask, self._request, self._allowed = ask, request.least(), allowed
+        self._cluster, self._matcher = cluster, matcher
+
+    def short_pool(self) -> str:
+        """The refusal if a pool is too small."""
+        pools = self._cluster.catalog.pools
+        for kind, amount in self._request.pools:
+            if amount > pools[kind]:
+                return f"need {amount} {kind}, but the pool has {pools[kind]}"
+        return ""
+
+    def unmatched_near(self) -> Steps[str]:
+        """The refusal if a glob of `topo.near` names no device."""
+        shape, installed = self._request.shape, self._cluster.installed.ranks
+        for glob in shape.near:
+            if devices.granted_kinds(shape, glob):
+                continue
+            names: set[str] = set()
+            for node_type in installed:
+                if devices.homes_matching(node_type, glob):
+                    break
+                graph = node_type.graph
+                if len(names) < _MAX_NAMES:
+                    names |= {n for d in (*graph.gpus, *graph.devices) for n in (d.kind, *d.names)}
+                    names |= {item.type for item in node_type.equipment.items}
+                if self._matcher.cache.meter.spend(10 * len(graph.devices)):
+                    yield
+            else:
+                return f"topo.near matches nothing: {unknown('device', glob, names)}"
+        return ""
+
+    def reason(self) -> Steps[tuple[str, bool]]:
+        """The cause, and whether other topologies might remove it."""
+        bare = self._request.shape.bare()
+        if (yield from self._fails(bare)):
+            return (yield from self._too_few(self._request._replace(shape=bare))), False
+        if self.short_pool():
+            return self.short_pool(), False
+        return (yield from self.unmatched_near()) or (yield from self._first_unmet()), True
+
+    def _fails(self, shape: Shape) -> Steps[bool]:
+        target = Target(self._request._replace(shape=shape), self._allowed)
+        return not (yield from self._matcher.fits(self._cluster.whole, target))
+
+    def _node_types(self) -> list[NodeType]:
+        installed = self._cluster.installed.ranks.items()
+        return [node_type for node_type, ranks in installed if ranks.overlaps(self._allowed)]
+
+    def _too_few(self, request: Request) -> Steps[str]:
+        node_types, piece, wanted = self._node_types(), request.piece, self._ask.constraint
+        if not node_types:
+            return self._no_node_meets(wanted) if wanted else "the instance has no nodes"
+        among = " within the constraint" if wanted else ""
+        size = cores_and_gpus(piece.all_cores, piece.whole_gpus)
+        shut = next((k.graph.shut_reason for k in node_types if k.graph.shut_gpus), "")
+        because = f"; {shut}" if shut and piece.gpus else ""
+        rooms = yield from self._matcher.rooms(self._cluster.whole, Target(request, self._allowed))
+        if rooms:
+            noun, joint = ("node", "with") if request.nodes else ("slot", "of")
+            needed, have = plural(request.needed, noun), counting.total(rooms)
+            return f"need {needed} {joint} {size}, but only {have} exist{among}{because}"
+        if piece.gpus:
+            gpus, cores = max((count(k.gpus), count(k.cores)) for k in node_types)
+        else:
+            cores, gpus = max((count(k.cores), count(k.gpus)) for k in node_types)
+        largest = cores_and_gpus(cores, gpus) + (" and no GPU" if piece.gpus and not gpus else "")
+        return f"need {size} on one node, but the largest node{among} has {largest}{because}"
+
+    def _no_node_meets(self, wanted: Constraint) -> str:
+        known = self._cluster.inventory
+        properties = [name for name, ranks in known.properties.items() if ranks]
+        for operator, text in constraint.tests(wanted):
+            if operator == "properties" and text[:1] != "^" and text not in properties:
+                return f"no node meets the constraint: {unknown('property', text, properties)}"
+            if operator == "hostlist" and not self._has_host(text):
+                hosts = quote(known.hostlist)
+                return f"no node meets the constraint: no host {quote(text)}; there are {hosts}"
+        return f"no node meets the constraint; the ranks are {quote(idset.encode(known.ranks))}"
+
+    def _has_host(self, hosts: str) -> bool:
+        return not self._cluster.inventory.ranks_of_host.keys().isdisjoint(hostlist.expand(hosts))
+
+    def _first_unmet(self) -> Steps[str]:
+        """Add the job's demands one by one to its bare counts, and blame the first that fails."""
+        request, node_types = self._request, self._node_types()
+        full, bases = request.shape, list(dict.fromkeys(k.base for k in node_types))
+        gpus = [k.graph.gpu[gpu] for k in bases for gpu in idset.members(k.any_gpus)]
+        shape = full.bare()._replace(gpus=full.gpus, gpu_share=full.gpu_share)
+        if full.gpu_share and (yield from self._fails(shape)):
+            wanted = f"{plural(full.slots, 'share')} of {values.format_share(full.gpu_share)} GPU"
+            return f"need {wanted}, but there {'are too few GPUs' if gpus else 'is no GPU'}"
+        shape = shape._replace(gpu_model=full.gpu_model)
+        if full.gpu_model and (yield from self._fails(shape)):
+            models = ", ".join(sorted({gpu.model or "unknown" for gpu in gpus}))
+            return f"too few GPUs of model {quote(full.gpu_model)}; the models are: {models}"
+        shape = shape._replace(gpu_memory=full.gpu_memory)
+        if full.gpu_memory and (yield from self._fails(shape)):
+            largest = max(gpu.memory for gpu in gpus)
+            have = f"the largest has {values.format_size(largest)}"
+            have = have if largest else "their sizes are unknown"
+            return f"too few GPUs with {values.format_size(full.gpu_memory)} of memory; {have}"
+        for want in full.wants:
+            shape = shape._replace(wants=(*shape.wants, want))
+            if (yield from self._fails(shape)):
+                return _want_refusal(want, request, node_types)
+        if full.memory and (yield from self._fails(shape._replace(memory=full.memory))):
+            most = max(k.total_memory for k in bases)
+            have = f"the largest node has {values.format_size(most << 20)}"
+            have = have if most else "no node's memory is known or granted to this instance"
+            each = values.format_size(full.memory << 20)
+            return f"need {plural(full.slots, 'slot')} with {each} of memory, but {have}"
+        flat = self._allowed & self._cluster.flat
+        if flat and not (yield from self._fails(full)):
+            ranks = quote(idset.encode(flat.bits()))
+            return f"it needs rank {ranks}, whose topology is unknown, so no locality can be kept"
+        return _locality_refusal(full, bases)
+
+
+def _want_refusal(want: Want, request: Request, node_types: list[NodeType]) -> str:
+    most = max(len(devices.eligible_items(k, want)) for k in node_types)
+    if not want.filters:
+        most = max(most, *[k.counters.get(want.type, 0) for k in node_types])
+    name = want.type + (f"[{','.join(map(str, want.filters))}]" if want.filters else "")
+    slots = request.shape.slots
+    each = f" for each of {slots} slots" if want.per_slot and slots > 1 else ""
+    nodes = f" on {plural(request.needed, 'node')}" if request.nodes else ""
+    text = f"need {want.amount} {name}{each}{nodes}, but the most on a node is {most}"
+    names = {test.attribute for test in want.filters}
+    found = {
+        f"{key}={value}"
+        for k in node_types
+        for item in k.equipment.items
+        if item.type == want.type
+        for key, value in (*item.attributes, ("name", item.name))
+        if key in names
+    }
+    return text + (f"; there are: {', '.join(sorted(found)[:12])}" if found else "")
+
+
+def _locality_refusal(shape: Shape, node_types: list[NodeType]) -> str:
+    size = cores_and_gpus(shape.cores, shape.gpus)
+    if shape.level:
+        cells: list[tuple[int, int]] = []  # the cores and GPUs of each
+        for node_type in node_types:
+            geometry = node_type.by_package if shape.level == "socket" else node_type.geometry
+            cells += map(geometry.contents, geometry.cells(shape.level))
+        gpus, cores = max((count(g) if shape.gpus else 0, count(c)) for c, g in cells)
+        name = "NUMA node" if shape.level == "numa" else "socket"
+        return (
+            f"need {plural(shape.units, 'slot')} of {size}, each inside one {name}; "
+            f"the largest {name} has {cores_and_gpus(cores, gpus)}, and there are "
+            f"{len(cells) // len(node_types)} on a node"
+        )
+    if shape.max_distance:
+        slots = plural(shape.units, "slot")
+        return f"no node has {slots} of {size} within distance {shape.max_distance}"
+    return f"too few nodes offer {'the devices of topo.near' if shape.near else 'that locality'}"

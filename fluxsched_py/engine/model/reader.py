@@ -1,0 +1,75 @@
+"""From a jobspec to an ask and a duration."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fluxsched_py import options
+from fluxsched_py.engine.model.memo import Memo, size_of
+from fluxsched_py.engine.model.request import ONE_TASK_A_CORE, Ask
+from rlite import constraint, jobspec
+from rlite.errors import InputError
+
+MAX_QUEUE_NAME = 1024
+_MEMO_BYTES = 8 << 20
+
+
+class JobspecReader:
+    """Reads jobspecs, once for each distinct one."""
+
+    def __init__(self) -> None:
+        self._asks: Memo[str, Ask] = Memo(_MEMO_BYTES)
+
+    def read(self, spec: Any) -> tuple[Ask, float]:
+        """The ask and the duration."""
+        system = jobspec.system_attributes(spec)
+        shell = _table(_table(system.get("shell")).get("options"))
+        resources, topo = spec.get("resources"), system.get("topo")
+        constraints, queue = system.get("constraints"), system.get("queue")
+        per_resource = _table(shell.get("per-resource"))
+        binds_gpus = shell.get("gpu-affinity") == "per-task"
+        instance = "batch" in system or _starts_flux(spec.get("tasks"))
+        try:
+            key = repr((resources, topo, constraints, queue, per_resource, binds_gpus, instance))
+        except RecursionError:
+            raise InputError("jobspec is nested too deep") from None
+        ask = self._asks.get(key)
+        if ask is None:
+            ask = Ask(
+                jobspec.resources(resources),
+                options.parse(topo),
+                constraint.parse(constraints),
+                _queue(queue),
+                _tasks(per_resource),
+                binds_gpus,
+                instance,
+            )
+            self._asks.put(key, ask, size_of(key))
+        return ask, jobspec.duration(spec)
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _queue(value: object) -> str:
+    name = str(value or "")
+    if len(name) > MAX_QUEUE_NAME:
+        raise InputError(f"the queue's name is longer than {MAX_QUEUE_NAME} characters")
+    return name
+
+
+def _tasks(per_resource: dict[str, Any]) -> int:
+    if per_resource.get("type") == "core":
+        return ONE_TASK_A_CORE
+    number = per_resource.get("count", 1) if per_resource else 0
+    return number if isinstance(number, int) and number > 0 else 0
+
+
+def _starts_flux(tasks: object) -> bool:
+    command = _table(tasks[0]).get("command") if isinstance(tasks, list) and tasks else None
+    return (
+        isinstance(command, list)
+        and command[1:2] in (["broker"], ["start"])
+        and str(command[0]).rpartition("/")[2] == "flux"
+    )

@@ -1,0 +1,156 @@
+"""From an ask to a request: apply the site's defaults and look up its types."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fluxsched_py import values
+from fluxsched_py.config import Config
+from fluxsched_py.engine.model.request import Ask, PoolAmounts, Request, Shape
+from fluxsched_py.options import Options, Want
+from rlite.count import Count
+from rlite.errors import InputError, quote, unknown
+from rlite.jobspec import Extra
+
+
+class Catalog(NamedTuple):
+    """The site-defined resource types."""
+
+    on_nodes: frozenset[str] = frozenset()
+    pools: Mapping[str, int] = {}
+
+
+class _Generic(NamedTuple):
+    """What a job asks for besides cores and GPUs."""
+
+    wants: tuple[Want, ...]
+    pools: PoolAmounts
+    memory: int  # bytes for each slot
+
+
+def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) -> Request:
+    """The request. A job no longer `insists` on its locality once `topo.wait` has passed."""
+    tree, own = ask.resources, ask.options
+    layers = (own, config.queues.get(ask.queue, Options()), config.defaults)
+    locality, max_distance, wait, bind = (
+        next((value for layer in layers if (value := getattr(layer, name)) is not None), None)
+        for name in ("locality", "max_distance", "wait", "bind")
+    )
+    if (
+        own.wait is not None
+        and own.locality is None
+        and not max_distance
+        and locality in (None, "best")
+    ):
+        locality = "ideal"
+    strict = locality not in (None, "best") or bool(max_distance)
+    if not insists:
+        locality = max_distance = None
+    wants, pools, memory = _generic(ask, catalog, further_pieces=0)
+    gpus = tree.gpus
+    if own.gpu_share and gpus > 1:
+        raise InputError(f"topo.gpu-share is a part of one GPU, but each slot asks for {gpus}")
+    if own.gpu_share or (not gpus and (own.gpu_mem or own.gpu_model)):
+        gpus = 1
+    takes_whole = tree.exclusive or bool(tree.level and tree.level.exclusive)
+    if own.gpu_share and config.contained and not takes_whole:
+        raise InputError(
+            "a job with topo.gpu-share could open no GPU, because exec.sdexec-constrain-resources "
+            "admits only whole ones; ask for -g1, and share it inside `flux batch` or `flux alloc`"
+        )
+    shape = Shape(
+        tree.slots.least,
+        tree.cores,
+        gpus,
+        tree.exclusive,
+        level=str(locality) if locality in ("numa", "socket") else "",
+        ideal=locality == "ideal",
+        spread=locality == "spread",
+        max_distance=max_distance or 0,
+        near=own.near,
+        wants=wants,
+        memory=-(-memory >> 20),
+        gpu_memory=own.gpu_mem,
+        gpu_model=own.gpu_model,
+        gpu_share=0 if takes_whole else own.gpu_share,
+        tasks=ask.tasks,
+        binds_gpus=tree.exclusive and (ask.binds_gpus or bool(bind)),
+        networked=bool(gpus and tree.nodes and tree.nodes.most > 1),
+    )
+    bundles = tree.slots
+    if tree.level:
+        shape, bundles = _with_level(shape, ask)
+    elif tree.nodes and bundles.most == 1:
+        shape = shape.by_task()
+    pieces = tree.nodes or bundles
+    per_piece: Counter[str] = Counter()
+    if pools and pieces.most > pieces.least:
+        one_more = _generic(ask, catalog, further_pieces=1).pools
+        per_piece = Counter(dict(one_more)) - Counter(dict(pools))
+    wait = wait if insists and strict else None
+    return Request(tree.nodes, bundles, shape, pools, tuple(per_piece.items()), wait, bool(bind))
+
+
+def _with_level(shape: Shape, ask: Ask) -> tuple[Shape, Count]:
+    """A NUMA node or socket in the resource tree replaces the site's default locality."""
+    tree, level = ask.resources, ask.resources.level
+    assert level
+    if ask.options.locality in ("numa", "socket", "spread") and ask.options.locality != level.kind:
+        raise InputError(
+            f"topo.locality={ask.options.locality} conflicts with the {level.kind} level"
+        )
+    shape = shape._replace(level=level.kind, spread=False, whole_cell=level.exclusive)
+    if shape.gpu_share and (level.amount > 1 or level.above_slot):
+        raise InputError(f"topo.gpu-share cannot be combined with a counted {level.kind} level")
+    if not level.above_slot:
+        return shape._replace(units_per_bundle=level.amount), tree.slots
+    each = tree.slots.least
+    shape = shape._replace(
+        bundles=level.amount, cores=shape.cores * each, gpus=shape.gpus * each, slots_per_unit=each
+    )
+    return shape._replace(distinct=True), Count.exactly(level.amount)
+
+
+def _generic(ask: Ask, catalog: Catalog, further_pieces: int) -> _Generic:
+    tree, memory = ask.resources, ask.options.mem
+    nodes = tree.nodes.least if tree.nodes else 1
+    slots = tree.slots.least * (tree.level.amount if tree.level and tree.level.above_slot else 1)
+    if tree.nodes:
+        nodes += further_pieces
+    else:
+        slots += further_pieces
+    asked = [(want, 1) for want in ask.options.gres]
+    for extra in tree.extras:
+        if extra.type == "memory":
+            memory += _memory(extra, slots if tree.nodes else 0)
+        elif extra.per == "job" and extra.type in catalog.on_nodes:
+            raise InputError(f"{extra.type} is on nodes: put it inside the node or the slot")
+        else:
+            times = {"job": 1, "node": nodes, "slot": nodes * slots}[extra.per]
+            asked.append((Want(extra.type, extra.amount, (), extra.per == "slot"), times))
+    wants: dict[str, Want] = {}
+    pools: dict[str, int] = {}
+    for want, times in asked:
+        if want.type in catalog.pools:
+            if want.filters:
+                raise InputError(f"{want.type} is a pool, and has no attributes to filter on")
+            pools[want.type] = pools.get(want.type, 0) + want.amount * times
+        elif want.type in ("gpu", "core", "memory", "mem"):
+            raise InputError(f"ask for {want.type} with -g, -c or --topo-mem, not with topo.gres")
+        elif want.type not in catalog.on_nodes:
+            known = ("core", "gpu", "memory", "numa", "socket", *catalog.on_nodes, *catalog.pools)
+            raise InputError(unknown("resource type", want.type, known))
+        elif wants.setdefault(want.type, want) is not want:
+            raise InputError(f"{quote(want.type)} is asked for twice")
+    return _Generic(tuple(wants.values()), tuple(sorted(pools.items())), memory)
+
+
+def _memory(extra: Extra, slots_a_node: int) -> int:
+    size = values.size("memory", f"{extra.amount}{extra.unit or 'G'}")
+    if extra.per == "slot":
+        return size
+    if extra.per == "job" or not slots_a_node:
+        raise InputError("memory must be inside the node or the slot")
+    return -(-size // slots_a_node)

@@ -1,0 +1,39 @@
+"""Amounts and requests in words."""
+
+from __future__ import annotations
+
+from fluxsched_py import values
+from fluxsched_py.engine.model.request import Request
+
+
+def plural(number: int, noun: str) -> str:
+    """A number with its noun."""
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def cores_and_gpus(cores: int, gpus: int) -> str:
+    """Such as "4 cores and 1 GPU"."""
+    return plural(cores, "core") + (f" and {plural(gpus, 'GPU')}" if gpus else "")
+
+
+def needs(request: Request) -> str:
+    """All that a job asks for."""
+    shape = request.shape
+    each = [cores_and_gpus(shape.all_cores // shape.slots, shape.whole_gpus // shape.slots)]
+    if shape.gpu_share:
+        each.append(f"{values.format_share(shape.gpu_share)} GPU")
+    if shape.memory:
+        each.append(f"{values.format_size(shape.memory << 20)} of memory")
+    each += [f"{want.amount} {want.type}" for want in shape.wants]
+    text = f"{plural(shape.slots, 'slot')} of {', '.join(each)}"
+    if request.nodes:
+        noun = "whole node" if shape.exclusive else "node"
+        text = f"{plural(request.needed, noun)}, each with {text}"
+    rules = [f"{amount} {kind}" for kind, amount in request.pools]
+    if shape.locality:
+        rules.append(f"locality {shape.locality}")
+    if shape.max_distance:
+        rules.append(f"distance at most {shape.max_distance}")
+    if shape.near:
+        rules.append(f"near {','.join(shape.near)}")
+    return "; ".join([text, *rules])

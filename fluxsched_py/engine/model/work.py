@@ -1,0 +1,47 @@
+"""How long work is cut into slices.
+
+A function whose time depends on jobs, nodes or input is a generator. It charges the meter as it
+goes, and yields when the slice is used up:
+
+    if meter.spend(work):
+        yield
+
+Nothing changes while it is paused, so where it pauses never changes what it returns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TypeVar
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+
+SLICE = 6000  # the usual work between two pauses; a unit is a microsecond or two
+
+
+class WorkMeter:
+    """Counts the work of one engine."""
+
+    def __init__(self) -> None:
+        self.done = 0
+        self._slice_ends = 0.0
+
+    def begin_slice(self, work: float) -> None:
+        """Allow this much more work before the next pause."""
+        self._slice_ends = self.done + work
+
+    def spend(self, work: int) -> bool:
+        """Count some work. Returns whether it is time to pause."""
+        self.done += work
+        return self.done > self._slice_ends
+
+
+def finish(steps: Steps[T]) -> T:
+    """Run to the end without a pause."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result

@@ -1,0 +1,296 @@
+"""The reservations in force, kept true as jobs start and end and nodes come and go.
+
+A job may start if it ends before an earlier job's reservation begins, or fits beside its claims.
+An event only marks the reservations that rest on it. A pass then renews those.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fluxsched_py.engine.matching.matcher import Matcher
+from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.model.load import IDLE, add, combine
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
+from fluxsched_py.engine.model.request import Request
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.queueing.forecast import Forecast
+from fluxsched_py.engine.queueing.freed import FreedSinceLastPass
+from fluxsched_py.engine.queueing.policy import Policy
+from fluxsched_py.engine.queueing.queue import PendingJob
+from fluxsched_py.engine.queueing.reservation import Reservation, pool_in_use
+from fluxsched_py.engine.queueing.views import ClaimedViews
+from fluxsched_py.engine.state.cluster import Change, Cluster
+from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, Ledger, RunningJob, ranks_held
+
+_MAX_FREED_EARLY = 64  # nodes; past this, a new forecast is quicker than a look at each
+
+
+class Obstacles(NamedTuple):
+    """What stands between a job and a start now."""
+
+    keep_clear_of: tuple[Reservation, ...] = ()
+    earlier: tuple[Reservation, ...] = ()  # those, and the others that it would start ahead of
+    behind: Reservation | None = None  # under fcfs, a job that it may not pass at all
+
+
+NO_OBSTACLES = Obstacles()
+
+
+class ReservationBook:
+    """Owns the reservations."""
+
+    def __init__(
+        self, cluster: Cluster, ledger: Ledger, matcher: Matcher, meter: WorkMeter
+    ) -> None:
+        self._cluster, self._ledger, self._matcher, self._meter = cluster, ledger, matcher, meter
+        self.by_job: dict[int, Reservation] = {}
+        self.in_order: list[Reservation] = []
+        self._places: list[int] = []  # of their jobs in the queue
+        self.freed = FreedSinceLastPass()
+        self.views = ClaimedViews(cluster, meter)
+
+    def before(self, place: int) -> list[Reservation]:
+        """The reservations of the jobs ahead of a place in the queue."""
+        return self.in_order[: bisect.bisect_left(self._places, place)]
+
+    def _after(self, place: int) -> list[Reservation]:
+        return self.in_order[bisect.bisect_right(self._places, place) :]
+
+    def obstacles(self, job: PendingJob, now: float) -> Obstacles:
+        """What a job must keep clear of. Nothing else decides that."""
+        ahead = self.before(job.place)
+        if not ahead:
+            return NO_OBSTACLES
+        self._meter.spend(len(ahead))
+        feasible, end = job.feasible, self._ledger.expected(now + job.duration)
+        earlier = tuple([r for r in ahead if r.overlaps_in_resources(feasible)])
+        behind = None
+        if not Policy.of(self._cluster.config).backfills:
+            ranks = feasible.eligible_ranks
+            behind = next((r for r in ahead if ranks.overlaps(r.feasible.eligible_ranks)), None)
+        return Obstacles(tuple([r for r in earlier if r.begins_before(end)]), earlier, behind)
+
+    def free_pools(self, request: Request, claimed_by: Sequence[Reservation]) -> dict[str, int]:
+        """What is left of the pools that a request draws on."""
+        totals, used = self._cluster.catalog.pools, self._ledger.pools_in_use
+        return {
+            kind: max(0, totals.get(kind, 0) - pool_in_use(kind, used, claimed_by))
+            for kind, _ in request.pools
+        }
+
+    def place(self, job: PendingJob, obstacles: Obstacles) -> Steps[Placement | None]:
+        """Where a job would start now."""
+        target, claimed_by = job.feasible.target, obstacles.keep_clear_of
+        if obstacles.behind:
+            return None
+        if target.request.pools:
+            request = target.request.within(self.free_pools(target.request, claimed_by))
+            if request is None:
+                return None
+            target = target._replace(request=request)
+        view = (yield from self.views.beside(claimed_by)) if claimed_by else self._cluster.view
+        return (yield from self._matcher.place(view, target))
+
+    def forecast(self, job: PendingJob, now: float) -> Steps[Reservation]:
+        """The earliest reservation that a job could have. It is not entered."""
+        return self._forecast(job).reserve(self.obstacles(job, now).earlier, now)
+
+    def _forecast(self, job: PendingJob) -> Forecast:
+        return Forecast(job, self._cluster, self._ledger, self._matcher, self._meter)
+
+    def is_firm(self, reservation: Reservation, now: float) -> bool:
+        """Whether its start is a time to tell users: ahead, and not a guess about an overrun."""
+        last = reservation.after and self._ledger.jobs.get(reservation.after.job)
+        return now < reservation.start < math.inf and not (last and last.due <= now)
+
+    def holds(self, job: PendingJob, now: float) -> bool:
+        """Whether a job has a reservation that can still be kept."""
+        reservation, timeline = self.by_job.get(job.id), self._ledger.timeline
+        if reservation is None or reservation.broken or reservation.feasible != job.feasible:
+            return False
+        # A start that has passed is in order only while some job is overdue.
+        return reservation.start >= now or bool(timeline and timeline[0].time <= reservation.start)
+
+    def reserve(self, job: PendingJob, earliest: bool, now: float) -> Steps[None]:
+        """See that a blocked job has a reservation; with `earliest`, the earliest there is.
+
+        Any other keeps clear of later jobs' too, so that one change does not topple them all.
+        """
+        old = self.by_job[job.id] if self.holds(job, now) else None
+        if old and earliest and old.freed_early and old.after and not old.improvable:
+            old.improvable = yield from self._forecast(job).helped_by(old.freed_early, old.after)
+            old.freed_early = {}
+        if old and not (earliest and old.improvable):
+            return
+        rivals = list(self.obstacles(job, now).earlier)
+        if not earliest:
+            later = self._after(job.place)
+            rivals += [r for r in later if not r.broken and r.overlaps_in_resources(job.feasible)]
+        new = yield from self._forecast(job).reserve(rivals, now)
+        new.improvable = not earliest
+        if old and _serves_as_well(old, new, now):
+            old.after = new.after if new.start == old.start else old.after
+            old.improvable, old.freed_early, old.had_rivals = False, {}, new.had_rivals
+            return
+        self._enter(new)
+        if earliest:
+            for other in self._after(job.place):
+                if other.overlaps_in_time(new.start, new.end) and (
+                    other.claims_a_pool(new.pools.items())
+                    or other.collides_with(new.ranks, new.claims)
+                ):
+                    other.broken = True
+
+    def stand_in_line(self, job: PendingJob, now: float) -> None:
+        """Keep a job's place under fcfs, with no forecast."""
+        if not self.holds(job, now) or self.by_job[job.id].claims:
+            self._enter(Reservation(job))
+            self.by_job[job.id].improvable = True
+
+    def _enter(self, reservation: Reservation) -> None:
+        job = reservation.job
+        self.drop(job)
+        at = bisect.bisect_left(self._places, job.place)
+        self._places.insert(at, job.place)
+        self.in_order.insert(at, reservation)
+        self.by_job[job.id] = reservation
+
+    def drop(self, job: PendingJob) -> None:
+        """End a job's reservation, if it has one, and offer what it claimed to others."""
+        reservation = self.by_job.pop(job.id, None)
+        if reservation:
+            at = bisect.bisect_left(self._places, job.place)
+            del self._places[at], self.in_order[at]
+            self.freed.add(reservation.ranks, bool(reservation.pools))
+            self.views.forget(reservation)
+            for other in self.in_order[at:]:
+                if other.had_rivals and not other.improvable:
+                    other.improvable = reservation.overlaps_in_resources(other.feasible)
+            self._meter.spend(len(self.in_order) // 2)
+
+    def started(self, job: RunningJob, obstacles: Obstacles) -> None:
+        """Take note of a start, which kept clear of some reservations and ignored the others."""
+        if self.in_order:
+            ranks = ranks_held(job.holdings)
+            self.views.outdate(ranks)
+            for reservation in self.in_order:
+                if reservation in obstacles.keep_clear_of:
+                    _make_room(reservation, job, ranks)
+                elif _is_in_the_way(job, ranks, reservation):
+                    reservation.broken = True
+            self._meter.spend(len(self.in_order))
+        # Taking a GPU releases the cores that were held back for it.
+        unguarded = self._with_guards(job.holdings)
+        if unguarded:
+            self.freed.add(unguarded, pools=False)
+            for reservation in self.in_order:
+                if unguarded.overlaps(reservation.feasible.eligible_ranks):
+                    reservation.improvable = True
+
+    def _with_guards(self, holdings: list[Holding]) -> RankSet:
+        """The nodes on which some holdings keep `cores-per-gpu` from holding cores back."""
+        if not self._cluster.config.cores_per_gpu:
+            return NO_RANKS
+        return ranks_held([held for held in holdings if held.grant.gpus or held.grant.extras])
+
+    def released(self, job: RunningJob, holdings: list[Holding], pools: bool, now: float) -> None:
+        """Take note that resources came back."""
+        ranks = ranks_held(holdings)
+        self.freed.add(ranks, pools)
+        if self.in_order:
+            self.views.outdate(ranks)
+            self._ends_early(job, job.end, holdings, pools, now)
+
+    def end_moved(self, job: RunningJob, was: ExpectedEnd, now: float) -> None:
+        """Take note that a running job is expected to end at another time."""
+        if job.end < was and self.in_order:
+            self._ends_early(job, was, job.holdings, bool(job.pools), now)
+        elif job.end > was:
+            ranks = ranks_held(job.holdings)
+            for reservation in self.in_order:
+                waits_for_it = reservation.after == was
+                if waits_for_it or _is_in_the_way(job, ranks, reservation):
+                    reservation.broken = True
+            self._meter.spend(len(self.in_order))
+
+    def _ends_early(
+        self, job: RunningJob, was: ExpectedEnd, holdings: list[Holding], pools: bool, now: float
+    ) -> None:
+        ranks, guarded = ranks_held(holdings), self._with_guards(holdings)
+        self._meter.spend(len(self.in_order))
+        for reservation in self.in_order:
+            after, wanted = reservation.after, reservation.feasible
+            if after and was > after and guarded.overlaps(reservation.ranks):
+                reservation.broken = True
+            if reservation.improvable or after is None:
+                continue
+            same_pool = pools and reservation.claims_a_pool(job.pools)
+            if not (same_pool or after == was or ranks.overlaps(wanted.eligible_ranks)):
+                continue
+            if after == was or (reservation.had_rivals and was.time > now):
+                reservation.improvable = True
+            elif was > after:
+                # Its claims count what the job would have held of a pool or a shared resource.
+                counted = ranks.overlaps(reservation.ranks) and any(
+                    h.grant.extras for h in holdings
+                )
+                too_many = len(reservation.freed_early) + len(ranks) > _MAX_FREED_EARLY
+                reservation.improvable = same_pool or counted or too_many
+                if not reservation.improvable:
+                    _note_freed_early(reservation, holdings)
+
+    def take_in(self, change: Change) -> None:
+        """Mark what rests on a change of the cluster."""
+        worse, better = change.lost | change.retyped, change.gained | change.retyped
+        self.freed.add(self._cluster.ranks if change.policy else better, change.policy)
+        if change.retyped:
+            self.views.clear()
+        self.views.outdate(change.lost | change.gained)
+        for reservation in self.in_order:
+            eligible = reservation.feasible.eligible_ranks
+            rests_on = reservation.ranks or eligible
+            if change.policy or worse.overlaps(rests_on) or (change.rules and reservation.pools):
+                reservation.broken = True
+            if better.overlaps(eligible):
+                reservation.improvable = True
+
+
+def _serves_as_well(old: Reservation, new: Reservation, now: float) -> bool:
+    """Whether to keep a reservation that holds, so that those around it are not disturbed."""
+    if (old.start, old.claims, old.pools) == (new.start, new.claims, new.pools):
+        return True
+    shape = old.feasible.request.shape
+    counts_others = old.pools or shape.wants or shape.memory or shape.gpu_share
+    return not counts_others and now < old.start <= new.start and old.start < math.inf
+
+
+def _is_in_the_way(job: RunningJob, ranks: RankSet, reservation: Reservation) -> bool:
+    if not reservation.begins_before(job.end.time):
+        return False
+    if reservation.after and job.end < reservation.after:  # behind jobs that have no limit
+        return False
+    return reservation.claims_a_pool(job.pools) or reservation.collides_with(ranks, job.grants)
+
+
+def _make_room(reservation: Reservation, job: RunningJob, ranks: RankSet) -> None:
+    """Count a job that starts now and will still run when the reservation begins."""
+    for kind, amount in job.pools:
+        if kind in reservation.pools:
+            reservation.pools[kind] += amount
+    if any([holding.grant.extras for holding in job.holdings]):
+        for rank in reservation.ranks & ranks:
+            claim = reservation.claims[rank]
+            keys = dict(claim.extras).keys()
+            shared = frozenset((key, n) for key, n in job.grants[rank].extras if key in keys)
+            reservation.claims[rank] = claim._replace(extras=combine(claim.extras, shared))
+
+
+def _note_freed_early(reservation: Reservation, holdings: list[Holding]) -> None:
+    freed = reservation.freed_early
+    for holding in holdings:
+        for rank in holding.ranks:
+            freed[rank] = add(freed.get(rank, IDLE), holding.grant)

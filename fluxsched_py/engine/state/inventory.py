@@ -1,0 +1,110 @@
+"""What a driver knows of the instance: its ranks, their topologies, what is up, and the config."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from fluxsched_py.config import Config
+from fluxsched_py.engine.model.site import Drained, Machine
+from rlite import hostlist, idset
+from rlite.rset import ResourceSet
+
+
+class InstanceInheritance(NamedTuple):
+    """The site-defined types of an enclosing sched-topo, and this instance's part of its pools."""
+
+    types: frozenset[str] = frozenset()
+    pools: Mapping[str, int] = {}
+    nested: bool = False  # core ids have been renumbered, so Flux's own view of them may be off
+
+
+class Inventory:
+    """The driver writes it at any time. The engine works from a snapshot, which it renews between
+    its steps, so many changes cost no more than one, and a node that flaps may cost nothing.
+
+    Sets of ranks are the bitsets of `rlite`. Dicts are replaced and never changed, so that a
+    snapshot can share them.
+    """
+
+    def __init__(
+        self, resources: ResourceSet, config: Config, enclosing: InstanceInheritance | None = None
+    ) -> None:
+        self.resources, self.config = resources, config
+        self.enclosing = enclosing or InstanceInheritance()
+        self.ranks, self.expiration = resources.ranks, resources.expiration
+        self.hosts = resources.hosts or {rank: str(rank) for rank in idset.members(self.ranks)}
+        self.ranks_of_host: dict[str, list[int]] = {}
+        for rank, host in self.hosts.items():
+            self.ranks_of_host.setdefault(host, []).append(rank)
+        self.hostlist = hostlist.compress(self.ranks_of_host)  # for messages
+        self.properties = resources.properties
+        self.up = 0
+        self.unknown = self.ranks  # no topology yet; these are never given to jobs
+        self.machines: dict[Machine | None, int] = {}  # None is a flat rank
+        self.drained: dict[int, Drained] = {}
+        self.revision = 0  # counts the changes
+
+    def snapshot(self) -> Inventory:
+        """A copy that later changes do not reach."""
+        return copy.copy(self)
+
+    @property
+    def available(self) -> int:
+        """The ranks on which jobs may start."""
+        return self.up & self.ranks & ~self.unknown
+
+    def ranks_of(self, hosts: Iterable[str] | None) -> int:
+        """The ranks of some hosts; with None, all."""
+        if hosts is None:
+            return self.ranks
+        return idset.of(rank for host in hosts for rank in self.ranks_of_host.get(host, ()))
+
+    def configure(self, config: Config) -> None:
+        """Use new site policy."""
+        self.config = config
+        self.revision += 1
+
+    def set_up(self, ranks: int, up: bool) -> None:
+        """Mark ranks as up or down."""
+        if ranks & (~self.up if up else self.up):
+            self.up = self.up | ranks if up else self.up & ~ranks
+            self.revision += 1
+
+    def set_machine(self, ranks: int, machine: Machine | None) -> None:
+        """Record the topology of ranks; None makes them flat."""
+        ranks &= self.ranks & (~self.machines.get(machine, 0) | self.unknown)
+        if ranks:
+            machines = {m: rest for m, held in self.machines.items() if (rest := held & ~ranks)}
+            self.machines = {**machines, machine: machines.get(machine, 0) | ranks}
+            self.unknown &= ~ranks
+            self.revision += 1
+
+    def doubt_machine(self, ranks: int) -> None:
+        """Give no job these ranks until `set_machine` confirms or corrects their topology."""
+        if ranks & self.ranks & ~self.unknown:
+            self.unknown |= ranks & self.ranks
+            self.revision += 1
+
+    def set_drained(self, devices: Mapping[int, Drained]) -> None:
+        """For some ranks, replace the set of drained devices."""
+        self.drained = {rank: some for rank, some in {**self.drained, **devices}.items() if some}
+        self.revision += 1
+
+    def shrink(self, ranks: int) -> None:
+        """Remove ranks for good."""
+        self.ranks &= ~ranks
+        self.unknown &= ~ranks
+        self.revision += 1
+
+    def change_property(self, name: str, ranks: int, present: bool) -> None:
+        """Add a property to ranks, or remove it."""
+        held = self.properties.get(name, 0)
+        self.properties = {**self.properties, name: held | ranks if present else held & ~ranks}
+        self.revision += 1
+
+    def set_expiration(self, expiration: float) -> None:
+        """Change when the instance ends. As in R, 0 is never."""
+        self.expiration = expiration
+        self.revision += 1
