@@ -166,7 +166,9 @@ def _machine(name: str, graph: Graph, gpu_order: str, contained: bool = False) -
     if order != sorted(order):
         message = f"{name}: hwloc's GPU order differs from bus order: {order}"
         if contained:
-            yield Finding("GPU order", "note", message, "none: ids go by hwloc, as containment does")
+            yield Finding(
+                "GPU order", "note", message, "none: ids go by hwloc, as containment does"
+            )
         elif gpu_order == "pci":
             yield Finding("GPU order", "note", message, "none: ids go by the bus, as jobs do")
         else:
