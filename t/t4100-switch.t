@@ -82,6 +82,17 @@ test_expect_success 'the old scheduler is restored if the new one dies after rep
 	prints 0 flux getattr broker.module-nopanic &&
 	end $a && starts $b && end_all
 '
+test_expect_success 'Ctrl-C in the middle of a switch leaves the instance with a scheduler' '
+	cat >faulty/sched-fluxion-resource.py <<-EOF &&
+	import os, signal
+	def mod_main(handle, *arguments):
+	    os.killpg(int(open("$PWD/group").read()), signal.SIGINT)
+	    raise ValueError("out of order")
+	EOF
+	refused "sched-topo is running again" env FLUX_MODULE_PATH_PREPEND="$PWD/faulty" \
+		setsid -w sh -c "echo \$\$ >group && exec flux topo switch fluxion" &&
+	prints sched-topo scheduler && flux queue status | grep started
+'
 test_expect_success 'each queue is left started or stopped, as it was' '
 	printf "[queues.open]\n[queues.shut]\n" | configure &&
 	flux queue start open && flux queue stop -m "for repairs" shut &&
@@ -96,7 +107,8 @@ test_expect_success 'so too where no scheduler was loaded, and a job is still no
 	end_all && configure </dev/null && flux queue start
 '
 test_expect_success 'running it again starts the queue that a killed switch left stopped' '
-	flux queue stop -m "flux topo switch is changing the scheduler" &&
+	flux queue stop -m "flux topo switch is changing the scheduler" && a=$(hold -N3) &&
+	refused "would deny.*: $a$" flux topo switch sched-topo && flux cancel $a &&
 	flux topo switch sched-topo && flux queue status | grep started
 '
 test_expect_success 'only the instance owner may switch, and only one at a time' '

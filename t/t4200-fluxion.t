@@ -97,6 +97,23 @@ test_expect_success 'the options that Fluxion was loaded with are reported, and 
 	prints lonodex fluxion_has sched-fluxion-resource policy &&
 	prints hybrid fluxion_has sched-fluxion-qmanager queue-policy && end_all
 '
+test_expect_success 'so does a policy for each queue, from the config or from options' '
+	cat >queues.sh <<-\EOF &&
+	set -e
+	params() { flux python -c "import flux; print(flux.Flux().rpc(\"$1.params\").get())"; }
+	test -z "$1" || flux module reload sched-fluxion-qmanager queues=a "$1"
+	params sched-fluxion-qmanager | tee before | grep easy
+	flux topo switch sched-topo | grep "one policy for all queues"
+	flux topo switch fluxion
+	params sched-fluxion-qmanager | cmp - before
+	EOF
+	printf "[queues.a]\n[queues.b]\n[sched-fluxion-qmanager]\n" >queues.toml &&
+	echo "queue-params = {queue-depth = 9, max-queue-depth = 99}" >>queues.toml &&
+	flux start --conf=queues.toml sh queues.sh queue-policy-per-queue=a:easy &&
+	echo "queue-policy-per-queue = \"b:fcfs a:easy\"" >>queues.toml &&
+	printf "[sched-fluxion-resource]\nmatch-policy = \"policy=high node_exclusive=true\"\n" >>queues.toml &&
+	flux start --conf=queues.toml sh queues.sh
+'
 test_expect_success 'an instance with a graph in R switches every way, and copies it to no job' '
 	cat >graph.sh <<-\EOF &&
 	set -e

@@ -8,7 +8,6 @@ import errno
 import json
 import os
 import runpy
-import signal
 import sys
 from typing import Any
 
@@ -103,10 +102,9 @@ class Operations:
         too_old = runpy.run_path(supported)["obstacle"](self._handle.attr_get("version"))
         return too_old or runpy.run_path(bindings)["obstacle"](self._handle)
 
-    def ignore(self, signals: Any) -> None:
-        """Outlast signals that are sent to the whole process group."""
-        for number in signals:
-            signal.signal(number, signal.SIG_IGN)
+    def detach(self) -> None:
+        """Leave the caller's process group. Ignoring SIGINT is no use: the bindings undo that."""
+        os.setsid()
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -40,18 +41,17 @@ def load_options(instance: Instance, module: str) -> dict[str, object]:
         return {}
     settings = {"match-policy" if key == "policy" else key: value for key, value in params.items()}
     queues = {name: settings.pop(name) for name in params if isinstance(params[name], dict)}
-    for key in _PER_QUEUE:
-        own = [
-            f"{name}:{queue[key]}"
-            for name, queue in queues.items()
-            if queue.get(key) not in (None, settings.get(key))
-        ]
-        settings[f"{key}-per-queue"] = " ".join(own)
     expected = {**_DEFAULTS[module], **instance.call("config.get").get(module, {})}
+    for key, (name, queue) in itertools.product(_PER_QUEUE, queues.items()):
+        own = queue.get(key) and queue[key] != settings.get(key)
+        if own and f"{key}-per-queue" not in expected:
+            # An option can name only one queue, which Fluxion must be told of in another.
+            settings.update({"queues": name, f"{key}-per-queue": f"{name}:{queue[key]}"})
     for key, table in expected.items():
         if isinstance(table, dict):
             expected[key] = ",".join(f"{name}={value}" for name, value in table.items())
-    return {key: value for key, value in settings.items() if value and value != expected.get(key)}
+    # The broker splits options at blanks, so a value with one came from an earlier config.
+    return {k: v for k, v in settings.items() if v and v != expected.get(k) and " " not in str(v)}
 
 
 def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:

@@ -115,7 +115,7 @@ class Instance:
         """From here on, neither Ctrl-C nor a closed terminal ends this command or its helper."""
         for number in _INTERRUPTS:
             signal.signal(number, signal.SIG_IGN)
-        self._ask("ignore", _INTERRUPTS)
+        self._ask("detach")
 
     def scheduler(self, method: str, payload: object = None) -> Any:
         """The answer of sched-topo."""

@@ -12,7 +12,7 @@ from fluxsched_py import config, values
 from fluxsched_py.cli import fluxion_settings, live
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output, job_name, plain
-from fluxsched_py.cli.switching import handover, jobs, modules, obstacles, queues
+from fluxsched_py.cli.switching import handover, jobs, modules, obstacles
 from fluxsched_py.cli.switching.modules import FLUXION, OURS, SCHEDULERS, Scheduler
 from fluxsched_py.cli.switching.obstacles import Obstacle, Refused
 from rlite.errors import InputError
@@ -69,31 +69,26 @@ def _lock(instance: Instance) -> None:
 
 def _switch(instance: Instance, args: argparse.Namespace) -> dict[str, Any]:
     old = modules.running(instance)
-    report = {"from": old.name or None, "to": args.scheduler, "obstacles": [], "notes": []}
-    if old.name == args.scheduler:
-        if not args.dry_run:
-            queues.resume_abandoned(instance)
-        return {**report, "result": "unchanged"}
-    new = modules.installed(instance, args.scheduler)
-    notes = _check_ours(instance, old) if new.name == OURS else []
-    active = jobs.read(instance)
-    found = obstacles.foreseen(instance, active, old.name, new.name)
+    report: dict[str, Any] = {"from": old.name or None, "to": args.scheduler, "notes": []}
     try:
-        obstacles.insist(found, args.force)
-        if not args.dry_run:
-            found = handover.hand_over(instance, old, new, args.force)
+        if old.name == args.scheduler:
+            report["result"] = "unchanged"
+            found = [] if args.dry_run else handover.finish(instance, old.name, args.force)
+        else:
+            new = modules.installed(instance, args.scheduler)
+            notes = _check_ours(instance, old) if new.name == OURS else []
+            active = jobs.read(instance)
+            report["running"] = sum(holder.running for holder in active.holders)
+            report["pending"] = len(active.pending)
+            found = obstacles.foreseen(instance, active, old.name, new.name)
+            obstacles.insist(found, args.force)
+            if not args.dry_run:
+                found = handover.hand_over(instance, old, new, args.force)
+            report["result"] = "possible" if args.dry_run else "switched"
+            report["notes"] = notes + _to_make_it_last(instance, new)
     except Refused as refusal:
-        found = refusal.obstacles
-        report["result"] = "refused"
-    else:
-        report["result"] = "possible" if args.dry_run else "switched"
-        report["notes"] = notes + _to_make_it_last(instance, new)
-    return {
-        **report,
-        "obstacles": [obstacle._asdict() for obstacle in found],
-        "running": sum(holder.running for holder in active.holders),
-        "pending": len(active.pending),
-    }
+        report["result"], found = "refused", refusal.obstacles
+    return {**report, "obstacles": [obstacle._asdict() for obstacle in found]}
 
 
 def _check_ours(instance: Instance, old: Scheduler) -> list[str]:
@@ -124,7 +119,8 @@ def _show(report: dict[str, Any]) -> None:
     refused = report["result"] == "refused"
     old, new = report["from"] or "no scheduler", report["to"]
     if refused:
-        lines = [f"flux-topo: not switching from {old} to {new}"]
+        left = "leaving the queues stopped" if old == new else f"not switching from {old} to {new}"
+        lines = [f"flux-topo: {left}"]
     else:
         lines = [_VERBS[report["result"]].format(old=old, new=new)]
     if "running" in report and not refused:

@@ -26,6 +26,14 @@ def hand_over(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -
             return overridden + _replace(instance, old, new, force)
 
 
+def finish(instance: Instance, current: str, force: bool) -> list[Obstacle]:
+    """Take the last steps of a switch that was killed after its scheduler had loaded, if any."""
+    stopped = queues.abandoned(instance)
+    held = _hold_infeasible(instance, current, force) if stopped else []
+    queues.start(instance, stopped)
+    return held
+
+
 def _replace(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
     modules.keep_options(instance, old)
     try:

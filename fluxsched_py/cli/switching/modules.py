@@ -54,7 +54,7 @@ def running(instance: Instance) -> Scheduler:
 
 
 def installed(instance: Instance, name: str) -> Scheduler:
-    """A scheduler's files, with the options that it last had or else those of the config."""
+    """A scheduler's files, with the options of the config or else those that it last had."""
     here = [os.environ.get(_SEARCH_PATH + suffix, "") for suffix in ("_PREPEND", "")]
     paths = [instance.getenv(_SEARCH_PATH), *here]
     folders = [*filter(None, ":".join(paths).split(":")), str(live.prefix() / "lib/flux/modules")]
@@ -67,7 +67,7 @@ def installed(instance: Instance, name: str) -> Scheduler:
                 f"{name} is not installed: there is no {module} on {_SEARCH_PATH};"
                 f" name its folder in {_SEARCH_PATH}_PREPEND"
             )
-        modules.append(Module(module, os.path.abspath(path), _last_or_configured(instance, module)))
+        modules.append(Module(module, os.path.abspath(path), _configured_or_last(instance, module)))
     return Scheduler(name, modules)
 
 
@@ -122,15 +122,15 @@ def _in_use(instance: Instance, module: str) -> list[str]:
         return [f"{k}={v}" for k, v in fluxion_settings.load_options(instance, module).items()]
     if module == FEASIBILITY:  # it cannot say, and must load the same graph
         same = [option for option in _in_use(instance, RESOURCE) if option.startswith("load-")]
-        return _last_or_configured(instance, module) or same
+        return _configured_or_last(instance, module) or same
     if module == OURS:
         return list(instance.scheduler("status").get("options", ()))
-    return _last_or_configured(instance, module)
+    return _configured_or_last(instance, module)
 
 
-def _last_or_configured(instance: Instance, module: str) -> list[str]:
-    configured = instance.call("config.get").get("modules", {}).get(module, {}).get("args", [])
-    return list(_kept(instance).get(module, configured))
+def _configured_or_last(instance: Instance, module: str) -> list[str]:
+    entry = instance.call("config.get").get("modules", {}).get(module, {})
+    return list(entry.get("args", _kept(instance).get(module, ())))
 
 
 def _kept(instance: Instance) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.switching import jobs
@@ -31,16 +31,18 @@ def paused(instance: Instance, scheduler_loaded: bool) -> Iterator[None]:
             time.sleep(_POLL)
         yield
     finally:
-        for name in started:
-            _set(instance, name, start=True)
-        resume_abandoned(instance)
+        start(instance, {*started, *abandoned(instance)})
 
 
-def resume_abandoned(instance: Instance) -> None:
-    """Start the queues that a switch left stopped when it was killed."""
-    for name in _names(instance):
-        if _status(instance, name).get("stop_reason") == _REASON:
-            _set(instance, name, start=True)
+def abandoned(instance: Instance) -> list[str | None]:
+    """The queues that a switch left stopped when it was killed."""
+    return [n for n in _names(instance) if _status(instance, n).get("stop_reason") == _REASON]
+
+
+def start(instance: Instance, names: Iterable[str | None]) -> None:
+    """Let the jobs of these queues start again."""
+    for name in names:
+        _set(instance, name, start=True)
 
 
 def _names(instance: Instance) -> list[str | None]:
