@@ -8,6 +8,7 @@ import multiprocessing
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from bench import brokers, engine, queue
 from fluxsched_py.sim import cluster
@@ -23,6 +24,7 @@ _MEASURES = {
     "survivors": "  jobs still running after it",
 }
 
+T = TypeVar("T")
 Measure = Callable[[int], dict[str, float]]
 Results = dict[int, dict[str, dict[str, float]]]
 
@@ -50,7 +52,7 @@ def _brokers(sizes: list[int], names: list[str]) -> Results:
     return results
 
 
-def _fresh(measure: Measure, size: int) -> dict[str, float]:
+def _fresh(measure: Callable[[T], dict[str, float]], size: T) -> dict[str, float]:
     """In a process of its own, so that memory freed by one case does not flatter the next."""
     with multiprocessing.get_context("fork").Pool(1) as pool:
         return pool.apply(measure, (size,))
@@ -71,13 +73,13 @@ def _engine(machines: list[str], replays: list[int]) -> None:
             pause = f"longest pause {it['pause_ms']:.0f} ms"
             _say(f"  {title.format(size):<38}{figures}, {extra}, {pause}")
     for name in machines:
-        it = engine.hardest(cluster.machine(name))
+        it = _fresh(engine.hardest, cluster.machine(name))
         figures = (
             f"{it['ms']:.1f} ms, {it['exact']:.1%} exact, longest pause {it['pause_ms']:.0f} ms"
         )
         _say(f"  {'hardest on ' + Path(name).stem:<38}{figures}")
     for jobs in replays:
-        it = engine.replay_time(jobs)
+        it = _fresh(engine.replay_time, jobs)
         figures = f"{it['s']:.1f} s, {1e6 * it['s'] / jobs:.0f} us a job"
         _say(f"  {f'replay of {jobs} jobs':<38}{figures}, at most {it['cache']} cache entries")
 

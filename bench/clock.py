@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
+from fluxsched_py.broker.collector import Collector
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Engine, Fault, Start, record
 from fluxsched_py.sim import cluster
@@ -19,6 +17,7 @@ class Clock:
     def __init__(self, nodes: cluster.Nodes, config: Config, annotate: bool = True) -> None:
         self.inventory = cluster.inventory_of(nodes, config)
         self.engine = Engine(self.inventory, annotate, record.encode)
+        self._collector = Collector()
         self.total = self.longest = 0.0
         self.settle(0.0)
         self.total = 0.0
@@ -34,6 +33,7 @@ class Clock:
         while self.engine.next_time() <= now:
             began = time.thread_time()
             decisions = self.engine.schedule(now)
+            self._collector.worked(time.thread_time() - began)
             seconds = time.thread_time() - began
             self.total, self.longest = self.total + seconds, max(self.longest, seconds)
             for decision in decisions:
@@ -46,15 +46,3 @@ class Clock:
     def figures(self, events: int) -> dict[str, float]:
         """The time for each of some events, and the longest pause."""
         return {"us": 1e6 * self.total / events, "pause_ms": 1000 * self.longest}
-
-
-@contextmanager
-def collecting_as_the_broker_does() -> Iterator[None]:
-    """The module never runs a full collection."""
-    before = gc.get_threshold()
-    gc.collect()
-    gc.set_threshold(5000, 10, 1 << 30)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)

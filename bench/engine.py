@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import heapq
 import os
 import random
 import time
 from pathlib import Path
 
-from bench.clock import Clock, collecting_as_the_broker_does
+from bench.clock import Clock
+from fluxsched_py.broker.collector import Collector
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Ask, JobspecReader
 from fluxsched_py.sim import cluster, generate, jobspecs
@@ -45,17 +45,16 @@ def match_time(nodes: int, matches: int = 6000) -> dict[str, float]:
         cores, gpus = _scatter(rng, len(graph.cores), busy), _scatter(rng, len(graph.gpus), busy)
         clock.hold(rank + 1, rank, cores, gpus, rng.uniform(1e3, 1e5))
     engine, mine, started = clock.engine, [], 0
-    with collecting_as_the_broker_does():
-        clock.settle(0.0)
-        clock.total = 0.0
-        for jobid, ask in enumerate(_asks(rng, graphs, matches, 1), _FIRST_JOB):
-            engine.submit(jobid, ask, 600, 16, 0.0)
-            if clock.settle(0.0):
-                started += 1
-                mine.append(jobid)
-            engine.cancel(jobid)
-            if len(mine) > 50:
-                engine.free(mine.pop(rng.randrange(len(mine))))
+    clock.settle(0.0)
+    clock.total = 0.0
+    for jobid, ask in enumerate(_asks(rng, graphs, matches, 1), _FIRST_JOB):
+        engine.submit(jobid, ask, 600, 16, 0.0)
+        if clock.settle(0.0):
+            started += 1
+            mine.append(jobid)
+        engine.cancel(jobid)
+        if len(mine) > 50:
+            engine.free(mine.pop(rng.randrange(len(mine))))
     return {**clock.figures(matches), "started": started / matches}
 
 
@@ -81,19 +80,18 @@ def queue_time(pending: int, nodes: int = 1024, ends: int = 4000) -> dict[str, f
                 )
                 submit(now)
 
-    with collecting_as_the_broker_does():
-        before = _resident_bytes()
-        for _ in range(pending // 1000):
-            for _ in range(1000):
-                submit(rng.random())
-            settle(1.0)
-        size = _resident_bytes() - before
-        settle(60.0)
-        clock.total = 0.0
-        for _ in range(ends):
-            now, jobid = heapq.heappop(running)
-            engine.free(jobid)
-            settle(max(60.0, now))
+    before = _resident_bytes()
+    for _ in range(pending // 1000):
+        for _ in range(1000):
+            submit(rng.random())
+        settle(1.0)
+    size = _resident_bytes() - before
+    settle(60.0)
+    clock.total = 0.0
+    for _ in range(ends):
+        now, jobid = heapq.heappop(running)
+        engine.free(jobid)
+        settle(max(60.0, now))
     return {**clock.figures(ends), "bytes": size / pending}
 
 
@@ -116,9 +114,7 @@ def hardest(graph: Graph, tries: int = 400) -> dict[str, float]:
         tasks = rng.randint(1, min(cores_left, gpus_left // each)) if each else 1
         spec = jobspecs.build(1, tasks, rng.randint(1, cores_left // tasks), each)
         clock.engine.submit(2, *JobspecReader().read(spec), 16, 0.0)
-        gc.disable()
         [start] = clock.settle(0.0)
-        gc.enable()
         longest, exact = max(longest, clock.total), exact + start.placement.exact
         pause = max(pause, clock.longest)
     return {"ms": 1000 * longest, "pause_ms": 1000 * pause, "exact": exact / tries}
@@ -128,7 +124,7 @@ def replay_time(jobs: int, nodes: int = 1024) -> dict[str, float]:
     """A generated workload at 95% load, and the most that the caches held during it."""
     workload = generate.generate([(models.graph("gpu4"), nodes)], jobs, 1, 0.95)
     engine, sizes = cluster.engine_for(workload.nodes, Config()), [0]
-    with collecting_as_the_broker_does():
-        began = time.thread_time()
-        replay(engine, workload.jobs, lambda _: sizes.append(engine.stats()["cache_entries"]))
+    Collector()
+    began = time.thread_time()
+    replay(engine, workload.jobs, lambda _: sizes.append(engine.stats()["cache_entries"]))
     return {"s": time.thread_time() - began, "cache": max(sizes)}

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from bench.clock import Clock, collecting_as_the_broker_does
+from bench.clock import Clock
 from fluxsched_py import config
 from fluxsched_py.engine import JobspecReader
 from fluxsched_py.sim import jobspecs
@@ -110,28 +110,26 @@ def _with_shapes(kind: str, shapes: int, pending: int) -> tuple[_Site, Callable[
 
 def end_with_shapes(kind: str, shapes: int) -> dict[str, float]:
     """A job's end with 10,000 pending jobs of some number of shapes."""
-    with collecting_as_the_broker_does():
-        site, refill = _with_shapes(kind, shapes, PENDING)
-        return site.end_jobs(400, refill)
+    site, refill = _with_shapes(kind, shapes, PENDING)
+    return site.end_jobs(400, refill)
 
 
 def node_goes_down(shapes: int) -> dict[str, float]:
     """One node goes down and, untimed, comes back. The pending shapes are of all three kinds."""
-    with collecting_as_the_broker_does():
-        site, _ = _with_shapes("-n", shapes // 3, shapes // 3)
-        for number in range(shapes // 3):
-            site.submit(_by_memory(number))
-            site.submit(_by_host(number))
-        site.begin_timing()
-        for _ in range(flaps := 100):
-            rank = 1 << site.rng.randrange(NODES)
-            site.clock.inventory.set_up(rank, False)
-            site.settle()
-            timed = site.clock.total
-            site.clock.inventory.set_up(rank, True)
-            site.settle()
-            site.clock.total = timed
-        return site.clock.figures(flaps)
+    site, _ = _with_shapes("-n", shapes // 3, shapes // 3)
+    for number in range(shapes // 3):
+        site.submit(_by_memory(number))
+        site.submit(_by_host(number))
+    site.begin_timing()
+    for _ in range(flaps := 100):
+        rank = 1 << site.rng.randrange(NODES)
+        site.clock.inventory.set_up(rank, False)
+        site.settle()
+        timed = site.clock.total
+        site.clock.inventory.set_up(rank, True)
+        site.settle()
+        site.clock.total = timed
+    return site.clock.figures(flaps)
 
 
 def job_among_types(types: int) -> dict[str, float]:
@@ -142,28 +140,26 @@ def job_among_types(types: int) -> dict[str, float]:
         {"type": "fpga", "hosts": h, "items": [f"sn{n}"]} for n, h in enumerate(hosts)
     ]
     resources += [{"type": "scratch", "hosts": h, "count": 1 + n} for n, h in enumerate(hosts)]
-    with collecting_as_the_broker_does():
-        site = _Site(1000, resources=resources)
-        assert site.clock.engine.stats()["node_types"] == types
-        site.fill(_job(cores=4, gpus=1), 2000)
-        site.begin_timing()
-        for _ in range(jobs := 2000):
-            site.submit(_job(cores=site.rng.randint(1, 10), gpus=1))
-            site.settle()
-            site.end_one()
-        return site.clock.figures(jobs)
+    site = _Site(1000, resources=resources)
+    assert site.clock.engine.stats()["node_types"] == types
+    site.fill(_job(cores=4, gpus=1), 2000)
+    site.begin_timing()
+    for _ in range(jobs := 2000):
+        site.submit(_job(cores=site.rng.randint(1, 10), gpus=1))
+        site.settle()
+        site.end_one()
+    return site.clock.figures(jobs)
 
 
 def end_under_conservative(depth: int) -> dict[str, float]:
     """A job's end on 128 nodes with 300 pending jobs of 1 to 16 nodes."""
-    with collecting_as_the_broker_does():
-        site = _Site(128, **{"queue-policy": "conservative", "reservation-depth": depth})
-        site.fill(_job(cores=_CORES // 4, gpus=1), 4 * 128)
+    site = _Site(128, **{"queue-policy": "conservative", "reservation-depth": depth})
+    site.fill(_job(cores=_CORES // 4, gpus=1), 4 * 128)
 
-        def pending() -> Spec:
-            nodes, parts = site.rng.choice((1, 2, 4, 16)), site.rng.choice((1, 2, 4))
-            return _job(nodes, nodes, _CORES * parts // 4, site.rng.choice((0, parts)))
+    def pending() -> Spec:
+        nodes, parts = site.rng.choice((1, 2, 4, 16)), site.rng.choice((1, 2, 4))
+        return _job(nodes, nodes, _CORES * parts // 4, site.rng.choice((0, parts)))
 
-        for _ in range(300):
-            site.submit(pending())
-        return site.end_jobs(100, pending)
+    for _ in range(300):
+        site.submit(pending())
+    return site.end_jobs(100, pending)

@@ -24,6 +24,7 @@ from fluxsched_py.broker import (
     startup,
     wire,
 )
+from fluxsched_py.broker.collector import Collector
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
 from fluxsched_py.broker.protocol import Allocations, Batch
@@ -81,17 +82,14 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             updates = startup.take_over(self.handle, self.set_running)
         except InputError as error:
             self._refuse_to_load(str(error))
-        # A full collection of a large queue would pause the reactor, and jobs form no cycles.
-        gc.disable()
+        gc.disable()  # until the collector takes over
         self._acquire(updates)
         recovered = recovery.hello(self.handle, self.engine, self.inventory.ranks, self.log)
         self._listen()
         self.handle.rpc("job-manager.sched-ready", {"mode": "unlimited"}).get()
         recovery.catch_up(self.handle, self.engine, recovered)
         self._journal = endings.watch(self.handle, self.log, self._job_over)
-        gc.freeze()
-        gc.set_threshold(5000, 10, 1 << 30)
-        gc.enable()
+        self._collector = Collector()
         self._wake()
         super().run()
 
@@ -173,6 +171,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _handled(self, began: float) -> None:
         self._wake()
+        self._collector.worked(time.perf_counter() - began)
         self.stats.paused(time.perf_counter() - began)
 
     def _wake(self) -> None:

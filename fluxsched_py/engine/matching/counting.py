@@ -74,9 +74,9 @@ class PieceCounter:
             for shard in shards:
                 if found >= enough and roomiest >= limit:
                     break
-                nodes, room = self._with_room(shard, usable(shard, ranks), min(1, limit)), 1
+                nodes, room = self.with_room(shard, usable(shard, ranks), min(1, limit)), 1
                 while nodes:
-                    roomier = self._with_room(shard, nodes, room + 1) if room < limit else 0
+                    roomier = self.with_room(shard, nodes, room + 1) if room < limit else 0
                     if roomier != nodes:
                         rooms[room] += count(nodes ^ roomier)
                         found, roomiest = found + room * count(nodes ^ roomier), max(roomiest, room)
@@ -85,7 +85,8 @@ class PieceCounter:
                     yield
         return rooms
 
-    def _with_room(self, shard: Shard, nodes: Positions, pieces: int) -> Positions:
+    def with_room(self, shard: Shard, nodes: Positions, pieces: int) -> Positions:
+        """Those of some nodes that have room for a number of pieces that an idle one has."""
         if not pieces:
             return 0
         rows = shard.at_least

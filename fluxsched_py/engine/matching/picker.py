@@ -11,6 +11,7 @@ from __future__ import annotations
 import copy
 from typing import NamedTuple
 
+from fluxsched_py.engine.matching.counting import PieceCounter
 from fluxsched_py.engine.matching.order import Order
 from fluxsched_py.engine.model.cost import Cost
 from fluxsched_py.engine.model.load import IDLE, Load
@@ -90,7 +91,7 @@ class Picker:
                 variants = [(node_type, ranks & self.ranks) for node_type, ranks in held]
             for node_type, ranks in variants:
                 placer = known.get(node_type)
-                if placer is None and any([s.members & ranks.in_block(s.block) for s in shards]):
+                if placer is None and self._has_room(shape, shards, ranks):
                     placer = yield from self.cache.placer(node_type, shape)
                 if placer and placer.ideal and ranks.blocks:
                     found.append(Family(placer.ideal.cost, placer, shards, ranks))
@@ -99,6 +100,13 @@ class Picker:
         if len(found) > 1 and not self.order.packs:
             found.sort(key=lambda family: family.ideal)
         return found
+
+    def _has_room(self, shape: Shape, shards: list[Shard], ranks: RankSet) -> bool:
+        """By count, which is far quicker than making a placer."""
+        counter = PieceCounter(shape, 1)
+        return bool(counter.on_node(shards[0].node_type, IDLE)) and any(
+            counter.with_room(shard, self.usable(shard, ranks), 1) for shard in shards
+        )
 
     def take(self, shape: Shape, wanted: int) -> Steps[list[Pick]]:
         """Up to `wanted` nodes, best first. The picker must be a copy."""

@@ -35,10 +35,11 @@ def bits_at(block: int, positions: Positions) -> int:
 class RankSet:
     """An immutable set of ranks."""
 
-    __slots__ = ("blocks",)
+    __slots__ = ("_hash", "blocks")
 
     def __init__(self, blocks: dict[int, Positions]) -> None:
         self.blocks = blocks  # has no empty entry
+        self._hash: int | None = None
 
     @classmethod
     def from_bits(cls, ranks: int) -> RankSet:
@@ -120,7 +121,9 @@ class RankSet:
         return isinstance(other, RankSet) and self.blocks == other.blocks
 
     def __hash__(self) -> int:
-        return hash(sum(self.blocks.values()))
+        if self._hash is None:
+            self._hash = hash(sum(self.blocks.values()))
+        return self._hash
 
     def __repr__(self) -> str:
         return f"RankSet({idset.encode(self.bits())})"

@@ -110,10 +110,21 @@ class ReservationBook:
     def holds(self, job: PendingJob, now: float) -> bool:
         """Whether a job has a reservation that can still be kept."""
         reservation, timeline = self.by_job.get(job.id), self._ledger.timeline
-        if reservation is None or reservation.broken or reservation.feasible != job.feasible:
+        if reservation is None or reservation.broken:
+            return False
+        if (
+            reservation.feasible is not job.job_class.verdict
+            and reservation.feasible != job.feasible
+        ):
             return False
         # A start that has passed is in order only while some job is overdue.
         return reservation.start >= now or bool(timeline and timeline[0].time <= reservation.start)
+
+    def is_settled(self, reservation: Reservation, now: float) -> bool:
+        """Whether nothing has happened that calls for another look at a reservation."""
+        marked = reservation.broken or reservation.improvable or reservation.freed_early
+        same_job = reservation.feasible is reservation.job.job_class.verdict
+        return not marked and same_job and reservation.start >= now
 
     def reserve(self, job: PendingJob, earliest: bool, now: float) -> Steps[None]:
         """See that a blocked job has a reservation; with `earliest`, the earliest there is.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from rlite.idset import count
 CORES, GPUS, MIB, WHOLE_NODE = "core", "gpu", "memory", "node"
 LARGEST_SHARE, NUMA_CORES, NUMA_MIB = "gpu share", "cores of a domain", "memory of a domain"
 
+_MAX_STEPS = 16
+
 
 class NeedKind(NamedTuple):
     """Needs of one kind differ only in their numbers, so the least of several says a lot."""
@@ -29,7 +33,7 @@ class NeedKind(NamedTuple):
 
 
 class Need(NamedTuple):
-    """That of one class of jobs, or the least of several of one kind."""
+    """That of one class of jobs, or the least of several."""
 
     kind: NeedKind
     on_node: tuple[int, ...]  # for one piece, in the order of the kind's names
@@ -71,17 +75,31 @@ def need_of(job: Feasible, shortest: float) -> Need:
     )
 
 
-def least(needs: Sequence[Need]) -> Need:
-    """A need that is met wherever any of these is."""
-    kinds, on_node, pools, pieces, durations, ranks = zip(*needs)
-    return Need(
-        kinds[0],
-        tuple(map(min, zip(*on_node))),
-        tuple(map(min, zip(*pools))),
-        min(pieces),
-        min(durations),
-        RankSet.union(ranks),
-    )
+Needs = tuple[Need, ...]  # of one kind, by duration; met if any of them is
+
+
+def least(groups: Sequence[Needs]) -> Needs:
+    """A few needs of which one is met wherever any of these is.
+
+    A short job may use what is reserved and a small one may not need to, so the least duration
+    with the least amounts would say little. Instead there is a step for each duration at which
+    the least amounts so far fall.
+    """
+    ranks = RankSet.union(group[0].ranks for group in groups)
+    steps: list[Need] = []
+    for need in sorted(itertools.chain(*groups), key=operator.attrgetter("duration")):
+        last = steps[-1] if steps else need
+        on_node, pools = (
+            tuple(map(min, last.on_node, need.on_node)),
+            tuple(map(min, last.pools, need.pools)),
+        )
+        pieces, duration = min(last.pieces, need.pieces), need.duration
+        if steps and (on_node, pools, pieces) == (last.on_node, last.pools, last.pieces):
+            continue
+        if steps and (last.duration == duration or len(steps) == _MAX_STEPS):
+            duration = steps.pop().duration
+        steps.append(Need(need.kind, on_node, pools, pieces, duration, ranks))
+    return tuple(steps)
 
 
 def free_amount(name: str, node_type: NodeType, load: Load) -> int:

@@ -25,6 +25,7 @@ from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.queueing.wakeups import Supply
 
 _VISIT_WORK = 6
+_EASY = Policy(depth=1, backfills=True, window=0)
 
 
 class Dispatcher(Protocol):
@@ -133,12 +134,35 @@ class Pass:
             if job_class:
                 visits.append(_Visit(job_class.filed_at, _Purpose.TRY, job_class.head))
         first = min(visits) if visits else None
-        if self._coverage:
-            start, stop = self._from(_Purpose.RESERVE), first.place if first else None
+        start, stop = self._from(_Purpose.RESERVE), first.place if first else None
+        while self._coverage:
             job_class = yield from queue.in_turn.find(is_open, start, stop, meter)
-            if job_class:
-                return _Visit(job_class.filed_at, _Purpose.RESERVE, job_class.head)
+            if job_class is None:
+                break
+            visit = _Visit(job_class.filed_at, _Purpose.RESERVE, job_class.head)
+            if not self._needs_no_visit(visit.job):
+                return visit
+            self._confirm(job_class)
+            self._last, start = visit, visit.place + 1
+            meter.spend(_VISIT_WORK)
         return first
+
+    def _needs_no_visit(self, job: PendingJob) -> bool:
+        """The usual case under easy: its reservation is the book's next, and as good as ever."""
+        reservations, policy = self._book.in_order, self._policy
+        return (
+            policy == _EASY
+            and len(reservations) > self._confirmed
+            and reservations[self._confirmed].job is job
+            and self._book.is_settled(reservations[self._confirmed], self._situation.now)
+        )
+
+    def _confirm(self, job_class: JobClass) -> None:
+        self._confirmed += 1
+        self._supply_shrank = True
+        self._coverage.cover(job_class.eligible_ranks)
+        if self._policy.backfills and self._confirmed >= self._policy.most_reservations:
+            self._coverage.close()
 
     def _drop_unconfirmed(self, visit: _Visit | None) -> bool:
         """End the reservations that the pass has gone by, or will not come to."""
@@ -278,11 +302,7 @@ class Pass:
                 book.stand_in_line(job, now)
             else:
                 yield from book.reserve(job, coverage.is_near_the_front(ranks), now)
-            self._confirmed += 1
-            coverage.cover(ranks)
-            if policy.backfills and self._confirmed >= policy.most_reservations:
-                coverage.close()
-            self._supply_shrank = True
+            self._confirm(job_class)
         following = policy.depth > 1 and job_class.jobs.first_from(job.place + 1)
         if following:
             heapq.heappush(self._follow_ups, _Visit(following.place, _Purpose.RESERVE, following))

@@ -18,7 +18,7 @@ from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.work import Steps, WorkMeter
 from fluxsched_py.engine.queueing import need as needs
 from fluxsched_py.engine.queueing.line import Line
-from fluxsched_py.engine.queueing.need import Need, NeedKind
+from fluxsched_py.engine.queueing.need import Need, NeedKind, Needs
 
 MAX_PRIORITY = (1 << 32) - 1
 MAX_JOB_ID = (1 << 64) - 1
@@ -104,7 +104,7 @@ class Queue:
         self.unjudged: Line[JobClass, RankSet] = Line(RankSet.union)
         self.doubtful: Line[JobClass, RankSet] = Line(RankSet.union)  # until topologies come in
         self.awake: Line[JobClass, RankSet] = Line(RankSet.union)  # worth a try
-        self.asleep: dict[NeedKind, Line[JobClass, Need]] = {}  # until their need may be met
+        self.asleep: dict[NeedKind, Line[JobClass, Needs]] = {}  # until their need may be met
         self.in_turn: Line[JobClass, RankSet] = Line(RankSet.union)
         self.parked: Line[JobClass, RankSet] = Line(RankSet.union)  # need what is down or drained
         self.insisting: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by the end of it
@@ -216,7 +216,7 @@ class Queue:
         need, ranks = job_class.need, job_class.eligible_ranks
         asleep = need is not None and state is self.asleep[need.kind]
         for old, new, mark in (
-            (old_state, state, need if asleep else ranks),
+            (old_state, state, (need,) if asleep else ranks),
             (job_class.turn, turn, ranks),
         ):
             if old is not new or old_place != place:

@@ -8,9 +8,8 @@ from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.model.load import Load, peak
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps, finish
-from fluxsched_py.engine.queueing.need import Need, free_amount
+from fluxsched_py.engine.queueing.need import Need, NeedKind, Needs, free_amount
 from fluxsched_py.engine.queueing.reservation import Reservation, pool_in_use
 from fluxsched_py.engine.queueing.situation import Situation
 from rlite.count import MAX_COUNT
@@ -39,7 +38,7 @@ class Supply:
         self._holes: list[_Hole] = []
         self._first = next((r for r in earlier if r.claims), None)
         self._view_beside_first = situation.cluster.view
-        self._room: dict[tuple[Shape, bool, bool, RankSet], int] = {}
+        self._room: dict[tuple[NeedKind, tuple[int, ...], bool, RankSet], int] = {}
 
     def measure(self) -> Steps[None]:
         """Look at each freed node."""
@@ -78,8 +77,13 @@ class Supply:
         """Whether to measure again, so that measuring never takes most of a pass's work."""
         return self._situation.meter.done >= self._paid_off_at
 
-    def meets(self, need: Need) -> bool:
-        """Whether a job with this need might start now."""
+    def meets(self, needs: Needs) -> bool:
+        """Whether a job with one of these needs might start now."""
+        freed = self._situation.book.freed
+        could_help = needs[0].ranks.overlaps(freed.ranks) or (freed.pools and needs[0].pools)
+        return bool(could_help) and any(map(self._meets, needs))
+
+    def _meets(self, need: Need) -> bool:
         situation = self._situation
         end = situation.ledger.expected(situation.now + need.duration)
         if need.pools and not self._pools_suffice(need, end):
@@ -112,11 +116,10 @@ class Supply:
     def _room_for(self, need: Need, end: float) -> int:
         """By count, on all nodes. Of the reservations, only the first is kept clear of."""
         beside = self._first is not None and self._first.begins_before(end)
-        piece, counts_nodes = need.piece, need.kind.counts_nodes
-        key = (piece, counts_nodes, beside, need.ranks)
+        key = (need.kind, need.on_node, beside, need.ranks)
         if key not in self._room:
             view = self._view_beside_first if beside else self._situation.cluster.view
-            counter = counting.PieceCounter(piece, 1 if counts_nodes else MAX_COUNT)
+            counter = counting.PieceCounter(need.piece, 1 if need.kind.counts_nodes else MAX_COUNT)
             steps = counter.in_view(view, view.usable, need.ranks, self._situation.meter)
             self._room[key] = counting.total(finish(steps))
         return self._room[key]

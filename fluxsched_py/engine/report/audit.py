@@ -104,7 +104,7 @@ def _check_queue(queue: Queue) -> None:
     for line in (*states, *queue.asleep.values(), queue.in_turn, queue.parked):
         filed = [c for c in queue.classes.values() if c.state is line or c.turn is line]
         assert line.entries() == [
-            (c.head.place, c, c.need if c.need and c.state is line else c.eligible_ranks)
+            (c.head.place, c, (c.need,) if c.need and c.state is line else c.eligible_ranks)
             for c in sorted(filed, key=lambda each: each.filed_at)
         ]
 
