@@ -1,18 +1,9 @@
 #!/bin/sh
 test_description='what the job shell makes of a placement'
 . "$(dirname "$0")/lib.sh"
+. "$T/scripts/tasks.sh"
 pose_as gpu4
 test_under_flux 2
-
-# On gpu4, GPUs 0 to 3 are on NUMA nodes 3, 1, 7 and 5, of 8 cores each. Core n has CPU n+64 too.
-DRY="-o cpu-affinity=dry-run"
-
-# Print "CPUS GPUS" for each task: where the shell would bind it, and what it would see.
-tasks() {
-	flux run -l "$@" sh -c 'echo gpus=$CUDA_VISIBLE_DEVICES' >stdout 2>stderr &&
-	sed -n 's/.*task \([0-9]*\): cpus: /\1 /p' stderr | sort -n >cpus &&
-	sed -n 's/: gpus=/ /p' stdout | sort -n | join cpus - | cut -d" " -f2- | paste -sd";"
-}
 
 test_expect_success 'per-task affinity pairs cores with GPUs' '
 	prints "24-25,88-89 0;8-9,72-73 1;56-57,120-121 2;40-41,104-105 3" \

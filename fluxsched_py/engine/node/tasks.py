@@ -120,7 +120,7 @@ def _nearest_first(
             for n, hand in enumerate(sorted(rivals, key=amounts.__getitem__)):
                 amounts[hand] = min(amounts[hand], -(-left // (len(rivals) - n)))
                 left -= amounts[hand]
-            for hand in rivals:
+            for hand in sorted(rivals, key=lambda hand: taken[hand][:1]):  # to keep runs whole
                 some = idset.lowest(cores & free, amounts[hand])
                 taken[hand] += idset.members(some)
                 free &= ~some

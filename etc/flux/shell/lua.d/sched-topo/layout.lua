@@ -77,12 +77,12 @@ local function nearest_first (places, hands, needs, favoured)
         for h, hand in ipairs (hands) do
             for at, place in ipairs (got[h] < needs[h] and places or {}) do
                 local claim = amounts[h][at] and 0 or used[at] and 2 or 1
-                local key = { distance (place, hand) - favoured[h], got[h], h, claim, at }
+                local key = { distance (place, hand) - favoured[h], got[h], taken[h][1] or 0, h, claim, at }
                 if (used[at] or 0) < #place and (not best or before (key, best)) then best = key end
             end
         end
         if not best then break end
-        local h, at = best[3], best[5]
+        local h, at = best[4], best[6]
         if not amounts[h][at] then table.insert (taken[h], at) end
         amounts[h][at], got[h], used[at] = (amounts[h][at] or 0) + 1, got[h] + 1, (used[at] or 0) + 1
     end

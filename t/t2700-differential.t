@@ -1,0 +1,13 @@
+#!/bin/sh
+test_description='seeded jobs get no less, and nothing further away, than under stock Flux'
+. "$(dirname "$0")/lib.sh"
+
+# SEED=N JOBS_EACH=100 runs other and more jobs.
+compare() {
+	PYTHONPATH=$ROOT python3 "$T/scripts/differential.py" "${SEED:-1}" "${JOBS_EACH:-8}" "$(xml_of $1)"
+}
+
+test_expect_success 'GPUs on every NUMA node' 'compare gpu8'
+test_expect_success 'GPUs on half of them' 'compare gpu4'
+test_expect_success 'no GPUs' 'compare 2x2x6'
+test_done
