@@ -22,6 +22,7 @@ test_expect_success 'a job that asks for nothing is not bound by task' '
 test_expect_success 'the map or the off of a user wins' '
 	prints "5 0;6 1" tasks -n2 -g1 -o "cpu-affinity=dry-run,map:5;6" --topo-bind &&
 	prints "24,88 1;8,72 0" tasks -n2 -g1 $DRY -o "gpu-affinity=map:1;0" --topo-bind &&
+	prints "24,88 90;8,72 91" tasks -n2 -g1 $DRY --env="CUDA_VISIBLE_DEVICES=9{{task.id}}" --topo-bind &&
 	prints "" tasks -n2 -g1 -o cpu-affinity=off -o gpu-affinity=off --topo-bind &&
 	! grep "cpus:" stderr && ! grep "gpus=[0-9]" stdout
 '

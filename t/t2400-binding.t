@@ -19,6 +19,11 @@ test_expect_success 'the tasks of an exclusive node get all its cores and GPUs' 
 test_expect_success 'unless the job insists on one NUMA node for each' '
 	prints "24-31,88-95 0;8-15,72-79 1" tasks $BIG -N1 -n2 -g1 -x --topo-locality=numa $BIND
 '
+test_expect_success 'a task whose NUMA node has no GPU sees none' '
+	flux run -l $BIG --flags=novalidate --resources-shape="node/slot=8/numa{x}" $BIND \
+		sh -c "echo \$FLUX_TOPO_NUMA:\$CUDA_VISIBLE_DEVICES" >out &&
+	prints "0:-1 1:1 2:-1 3:0 4:-1 5:3 6:-1 7:2" sh -c "cut -c4- out | sort | xargs"
+'
 test_expect_success 'with a task on every core, each GPU has its local cores and as many more' '
 	tasks $BIG -N1 --tasks-per-core=1 $BIND | tr ";" "\n" >out &&
 	test $(cut -d" " -f1 out | sort -u | wc -l) = 64 &&

@@ -52,7 +52,8 @@ def inside(graph: Graph, gpus: int, environment: Mapping[str, str]) -> Graph:
     if numeric and not filtered:
         listed.sort(key=int)
     new = {gpu.id: gpu.numbered(gpu.id, n) for n, gpu in enumerate(filtered or held)}
-    if len(listed) < len(held):  # nothing says which of the GPUs the listed ones are
+    if len(listed) < len(held) or (not numeric and len(listed) != len(known)):
+        # Nothing says which of the machine's GPUs the listed ones are.
         new = {old: gpu._replace(local_cores=0) for old, gpu in new.items()}
     graph = replace(graph.replacing_gpus(new), visible=tuple(listed))
     return shut(graph, [gpu for gpu in new.values() if gpu.number >= len(listed)], reason)

@@ -29,14 +29,16 @@ def opened(graph, gpus):
 
 TWO, FOUR = node("nvidia", "cuda0", "cuda1"), node("nvidia", "nvml0", "nvml1", "nvml2", "nvml3")
 AMD, INTEL = node("amd", "opencl0d0", "opencl0d1"), node("intel", "ze0", "ze1")
+SWAPPED = node("nvidia", "cuda1", "cuda0")
 LISTS = {
     "hwloc saw only the listed ones": (TWO, "0-1", "CUDA=7,4", "4@0 7@1"),
-    "UUIDs go by the names": (node("nvidia", "cuda1", "cuda0"), "0-1", "CUDA=GPU-a,GPU-b", "GPU-b@0 GPU-a@1"),
+    "UUIDs go by the names": (SWAPPED, "0-1", "CUDA=GPU-a,GPU-b", "GPU-b@0 GPU-a@1"),
     "hwloc and R have all": (FOUR, "0-3", "CUDA=3,1", "1@1 3@3"),
     "hwloc has all, and R as many as the list": (FOUR, "0-1", "CUDA=2,3", "2@2 3@3"),
     "R has the listed ids": (FOUR, "2-3", "CUDA=2,3", "2@2 3@3"),
     "R has fewer than the list": (TWO, "1", "CUDA=4,5", "5@1"),
     "fewer UUIDs than GPUs": (FOUR, "0-3", "CUDA=MIG-a", "MIG-a@?"),
+    "instances of unknown cards": (FOUR, "0-1", "CUDA=MIG-a,MIG-b", "MIG-a@? MIG-b@?"),
     "no GPU is listed": (TWO, "0-1", "CUDA=-1", "0@0 1@1"),
     "nonsense is listed": (TWO, "0-1", "CUDA=$(id);x,4", "0@0 1@1"),
     "another vendor's list": (TWO, "0-1", "ROCR=4,5", "0@0 1@1"),

@@ -93,7 +93,9 @@ local function bind_gpus (node, by_task)
     if mode ~= "on" and mode ~= "per-task" then return nil end
     local own = by_task or node.whole.share > 0
     local seen = own and node.tasks or { node.whole }
-    if own or node.trimmed then shell.options["gpu-affinity"] = map_of (seen, "gpus") or mode end
+    local map = map_of (seen, "gpus")
+    if map and (own or node.trimmed) then shell.options["gpu-affinity"] = map end
+    for _, sight in ipairs (seen) do sight.set_by_flux = map ~= nil end
     return seen
 end
 

@@ -102,7 +102,13 @@ return function (record, group, all_gpus)
     return function (mine, seen)
         local set = {}
         export_grants (mine, record, group.held)
-        if seen and next (gpus) then export_gpus (seen.gpus, gpus, record, group["gpu-list"], set) end
+        -- A value other than Flux's is the user's or another plugin's. Under containment, newer
+        -- versions of Flux write positions instead of ids.
+        local chosen = seen and seen.set_by_flux and not record.contained
+            and task.getenv ("CUDA_VISIBLE_DEVICES") ~= seen.gpus
+        if seen and next (gpus) and not chosen then
+            export_gpus (seen.gpus, gpus, record, group["gpu-list"], set)
+        end
         if mine.nics[1] and not record.instance then
             local found = nic_variables (record["nic-env"] or {}, mine.nics, group.ports or {})
             for name, value in pairs (found) do
