@@ -6,6 +6,7 @@
 
 local MARK = "FLUX_TOPO_SET" -- lists the variables set here that are not named FLUX_TOPO_*
 local LONGEST_CORE_LIST = 127 -- Flux's own binding cuts a longer one short
+local TRUE = { ["1"] = true, ["true"] = true, yes = true, on = true }
 local THIS_FILE = debug.getinfo (1, "S").source:sub (2)
 
 local parts = {}
@@ -53,7 +54,7 @@ end
 local function wants_membind (jobspec)
     local topo = jobspec.attributes.system.topo
     local asked = type (topo) == "table" and tostring (topo.membind):lower ()
-    if not (asked == "1" or asked == "true" or asked == "yes" or asked == "on") then return false end
+    if not TRUE[asked] then return false end
     if not tostring (jobspec.tasks[1].command[4]):match ("membind%.py$") then
         shell.log_error ("topo.membind has no effect unless it is given to a flux command")
     end
@@ -116,10 +117,12 @@ local function main ()
     local node = part "divide" (record, group, ids, own_gpus, part "count" (info))
     local membind = not record.instance and wants_membind (info.jobspec)
     -- Flux trims cores and GPUs apart, and in a nested instance may not number cores as R does.
-    bind_cpus (node, bind or membind, node.trimmed or record.nested or #ids.core > LONGEST_CORE_LIST)
+    local flux_would_err = node.trimmed or record.nested or #ids.core > LONGEST_CORE_LIST
+    bind_cpus (node, bind or membind, flux_would_err)
     local seen = bind_gpus (node, own_gpus)
 
-    local environment = part "environment" (record, group, node.whole.gpus .. "," .. (ids.gpu or ""))
+    local all_gpus = node.whole.gpus .. "," .. (ids.gpu or "")
+    local environment = part "environment" (record, group, all_gpus)
     local function export ()
         local n, marks = task.info.localid, { "1" }
         local set = environment (node.tasks[n % #node.tasks + 1], seen and seen[n % #seen + 1])

@@ -11,7 +11,9 @@ local function core_counts (R)
     local nodes, counts = {}, {}
     for _, entry in ipairs (R.execution.R_lite) do
         local cores = #idset.members (entry.children.core)
-        for _, rank in ipairs (idset.members (entry.rank)) do table.insert (nodes, { rank, cores }) end
+        for _, rank in ipairs (idset.members (entry.rank)) do
+            table.insert (nodes, { rank, cores })
+        end
     end
     table.sort (nodes, function (a, b) return a[1] < b[1] end)
     for n, node in ipairs (nodes) do counts[n] = node[2] end
@@ -36,7 +38,9 @@ end
 -- Tasks go to the nodes in turn until each is full, and then the same again.
 local function by_turns (cores, here, ntasks, nslots)
     local total, smallest, room, all_room = 0, math.huge, {}, 0
-    for _, count in ipairs (cores) do total, smallest = total + count, math.min (smallest, count) end
+    for _, count in ipairs (cores) do
+        total, smallest = total + count, math.min (smallest, count)
+    end
     local each = math.max (1, math.min (smallest, math.floor (total / nslots)))
     for n, count in ipairs (cores) do
         room[n] = math.floor (count / each)
@@ -61,9 +65,11 @@ local function by_map (text, here)
         for tasks in (text .. ";"):gmatch ("(.-);") do table.insert (nodes, tasks) end
         return #idset.members (nodes[here])
     end
-    local mine = 0
-    for first, nodes, each, times in text:gsub ("%s", ""):gmatch ("[%[(](%d+),(%d+),(%d+),?(%d*)") do
-        if first + 1 <= here and here <= first + nodes then mine = mine + each * (tonumber (times) or 1) end
+    local mine, blocks = 0, text:gsub ("%s", "")
+    for first, nodes, each, times in blocks:gmatch ("[%[(](%d+),(%d+),(%d+),?(%d*)") do
+        if first + 1 <= here and here <= first + nodes then
+            mine = mine + each * (tonumber (times) or 1)
+        end
     end
     return mine
 end

@@ -38,7 +38,9 @@ end
 -- The n-th of some nearly equal runs of a list, as hwloc cuts them. Too short a list is shared.
 local function run_of (list, n, runs)
     local first, run = math.floor ((n - 1) * #list / runs) + 1, {}
-    for at = first, math.max (first, math.floor (n * #list / runs)) do table.insert (run, list[at]) end
+    for at = first, math.max (first, math.floor (n * #list / runs)) do
+        table.insert (run, list[at])
+    end
     return run
 end
 
@@ -71,7 +73,9 @@ return function (record, group, ids, own_gpus, ntasks, trims)
         tasks[n] = combine (in_turn and { slots[n] } or run_of (slots, n, ntasks))
         if fresh then
             local place = combine (fresh[n])
-            for _, key in ipairs { "cpus", "numa", "gpus", "nics" } do tasks[n][key] = place[key] end
+            for _, key in ipairs { "cpus", "numa", "gpus", "nics" } do
+                tasks[n][key] = place[key]
+            end
         end
     end
     if record.instance and ntasks == 1 then tasks = { whole } end

@@ -12,11 +12,12 @@ local function read (layout)
     local places, cores = {}, {}
     for at, run in ipairs (layout.cores) do
         local size, first, step, numa, nic, far = run[1], run[2], run[3], run[4], run[5], run[6]
-        places[at] = { far = far, nic = nic }
+        local place = { far = far, nic = nic }
+        places[at], numa = place, numa >= 0 and tostring (numa) or nil
         for n = 1, size do
-            local cpus = first:gsub ("%d+", function (cpu) return ("%d"):format (cpu + (n - 1) * step) end)
-            places[at][n] = { cpus = cpus, numa = numa >= 0 and tostring (numa) or nil, place = places[at] }
-            table.insert (cores, places[at][n])
+            local function moved (cpu) return ("%d"):format (cpu + (n - 1) * step) end
+            place[n] = { cpus = (first:gsub ("%d+", moved)), numa = numa, place = place }
+            table.insert (cores, place[n])
         end
     end
     return places, cores
@@ -48,7 +49,8 @@ local function hands_of (gpus, ntasks, spread)
     local choices = spread and math.floor (#gpus / size) or count
     for n = 1, count do
         hands[n] = {}
-        for at = 1, size do hands[n][at] = gpus[math.floor ((n - 1) * choices / count) * size + at] end
+        local start = math.floor ((n - 1) * choices / count) * size
+        for at = 1, size do hands[n][at] = gpus[start + at] end
         table.sort (hands[n])
     end
     table.sort (hands, before)
@@ -68,7 +70,7 @@ local function by_place (gpus, places)
     return sorted
 end
 
--- The cores that each hand needs, nearest first. Rivals take turns, and keep to places of their own.
+-- The cores that each hand needs, nearest first. Rivals take turns, and keep to their own places.
 local function nearest_first (places, hands, needs, favoured)
     local amounts, got, used, taken = {}, {}, {}, {}
     for h = 1, #hands do amounts[h], got[h], taken[h] = {}, 0, {} end
@@ -77,14 +79,16 @@ local function nearest_first (places, hands, needs, favoured)
         for h, hand in ipairs (hands) do
             for at, place in ipairs (got[h] < needs[h] and places or {}) do
                 local claim = amounts[h][at] and 0 or used[at] and 2 or 1
-                local key = { distance (place, hand) - favoured[h], got[h], taken[h][1] or 0, h, claim, at }
+                local far = distance (place, hand) - favoured[h]
+                local key = { far, got[h], taken[h][1] or 0, h, claim, at }
                 if (used[at] or 0) < #place and (not best or before (key, best)) then best = key end
             end
         end
         if not best then break end
         local h, at = best[4], best[6]
         if not amounts[h][at] then table.insert (taken[h], at) end
-        amounts[h][at], got[h], used[at] = (amounts[h][at] or 0) + 1, got[h] + 1, (used[at] or 0) + 1
+        amounts[h][at] = (amounts[h][at] or 0) + 1
+        got[h], used[at] = got[h] + 1, (used[at] or 0) + 1
     end
     local cores, given = {}, {}
     for h = 1, #hands do
@@ -102,7 +106,8 @@ end
 -- Each task's cores and hand. With fewer GPUs than tasks, task i uses GPU i modulo their number.
 local function beside_gpus (places, runs, gpus, can_deal)
     local ascending = hands_of (gpus, #runs, false)
-    for _, hands in ipairs (can_deal and { hands_of (by_place (gpus, places), #runs, true), ascending } or {}) do
+    if not can_deal then return runs, ascending end
+    for _, hands in ipairs { hands_of (by_place (gpus, places), #runs, true), ascending } do
         local needs, favoured = {}, {}
         for n, run in ipairs (runs) do
             local h = (n - 1) % #hands + 1
@@ -114,7 +119,8 @@ local function beside_gpus (places, runs, gpus, can_deal)
                 local h = (n - 1) % #hands + 1
                 dealt[n] = {}
                 for at = 1, #run do dealt[n][at] = table.remove (taken[h], 1) end
-                if #runs <= #gpus and total_distance (dealt[n], hands[h]) > total_distance (run, ascending[h]) then
+                local ours = total_distance (dealt[n], hands[h])
+                if #runs <= #gpus and ours > total_distance (run, ascending[h]) then
                     favoured[h], fair = 2 * favoured[h] + 1, false
                 end
             end
@@ -130,7 +136,9 @@ local function nearest_gpus (runs, gpus)
     for n, run in ipairs (runs) do
         local far, least = {}, math.huge
         for _, gpu in ipairs (gpus) do
-            for _, core in ipairs (run) do far[gpu] = math.min (far[gpu] or math.huge, core.place.far[gpu]) end
+            for _, core in ipairs (run) do
+                far[gpu] = math.min (far[gpu] or math.huge, core.place.far[gpu])
+            end
             least = math.min (least, far[gpu])
         end
         hands[n] = {}
