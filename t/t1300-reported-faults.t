@@ -1,14 +1,20 @@
 #!/bin/sh
 test_description='faults that users of other schedulers reported, on small odd machines'
 . "$(dirname "$0")/lib.sh"
-test_under_flux 1
+
+# The broker poses as the machine in this file, which its resource module reads at each load.
+POSED=$T/test-results/t1300-posed.xml
+cp "$(xml_of 1x1x2)" "$POSED"
+export FLUX_HWLOC_XMLFILE="$POSED" FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM=1
+test_under_flux 1 full --conf=resource.noverify=true
 
 # Give the instance another machine. flux-core itself makes R from the XML.
 become() {
 	end_all && flux module remove sched-topo && configure </dev/null &&
 	machine=$(mktemp -d "$PWD/machine.XXXXXX") &&
 	PYTHONPATH=$ROOT python3 "$T/scripts/odd_machine.py" "$@" >"$machine/0.xml" &&
-	flux resource reload --xml "$machine" && policy "" &&
+	cp "$machine/0.xml" "$POSED" && flux resource reload --xml "$machine" &&
+	flux module reload resource && policy "" &&
 	flux module load sched-topo && prints "[]" topo_status .problems
 }
 
