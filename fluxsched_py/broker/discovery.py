@@ -47,14 +47,16 @@ class Discovery:
         self._readings: dict[tuple[bytes, str], Reading] = {}
         self._machines: dict[Sources, tuple[Machine | None, list[str]]] = {}
         self.problems: dict[str, int] = {}  # the ranks that each holds for; kept to log it once
+        # A nested instance has its parent's trees, with the parent's ranks and cores.
+        if not self._copied():
+            self._read_trees()
+
+    def _read_trees(self) -> None:
         try:
-            # A nested instance has its parent's trees, with the parent's ranks and cores.
-            for ranks, tree in (
-                () if self._copied() else codec.trees(inventory.resources.scheduling)
-            ):
+            for ranks, tree in codec.trees(self.inventory.resources.scheduling):
                 self._trees[tree] = self._trees.get(tree, 0) | ranks
         except InputError as error:
-            log.warning(f"{error}; ignoring it")
+            self.log.warning(f"{error}; ignoring it")
 
     @property
     def busy(self) -> bool:
@@ -72,8 +74,9 @@ class Discovery:
             config.gpu_order, config.contained, bool(parent and parent.contained)
         )
         self._files, self._machines = {}, {}
-        for hosts, path in () if parent and parent.record else config.topology:
-            self._add_file(inventory.ranks_of(hosts), path)
+        if not (parent and parent.record):  # a file shows whole nodes, and a grant is a part
+            for hosts, path in config.topology:
+                self._add_file(inventory.ranks_of(hosts), path)
         self._settled = sum(ranks for grant, ranks in self._grants.items() if grant.graph)
         if fake:
             self._add_file(inventory.ranks, str(fake.get("hwloc-xml-path", "")))
@@ -194,7 +197,9 @@ class Discovery:
 
 def _split(ranks: int, sources: dict[T, int]) -> Iterator[tuple[int, T | None]]:
     """Divide ranks by their source. Those with none come last."""
-    for source, held in sources.items() if ranks else ():
+    for source, held in sources.items():
+        if not ranks:
+            return
         if ranks & held:
             yield ranks & held, source
             ranks &= ~held

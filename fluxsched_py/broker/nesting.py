@@ -41,7 +41,7 @@ class Parent:
         self.contained = contained  # this instance can open only the GPUs of its grant
         self.ranks = _ranks_by_host(granted, own)  # the parent's rank for each of ours
         self.enclosing = InstanceInheritance(nested=True)
-        nodes: Sequence[tuple[int, Machine | NodeInheritance | None]] = [(-1, None)]
+        nodes: Sequence[tuple[int, Machine | NodeInheritance | None]] = [(granted.ranks, None)]
         if self.record:
             self.enclosing, nodes = record.inheritance(self.record)
         self.grants: dict[Grant, int] = {}  # with our ranks
@@ -53,7 +53,9 @@ class Parent:
         for theirs in granted.groups:
             for members, node in nodes:
                 here = self.renumber(theirs.ranks & members)
-                for ours in own.groups if here else ():
+                if not here:
+                    continue
+                for ours in own.groups:
                     ranks, same = here & ours.ranks, _same_size(theirs, ours)
                     self._add(ranks & alone, _grant(theirs, node, same))
                     grant = _grant(theirs, node, False)

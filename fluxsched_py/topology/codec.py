@@ -62,11 +62,10 @@ def decode(document: dict[str, Any]) -> Graph:
 def trees(scheduling: dict[str, Any]) -> list[tuple[int, Graph]]:
     """(ranks, graph) for each RFC 49 tree in R's `scheduling` object."""
     entries = scheduling.get("children")
+    if not isinstance(entries, list):
+        return []
     try:
-        return [
-            (idset.decode(entry["ranks"]), _from_tree(entry["topo"]))
-            for entry in (entries if isinstance(entries, list) else ())
-        ]
+        return [(idset.decode(entry["ranks"]), _from_tree(entry["topo"])) for entry in entries]
     except (KeyError, TypeError, AttributeError, OverflowError, ValueError) as error:
         raise InputError(f"bad RFC 49 topology in R: {error}") from None
 

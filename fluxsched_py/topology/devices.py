@@ -37,7 +37,9 @@ def _backend(osdev: Element) -> str:
 
 def _role(osdev: Element) -> str:
     """Version 3 objects have an `id`, and there the type is a bitmask."""
-    code = int(osdev.get("osdev_type", "-1"))
+    if "osdev_type" not in osdev.attrib:
+        return ""
+    code = int(osdev.attrib["osdev_type"])
     if osdev.get("id") is None:
         return {0: _BLOCK, 2: _NETWORK, 3: _OPENFABRICS}.get(code, "")
     return _OPENFABRICS if code & 32 else _NETWORK if code & 16 else _BLOCK if code & 1 else ""

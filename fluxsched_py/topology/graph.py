@@ -139,7 +139,8 @@ class Graph:
         homes = self.home(other.local_cores)
         far = max(min(self.distance(a, b) for b in homes) for a in self.home(one.local_cores))
         shared = sum(a == b for a, b in zip(one.bridges, other.bridges))
-        return 100 * far - 50 * bool(one.local_cores & other.local_cores) - min(shared, 49)
+        beside = 50 if one.local_cores & other.local_cores else 0
+        return 100 * far - beside - min(shared, 49)
 
     def in_bus_order(self) -> Graph:
         """Give the GPUs their ids in the order in which their runtimes count them.
@@ -190,8 +191,10 @@ class Graph:
         new = {old: n for n, old in enumerate(kept + list(anchor.values()))}
 
         def moved(ids: int) -> int:
+            if not ids:
+                return 0
             inside = [old for old in idset.members(ids) if old in new]
-            lost = self.home(ids) - {self.cores[old].numa for old in inside} if ids else ()
+            lost = self.home(ids) - {self.cores[old].numa for old in inside}
             inside += [old for old in new if self.cores[old].numa in lost]
             return idset.of(new[old] for old in inside)
 

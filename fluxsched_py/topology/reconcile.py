@@ -26,10 +26,11 @@ def file_as_seen(file: Graph, own: Graph, cores: int, gpus: int) -> Graph | None
         file.cores[n].cpus != own.cores[n].cpus for n in idset.members(cores)
     ):
         core_of = {cpu: n for n, core in enumerate(file.cores) for cpu in idset.members(core.cpus)}
-        kept = [core_of.get(idset.first(core.cpus), -1) for core in own.cores]
-        if len(set(kept) - {-1}) < len(kept):
+        firsts = [idset.first(core.cpus) for core in own.cores]
+        kept = [core_of[cpu] for cpu in firsts if cpu in core_of]
+        if len(set(kept)) < len(own.cores):
             return None
-        file = file.part(kept, -1)
+        file = file.part(kept, idset.of(file.gpu))
         seen = [core._replace(cpus=real.cpus) for core, real in zip(file.cores, own.cores)]
         file = replace(file, cores=(*seen, *file.cores[len(seen) :]))
     listed = {(gpu.pci, gpu.partition): gpu for gpu in file.gpus}

@@ -109,7 +109,8 @@ def task_map(rng, nodes, tasks, folder):
             ",".join(str(t) for t, n in enumerate(owners) if n == node) for node in range(nodes)
         ),
     ]
-    maps += [f"hostfile:{hostfile}"] * 2 * (nodes == NODES)
+    if nodes == NODES:  # else it is not known which hosts the job gets
+        maps += [f"hostfile:{hostfile}"] * 2
     stride = min(2, tasks // nodes)  # Flux fails on one that is longer than a node's tasks
     return rng.choice(["block", "block", "cyclic", f"cyclic:{stride}", *[rng.choice(maps)] * 2])
 
@@ -124,7 +125,9 @@ def draw(rng, machine, folder):
         most = size // each
         cores = min(most, rng.choice([1, 2, 3, 5, rng.randint(1, most), most]))
         tasks = max(nodes, each * nodes - rng.randrange(nodes))
-        resources = [f"-n{tasks}", f"-c{cores}"] + [f"-g{gpus}"] * bool(gpus)
+        resources = [f"-n{tasks}", f"-c{cores}"]
+        if gpus:
+            resources.append(f"-g{gpus}")
         exclusive &= style == "Nn"
         if style == "Nn":
             resources += [f"-N{nodes}", f"--taskmap={task_map(rng, nodes, tasks, folder)}"]
@@ -137,14 +140,18 @@ def draw(rng, machine, folder):
             nodes, count = (1, 1) if style == "N" else (nodes, count)
             held = held if style == "N" else min(held, 8)
         resources = [f"--tasks-per-{per}={count}", f"--taskmap={rng.choice(['block', 'cyclic'])}"]
-        resources += [f"--cores={held * nodes}"] * (style == "cores")
+        if style == "cores":
+            resources.append(f"--cores={held * nodes}")
         if style == "cores" and rng.random() < 0.25:
             on_node, exclusive, held = 0, False, 1
         else:
-            resources += [f"-N{nodes}"] + [f"--gpus-per-node={on_node}"] * bool(on_node)
+            resources.append(f"-N{nodes}")
+        if on_node:
+            resources.append(f"--gpus-per-node={on_node}")
         each = count * (held if per == "core" else 1)
         cores, gpus, exclusive = max(1, held // each), on_node // each, exclusive or style == "N"
-    resources += ["-x"] * exclusive
+    if exclusive:
+        resources.append("-x")
     cpu, gpu = (rng.choice(["per-task"] * 3 + ["on"]) for _ in range(2))
     short = cpu == gpu == "per-task" and rng.random() < 0.5
     return Job(resources, cpu, gpu, short, cores, gpus, exclusive)
@@ -243,10 +250,9 @@ def faults(job, machine, ours, stock):
             if len(used) > len(set(used)) and gpus - set(used):
                 yield f"task {n}: GPUs are shared while some are idle"
         other = theirs.get(n)
-        if alike and (
-            len(task.gpus) < len(other.gpus)
-            or len(task.cores) < len(other.cores) - (not job.exclusive)
-        ):
+        # Where a shared slot does not divide evenly, another task may get the odd core.
+        odd = 0 if job.exclusive else 1
+        if alike and (len(task.gpus) < len(other.gpus) or len(task.cores) < len(other.cores) - odd):
             yield f"task {n} has less than under stock: {other}"
         if alike and task.opens and other.opens:
             distances.append((machine.distance(task), machine.distance(other), n))

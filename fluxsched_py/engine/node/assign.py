@@ -23,10 +23,13 @@ def allocation_for(placer: NodePlacer, load: Load, choice: Choice) -> NodeAlloca
     slots = _units(placer, load, plan)
     if shape.gpus and not shape.gpu_share and (node_type.zones or shape.networked):
         best = _remoteness(placer, slots)
-        for other in choice.plans[1:_PLANS_COMPARED] if any(best) else ():
+        for other in choice.plans[1:_PLANS_COMPARED]:
+            if best == (0, 0):
+                break
             trial = _units(placer, load, other)
-            if _remoteness(placer, trial) < best:
-                best, plan, slots = _remoteness(placer, trial), other, trial
+            remoteness = _remoteness(placer, trial)
+            if remoteness < best:
+                best, plan, slots = remoteness, other, trial
     if shape.whole_cell:
         slots = [_whole_cell(placer, slot) for slot in slots]
     if shape.units_per_bundle > 1 or shape.slots_per_unit > 1:
@@ -67,7 +70,7 @@ def _remoteness(placer: NodePlacer, slots: list[Slot]) -> tuple[int, int]:
     for slot in slots:
         near = 0
         for gpu in idset.members(slot.gpus):
-            near |= zones.get(gpu, -1)
+            near |= zones.get(gpu, slot.cores)
             hops += placer.node_type.nic_hops[gpu] if placer.shape.networked else 0
         outside += count(slot.cores & ~near)
     return outside, hops
@@ -101,7 +104,7 @@ def _units(placer: NodePlacer, load: Load, plan: Plan) -> list[Slot]:
             near |= zone if held >> gpu & 1 else 0
             theirs |= zone if spare >> gpu & 1 else 0
         for d, n in cores.items():
-            for tier in (own, near & ~others, ~theirs & ~others, ~others, -1):
+            for tier in (own, near & ~others, ~theirs & ~others, ~others, domains[d]):
                 got = _compact(free & domains[d] & tier, n) if n else 0
                 taken, free, n = taken | got, free & ~got, n - count(got)
         slots.append(Slot(taken, held))
@@ -126,7 +129,8 @@ def _gpus_by_home(placer: NodePlacer, load: Load, plan: Plan, free_cores: int) -
 
     def preference(gpu: int) -> tuple[int, int, int]:
         room = count(node_type.zones.get(gpu, node_type.cores) & free_cores)
-        return max(0, shape.cores - room), node_type.nic_hops[gpu] * shape.networked, room
+        hops = node_type.nic_hops[gpu] if shape.networked else 0
+        return max(0, shape.cores - room), hops, room
 
     found: list[list[int]] = [[] for _ in geometry.home_gpus]
     for alike, home, n in zip(geometry.class_gpus, geometry.class_home, plan.gpus):

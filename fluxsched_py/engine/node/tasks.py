@@ -40,7 +40,7 @@ def places(node_type: NodeType, cores: int, gpus: int) -> Places:
             parts = [some for part in parts for some in (part & zone, part & ~zone) if some]
         for part in filter(None, parts):
             found[part] = {
-                gpu: distances[d] - bool(zones.get(gpu, 0) & part)
+                gpu: distances[d] - 1 if zones.get(gpu, 0) & part else distances[d]
                 for members, distances in zip(geometry.home_gpus, geometry.home_distances)
                 for gpu in idset.members(members & gpus)
             }

@@ -7,6 +7,7 @@ from typing import Any
 from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.node import exclusive, tasks
+from fluxsched_py.topology.graph import NO_NUMA
 from rlite import idset
 
 
@@ -34,7 +35,8 @@ def _layout(node_type: NodeType, gpus: int) -> dict[str, Any]:
     runs = []
     for place, distances in tasks.places(node_type, node_type.cores, gpus).items():
         for first, last in idset.runs(place):
-            where = [graph.cores[first].numa, node_type.nics_for(1 << first, 0)]
+            numa = graph.cores[first].numa
+            where = ["" if numa == NO_NUMA else str(numa), node_type.nics_for(1 << first, 0)]
             far = [distances[gpu] for gpu in ids]
             while first <= last:
                 size, step = _progression([core.cpus for core in graph.cores[first : last + 1]])

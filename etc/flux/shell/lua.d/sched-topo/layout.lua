@@ -13,7 +13,7 @@ local function read (layout)
     for at, run in ipairs (layout.cores) do
         local size, first, step, numa, nic, far = run[1], run[2], run[3], run[4], run[5], run[6]
         local place = { far = far, nic = nic }
-        places[at], numa = place, numa >= 0 and tostring (numa) or nil
+        places[at] = place
         for n = 1, size do
             local function moved (cpu) return ("%d"):format (cpu + (n - 1) * step) end
             place[n] = { cpus = (first:gsub ("%d+", moved)), numa = numa, place = place }
