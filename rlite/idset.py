@@ -25,8 +25,10 @@ def ranges(text: object) -> list[tuple[int, int]]:
     body = text.strip()
     if body.startswith("[") and body.endswith("]"):
         body = body[1:-1]
+    if not body:
+        return []
     pairs = []
-    for term in body.split(",") if body else ():
+    for term in body.split(","):
         match = _RANGE.fullmatch(term.strip())
         if not match:
             raise InputError(f"bad idset {quote(text)}: expected ids and ranges such as '0-3,7'")
@@ -114,8 +116,9 @@ def members(ids: int, base: int = 0) -> list[int]:
         found.append(base + bit.bit_length() - 1)
         ids ^= bit
     # Each step above copies the whole int, so a large set is read off its digits instead.
-    for first, last in runs(ids, base) if ids else ():
-        found += range(first, last + 1)
+    if ids:
+        for first, last in runs(ids, base):
+            found += range(first, last + 1)
     return found
 
 

@@ -128,13 +128,16 @@ def _cores(node: dict[str, Any], cores: list[dict[str, Any]]) -> str:
         return "  no cores in this instance"
     mine = idset.of(core["id"] for core in cores)
     cpus = nodes.ids([cpu for core in cores for cpu in core["cpus"]])
-    words = [f"cores {idset.encode(mine)}"] + [f"CPUs {cpus}"] * bool(cpus)
+    words = [f"cores {idset.encode(mine)}"]
+    if cpus:
+        words.append(f"CPUs {cpus}")
     if "schedulable" in node:
         free = offered = mine & idset.decode(node["schedulable"]["cores"])
         for job in node["jobs"]:
             free &= ~idset.decode(job["cores"])
         words += [f"free {idset.encode(free) or 'none'}"]
-        words += [f"not scheduled {idset.encode(mine ^ offered)}"] * (mine != offered)
+        if mine != offered:
+            words.append(f"not scheduled {idset.encode(mine ^ offered)}")
     return "  " + "  ".join(words)
 
 

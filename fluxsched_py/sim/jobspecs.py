@@ -21,7 +21,9 @@ def build(
         raise InputError("exclusive needs a number of nodes")
     if nodes and tasks and tasks < nodes:
         raise InputError(f"{tasks} tasks are too few for {nodes} nodes")
-    inside = [{"type": "core", "count": cores}] + [{"type": "gpu", "count": gpus}] * bool(gpus)
+    inside = [{"type": "core", "count": cores}]
+    if gpus:
+        inside.append({"type": "gpu", "count": gpus})
     slots = -(-(tasks or nodes or 1) // (nodes or 1))
     tree = {"type": "slot", "count": slots, "label": "task", "with": inside}
     if nodes:

@@ -16,6 +16,7 @@ from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps, WorkMeter
 from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.values import WHOLE_GPU
 from rlite.idset import count
 
 Rooms = Counter[int]  # for each number of pieces, how many nodes have room for just so many
@@ -41,6 +42,7 @@ class PieceCounter:
     def __init__(self, piece: Shape, most: int) -> None:
         self._cores, self._gpus = piece.all_cores, piece.whole_gpus
         self._memory, self._exclusive = piece.memory * piece.slots, piece.exclusive
+        self._share, self._slots = piece.gpu_share, piece.slots
         self._most = most
 
     def on_node(self, node_type: NodeType, load: Load) -> int:
@@ -50,6 +52,9 @@ class PieceCounter:
         room = min(self._most, count(node_type.free_cores(load)) // self._cores)
         if room and self._gpus:
             room = min(room, count(node_type.free_gpus(load)) // self._gpus)
+        if room and self._share:
+            shares = count(node_type.any_gpus) * (WHOLE_GPU // self._share)
+            room = min(room, shares // self._slots)
         if room and self._memory:
             room = min(room, node_type.total_memory // self._memory)
         if room and self._memory:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from fluxsched_py.engine.model.cost import Cost
 from fluxsched_py.engine.model.load import IDLE, Load
 from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS, Counts
 from fluxsched_py.engine.node.placer import Choice
@@ -18,6 +19,10 @@ class Order(NamedTuple):
     def fullness(load: Load, counts: Counts) -> tuple[bool, int, int]:
         """The key that puts the fullest node first."""
         return load == IDLE, counts[FREE_GPUS], counts[FREE_CORES]
+
+    def bound(self, ideal: Cost) -> tuple[object, ...]:
+        """A key that no node with this ideal beats."""
+        return () if self.packs else (ideal,)
 
     def of(
         self, choice: Choice, load: Load, counts: Counts, place: tuple[int, int]

@@ -9,6 +9,7 @@ more of anything. What a scan proves is kept as a floor that holds until a node 
 from __future__ import annotations
 
 import copy
+import heapq
 from typing import NamedTuple
 
 from fluxsched_py.engine.matching.counting import PieceCounter
@@ -112,17 +113,19 @@ class Picker:
         """Up to `wanted` nodes, best first. The picker must be a copy."""
         picks = []
         for families in self._in_turn((yield from self.families(shape))):
-            while wanted:
-                pick = yield from self._best(families)
-                if pick is None:
-                    break
-                nodes = pick.positions
-                if count(nodes) > wanted:
-                    nodes = nodes & -nodes if wanted == 1 else lowest(nodes, wanted)
-                    pick = pick._replace(positions=nodes)
-                self.exclude(pick.shard, nodes)
-                wanted -= count(nodes)
-                picks.append(pick)
+            # Each family's next pick, or a bound on it. Picking from one changes no other's.
+            offers: list[tuple[tuple[object, ...], int, Pick | None]] = sorted(
+                (self.order.bound(family.ideal), n, None) for n, family in enumerate(families)
+            )
+            while wanted and offers:
+                _, n, pick = heapq.heappop(offers)
+                if pick:
+                    picks.append(pick._replace(positions=lowest(pick.positions, wanted)))
+                    self.exclude(pick.shard, picks[-1].positions)
+                    wanted -= count(picks[-1].positions)
+                following = (yield from self._best([families[n]])) if wanted else None
+                if following:
+                    heapq.heappush(offers, (following.order, n, following))
         return picks
 
     def best(self, shape: Shape) -> Steps[Pick | None]:

@@ -87,7 +87,9 @@ class NodeType:
 
     def _guards(self, each: int) -> dict[int, int]:
         """For each GPU, the cores that jobs without a GPU must leave to it."""
-        guards = dict.fromkeys(idset.members(self.gpus) if each else (), 0)
+        if not each:
+            return {}
+        guards = dict.fromkeys(idset.members(self.gpus), 0)
         geometry, left = self.geometry, self.cores
         for _ in range(min(each, count(self.cores))):
             for home, members in enumerate(geometry.home_gpus):

@@ -83,8 +83,10 @@ def _reserved(graph: Graph, cores: int, gpus: int, setting: int | str) -> int:
     """A count is taken from the top, in turn, of the domains that have the most cores to spare."""
     if isinstance(setting, str):
         return idset.decode(setting)
+    if not setting:
+        return 0
     domains: dict[int, list[int]] = {}
-    for core in idset.members(cores) if setting else ():
+    for core in idset.members(cores):
         domains.setdefault(graph.cores[core].numa, []).append(core)
     homes = [graph.home(graph.gpu[gpu].local_cores) for gpu in idset.members(gpus)]
     users = {numa: sum(numa in home for home in homes) for numa in domains}
@@ -99,8 +101,10 @@ def _reserved(graph: Graph, cores: int, gpus: int, setting: int | str) -> int:
 
 
 def _discover(graph: Graph, entry: Declaration) -> list[ItemSpec]:
+    if not entry.discover:
+        return []
     found = []
-    for device in graph.devices if entry.discover else ():
+    for device in graph.devices:
         if any(matches(label, entry.discover) for label in devices.labels(device)):
             named = [name for name in device.names if matches(name, entry.discover)]
             name = next(iter((*named, *device.names, device.pci)))

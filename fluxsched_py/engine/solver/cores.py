@@ -287,8 +287,9 @@ class CoreSearch:
         geometry = self.geometry
         wanted = [0] * len(self.free)
         for home, had, taken in zip(geometry.class_home, self.problem.free_gpus, gpus):
-            for d in idset.members(geometry.local[home]) if had > taken else ():
-                wanted[d] += had - taken
+            if had > taken:
+                for d in idset.members(geometry.local[home]):
+                    wanted[d] += had - taken
         return wanted
 
     def _draw(self, rows: list[Row], domains: int, gpus: tuple[int, ...]) -> list[dict[int, int]]:
