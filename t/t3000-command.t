@@ -73,7 +73,7 @@ test_expect_success 'doctor finds what is missing, and gives the fix' '
 	flux topo doctor >out && ! grep ^error out &&
 	refused "fix: export FLUX_SHELL_RC_PATH" env FLUX_SHELL_RC_PATH= flux topo doctor &&
 	flux module remove sched-topo && flux module load sched-simple &&
-	refused "fix: .*flux module load sched-topo" flux topo doctor &&
+	refused "fix: flux topo switch sched-topo$" flux topo doctor &&
 	fix=$(sed -n "s/.*fix: //p" refusal) &&
 	refused "not loaded" flux topo status &&
 	test_must_fail flux module load sched-topo && flux dmesg | grep "another module provides sched" &&

@@ -84,6 +84,16 @@ test_expect_success 'it fails if a private binding has changed' '
 	altered changed fluxsched_py/broker/bindings.py "s/flux_msg_t \*, bool/flux_msg_t *, int/" &&
 	load_fails "flux_msg_copy.*upgrade fluxsched-py" "$PWD/changed/lib/flux/modules/sched-topo.py"
 '
+test_expect_success 'or if a future no longer has its private handle' '
+	altered future lib/flux/modules/sched-topo.py "/^    runpy.run_path.*locate/a\\
+    import flux.rpc; flux.rpc.RPC.wait_for = lambda self: setattr(self, \"pimpl\", None)" &&
+	load_fails "handle.*upgrade fluxsched-py" "$PWD/future/lib/flux/modules/sched-topo.py"
+'
+test_expect_success 'every C name that the module uses is among those checked' '
+	grep -rhoE --include="*.py" "\<lib\.(flux|FLUX)_\w+" "$ROOT/fluxsched_py" | cut -c5- | sort -u >used &&
+	grep -oE "\"(flux|FLUX)_\w+\"" "$ROOT/fluxsched_py/broker/bindings.py" | tr -d \" | sort >checked &&
+	test -s used && test_cmp checked used
+'
 test_expect_success 'it fails if Python or Flux is too old' '
 	altered python lib/flux/fluxsched/supported.py "s/^OLDEST_PYTHON = .*/OLDEST_PYTHON = (4, 0)/" &&
 	altered flux lib/flux/fluxsched/supported.py "s/^OLDEST_FLUX = .*/OLDEST_FLUX = (99, 0)/" &&

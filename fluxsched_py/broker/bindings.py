@@ -66,4 +66,7 @@ def _check(handle: Any) -> None:
     expect("Message.pimpl.handle", message.pimpl.handle, "flux_msg_t *")
     expect("TimerWatcher.handle", timer.handle, "flux_watcher_t *")
     timer.destroy()
+    answer = handle.rpc("attr.get", {"name": "rank"})
+    answer.wait_for()
+    expect("Future.pimpl.handle", answer.pimpl.handle, "flux_future_t *")
     Future(lib.flux_kvs_lookup(handle.handle, ffi.NULL, 0, b"resource")).wait_for()
