@@ -33,6 +33,14 @@ test_expect_success 'a slot with several tasks is cut beside its GPUs' '
 	prints "24-27,88-91 0;8-11,72-75 1" tasks -N1 --cores=8 --tasks-per-node=2 --gpus-per-node=2 $BIND &&
 	prints "24,88 0;8,72 1;25,89 0;9,73 1" tasks -N1 --cores=4 --tasks-per-core=1 --gpus-per-node=2 $BIND
 '
+test_expect_success 'tasks that double up on a core have GPUs of their own' '
+	tasks -N1 --cores=2 --tasks-per-core=2 --gpus-per-node=4 $BIND >out &&
+	grep -xE "([0-9]+,[0-9]+) 0;\1 1;([0-9]+,[0-9]+) 2;\2 3" out
+'
+test_expect_success 'a task map that spares slots of a shared node leaves none of them idle' '
+	tasks $BIG -N2 -n8 -c2 -g1 --taskmap="manual:0-2;3-7" $BIND >out &&
+	prints "24-25,88-89 0;8-9,72-73 1;40-41,56-57,104-105,120-121 2,3" cut -d";" -f1-3 out
+'
 test_expect_success 'such a slot takes its further cores on the socket of each task' '
 	flux run -N1 --cores=48 --tasks-per-node=4 --gpus-per-node=4 $BIND \
 		sh -c "echo \$FLUX_TOPO_GPUS:\$FLUX_TOPO_NUMA" >out &&

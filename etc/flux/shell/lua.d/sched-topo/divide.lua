@@ -55,6 +55,20 @@ local function lowest (slots, wanted)
     return kept
 end
 
+-- A slot for each of the tasks that double up on one, if it has a GPU for each of them.
+local function with_own_gpus (slots, each)
+    local copies = {}
+    for _, slot in ipairs (slots) do
+        local gpus = idset.members (slot.gpus)
+        if #gpus < each then return slots end
+        for n = 1, each do
+            local own = { gpus = table.concat (run_of (gpus, n, each), ",") }
+            table.insert (copies, setmetatable (own, { __index = slot }))
+        end
+    end
+    return copies
+end
+
 -- A node's tasks, all that they have together, and whether that is less than R has.
 return function (record, group, ids, own_gpus, ntasks, trims)
     local slots, tasks = group.slots, {}
@@ -67,6 +81,9 @@ return function (record, group, ids, own_gpus, ntasks, trims)
     end
     local fresh = group.layout and ntasks ~= #slots
         and part "layout" (group.layout, ntasks, own_gpus, run_of)
+    if not fresh and ntasks > #slots and ntasks % #slots == 0 then
+        slots = with_own_gpus (slots, ntasks / #slots)
+    end
     -- Spare tasks take slots in turn if that spreads them over GPUs, and else double up in place.
     local in_turn = not fresh and ntasks > #slots and slots[1].gpus ~= (slots[2] or slots[1]).gpus
     for n = 1, in_turn and #slots or ntasks do
