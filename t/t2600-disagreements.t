@@ -63,6 +63,19 @@ test_expect_success 'GPUs that are nowhere to be found lose their place, and the
 		flux run -c9 --topo-locality=numa true 2>&1 | grep -o unsatisfiable" >out &&
 	grep "^[0-7]:CUDA=0,1,2,3,4,5,6|R has GPUs 0-6 .*its GPUs get no place|unsatisfiable$" out
 '
+test_expect_success 'a strict job keeps off a node of unknown topology, unless no node has one' '
+	cp "$(xml_of 1x1x4)" 0.xml && cp "$(xml_of gpu4)" 1.xml && cat >broker.sh <<-\EOF &&
+	#!/bin/sh
+	FLUX_HWLOC_XMLFILE=$PWD/$PMI_RANK.xml exec "$@"
+	EOF
+	chmod +x broker.sh && cat >strict.sh <<-\EOF &&
+	strict() { flux run -o cpu-affinity=off --topo-locality=numa "$@" flux getattr rank 2>&1; }
+	strict -c8; strict -c9 --requires=rank:0 | grep -o -e "^0$" -e "topology is unknown"
+	EOF
+	prints "1|topology is unknown|1|topology is unknown" within $SITE --wrap=./broker.sh \
+		". ./strict.sh; flux module reload sched-topo; . ./strict.sh" &&
+	cp 0.xml 1.xml && within $SITE --wrap=./broker.sh ". ./strict.sh" >out && grep -x "[01]|0" out
+'
 
 test_expect_success 'a file is corrected for a broker that is kept off some cores' '
 	file_of gpu4 && whole=$(xml_of gpu4) &&

@@ -1,14 +1,13 @@
 """Run seeded jobs under sched-topo and under sched-simple with the stock shell, and compare.
 
-usage: differential.py SEED JOBS XML...
-
-Each machine gets JOBS jobs on three real brokers that pose as it. Where things are is read with
+Each machine gets its jobs on three real brokers that pose as it. Where things are is read with
 hwloc's own tools. A task's distance from its GPUs is the NUMA distance over all pairs of one of
 its cores and one of its GPUs. The least may never exceed stock's. With per-task CPU binding on
 exclusive nodes, nor may the mean or the greatest. On shared nodes the two schedulers grant
 different cores, so there it is the job's worst mean, and the sum of the means, that may not.
 """
 
+import argparse
 import json
 import operator
 import os
@@ -87,6 +86,7 @@ class Job(NamedTuple):
     cores: int  # asked for each task
     gpus: int
     exclusive: bool
+    slots: int  # on each node, if it is shared and a task map may give it fewer tasks; else 0
 
     def options(self, ours):
         if ours and self.short:
@@ -119,6 +119,7 @@ def draw(rng, machine, folder):
     """A job that fits."""
     size, ngpus, nodes = len(machine.cores), len(machine.homes), rng.randint(1, NODES)
     exclusive, style = rng.random() < 0.5, rng.choice(["n", "Nn", "Nn", "Nn", "cores", "N"])
+    slots = 0
     if style in ("n", "Nn"):
         gpus = rng.choice([0, 1, 1, 1, 2]) if ngpus > 1 else 0
         each = rng.randint(1, ngpus // gpus if gpus else 9)
@@ -129,6 +130,8 @@ def draw(rng, machine, folder):
         if gpus:
             resources.append(f"-g{gpus}")
         exclusive &= style == "Nn"
+        if style == "Nn" and not exclusive and tasks == each * nodes:
+            slots = each
         if style == "Nn":
             resources += [f"-N{nodes}", f"--taskmap={task_map(rng, nodes, tasks, folder)}"]
     else:
@@ -154,7 +157,7 @@ def draw(rng, machine, folder):
         resources.append("-x")
     cpu, gpu = (rng.choice(["per-task"] * 3 + ["on"]) for _ in range(2))
     short = cpu == gpu == "per-task" and rng.random() < 0.5
-    return Job(resources, cpu, gpu, short, cores, gpus, exclusive)
+    return Job(resources, cpu, gpu, short, cores, gpus, exclusive, slots)
 
 
 class Task(NamedTuple):
@@ -178,7 +181,7 @@ def run_inside(path):
     Path(path).write_text(json.dumps(results))
 
 
-def run(xml, machine, jobs, ours, folder):
+def run(xml, machine, jobs, ours, nested, folder):
     """For each job: its tasks, the shells' log, and its cores and GPUs by rank."""
     path = folder / "jobs.json"
     path.write_text(json.dumps([job.options(ours) for job in jobs]))
@@ -188,12 +191,19 @@ def run(xml, machine, jobs, ours, folder):
     config = folder / "config.json"
     config.write_text(json.dumps({"resource": {"noverify": True, "config": [node]}}))
     start = ["flux", "start", f"-s{NODES}", f"--test-hosts={node['hosts']}", f"--conf={config}"]
-    if ours:
-        start.append("--conf=modules.alternatives.sched=sched-topo")
-    else:
+    scheduler = "sched-topo" if ours else "sched-simple"
+    start.append(f"--conf=modules.alternatives.sched={scheduler}")
+    if not ours:
         del env["FLUX_MODPROBE_PATH_APPEND"]
-        start.append("--conf=modules.alternatives.sched=sched-simple")
-    subprocess.run([*start, sys.executable, __file__, "inside", path], env=env, check=True)
+    if nested:
+        start += ["flux", "alloc", f"-N{NODES}", "-ocpu-affinity=off"]
+        start += [
+            "--conf=resource.norestrict=true",
+            f"--conf=modules.alternatives.sched={scheduler}",
+        ]
+        start += ["sh", "-c", f'flux module reload {scheduler} && exec "$@"', "sh"]
+    command = [*start, sys.executable, __file__, "inside", path]
+    subprocess.run(command, env=env, check=True, stdin=subprocess.DEVNULL)
     for job, (stdout, log, granted) in zip(jobs, json.loads(path.read_text())):
         held = {
             rank: (ids(entry["children"]["core"]), ids(entry["children"].get("gpu", "")))
@@ -247,12 +257,18 @@ def faults(job, machine, ours, stock):
                 yield f"task {n}: cores are shared while some are idle"
         if job.gpu == "per-task":
             used = [gpu for other in here for gpu in other.gpus]
-            if len(used) > len(set(used)) and gpus - set(used):
+            # GPUs are dealt to cores, evenly, before the tasks of a core divide them.
+            remainder = len(gpus) % len(cores) if len(here) > len(cores) < len(gpus) else 0
+            if len(used) > len(set(used)) and len(gpus - set(used)) > remainder:
                 yield f"task {n}: GPUs are shared while some are idle"
         other = theirs.get(n)
         # Where a shared slot does not divide evenly, another task may get the odd core.
         odd = 0 if job.exclusive else 1
-        if alike and (len(task.gpus) < len(other.gpus) or len(task.cores) < len(other.cores) - odd):
+        # Spare slots go to some tasks whole, where stock Flux gives each task a part of them.
+        comparable = alike and (job.slots <= len(here) or job.slots % len(here) == 0)
+        if comparable and (
+            len(task.gpus) < len(other.gpus) or len(task.cores) < len(other.cores) - odd
+        ):
             yield f"task {n} has less than under stock: {other}"
         if alike and task.opens and other.opens:
             distances.append((machine.distance(task), machine.distance(other), n))
@@ -263,18 +279,28 @@ def faults(job, machine, ours, stock):
             yield f"task {n} is at {near} from its GPUs, and under stock at {far}"
         elif by_task and near[1] > far[1]:
             yield "traded"
+            print(f"note: {' '.join(job.resources)}: task {n} is at {near}, and under stock {far}")
     means = [[entry[side][1] for entry in distances] for side in range(2)]
     if by_task and distances and any(f(means[0]) > f(means[1]) + 1e-4 for f in (max, sum)):
         yield f"the tasks are at {means[0]} from their GPUs, and under stock at {means[1]}"
 
 
-def main(seed, count, *files):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nested", action="store_true", help="in a child, after a module reload")
+    parser.add_argument("seed")
+    parser.add_argument("jobs", type=int, help="how many on each machine")
+    parser.add_argument("xml", nargs="+")
+    args = parser.parse_args()
     failed = 0
-    for xml in files:
+    for xml in args.xml:
+        machine, rng = Machine(xml), random.Random(args.seed + Path(xml).stem)
         with tempfile.TemporaryDirectory() as name:
-            machine, folder, rng = Machine(xml), Path(name), random.Random(seed + Path(xml).stem)
-            jobs = [draw(rng, machine, folder) for _ in range(int(count))]
-            results = [list(run(xml, machine, jobs, ours, folder)) for ours in (True, False)]
+            folder = Path(name)
+            jobs = [draw(rng, machine, folder) for _ in range(args.jobs)]
+            results = [
+                list(run(xml, machine, jobs, ours, args.nested, folder)) for ours in (True, False)
+            ]
         tally, tasks, wrong = Counter(), 0, 0
         for job, ours, stock in zip(jobs, *results):
             found = list(faults(job, machine, ours, stock))
@@ -291,4 +317,4 @@ def main(seed, count, *files):
 
 
 if __name__ == "__main__":
-    sys.exit(run_inside(sys.argv[2]) if sys.argv[1] == "inside" else main(*sys.argv[1:]))
+    sys.exit(run_inside(sys.argv[2]) if sys.argv[1:2] == ["inside"] else main())
