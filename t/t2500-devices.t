@@ -17,6 +17,12 @@ ports() {
 	printf %s "s|\(name=\"$nic\"[^/]*\)/>|\1>$infos\\n</object>|;"
 }
 
+# gpus_in_r IDS: the options for one node of 64 cores whose R names these GPUs.
+gpus_in_r() {
+	echo --conf=resource.noverify=true \
+		"--conf=resource.config=[{\"hosts\":\"$(hostname)\",\"cores\":\"0-63\",\"gpus\":\"$1\"}]"
+}
+
 # refusal OPTION...: a command that prints why such a job is refused.
 refusal() {
 	echo "flux run $* true 2>&1 | grep -o -e 'could open.*' -e unsatisfiable | tail -1"
@@ -46,6 +52,10 @@ test_expect_success 'AMD GPUs go by the numbers of their runtime' '
 	pose_as_edited "$AMD; s/opencl0d0/X/; s/opencl0d3/opencl0d0/; s/\"X\"/\"opencl0d3\"/" &&
 	prints "5:ROCR=0;1:ROCR=1;7:ROCR=2;3:ROCR=3" within "$EACH -n4"
 '
+test_expect_success 'a GPU that the broker does not see still counts in the numbers of the others' '
+	pose_as_edited "/name=\"cuda1\"/,/<\/object>/d" && rest="3:CUDA=0;7:CUDA=2;5:CUDA=3" &&
+	prints "$rest|$rest" within "$EACH -n3; child -N1 \"$EACH -n3\""
+'
 test_expect_success 'under gpu-order = "hwloc" too, a task opens the GPU beside it' '
 	pose_as gpu4 &&
 	prints "3:CUDA=0;1:CUDA=1;7:CUDA=2;5:CUDA=3" within --conf=sched-topo.gpu-order=hwloc "$EACH -n4"
@@ -53,10 +63,11 @@ test_expect_success 'under gpu-order = "hwloc" too, a task opens the GPU beside 
 
 test_expect_success 'GPUs count inside an inherited list, also after a reload and in a child' '
 	pose_as_edited "$LAST_TWO" && both="7:CUDA=5;5:CUDA=6" &&
+	printf "%s\n" "$HELPERS" "$EACH" >inner.sh &&
 	(export CUDA_VISIBLE_DEVICES=6,5 &&
 	prints "$both|$both|5:CUDA=6|5:CUDA=6" within "$EACH -n2; flux module reload sched-topo; $EACH -n2
 		child \"-n1 -g1 --topo-near=mlx5_1\" \"$EACH\"
-		flux run -o cpu-affinity=off -g1 --topo-near=mlx5_1 sh -c \"exec flux start sh child.??????\"")
+		flux run -o cpu-affinity=off -g1 --topo-near=mlx5_1 sh -c \"exec flux start sh inner.sh\"")
 '
 test_expect_success 'each node has its own list, which may hold UUIDs' '
 	pose_as_edited "$LAST_TWO" && cat >broker.sh <<-\EOF &&
@@ -65,6 +76,16 @@ test_expect_success 'each node has its own list, which may hold UUIDs' '
 	EOF
 	prints "7:CUDA=GPU-a0;5:CUDA=MIG-b0;7:CUDA=GPU-a1;5:CUDA=MIG-b1" \
 		within -s2 --wrap=./broker.sh "$EACH -N2 -n4"
+'
+test_expect_success 'MIG instances that R names are given out by their UUIDs' '
+	pose_as gpu4 && (export CUDA_VISIBLE_DEVICES=MIG-f,MIG-e,MIG-d,MIG-c,MIG-b,MIG-a &&
+	prints "MIG-f|MIG-e|MIG-d|MIG-c|MIG-b|MIG-a" within $(gpus_in_r 0-5) \
+		"$EACH -n6 | grep -o MIG-.")
+'
+test_expect_success 'two ids for each Intel card are its tiles' '
+	pose_as_edited "$BUS_ONLY; s/0302 .10de:/0380 [8086:/" &&
+	prints "0 3|1 3|2 1|3 1|4 7|5 7|6 5|7 5" within $(gpus_in_r 0-7) \
+		"flux run \$DRY --topo-bind -n8 -g1 sh -c \"echo \\\$ZE_AFFINITY_MASK \\\$FLUX_TOPO_NUMA\" | sort"
 '
 test_expect_success 'where hwloc sees past the list, only the listed GPUs are given out' '
 	pose_as gpu4 && (export CUDA_VISIBLE_DEVICES=1,2 &&
@@ -97,16 +118,13 @@ test_expect_success 'contained, a share is refused with the reason, but works in
 	grep "^could open no GPU, because exec.sdexec-constrain-resources.*|7:CUDA=0;5:CUDA=1|[57]:CUDA=[01]$" out
 '
 test_expect_success 'the child of a stock scheduler knows that it is contained' '
-	printf "%s\n" "$HELPERS" "$EACH" >inner.sh &&
 	prints "3:CUDA=0" within $CONTAINED --conf=modules.alternatives.sched=sched-simple "
 		flux submit -g1 -c24 -S system.exec.test.run_duration=1h --wait-event=start true >/dev/null
 		child \"-n1 -g1 $OURS\" \"$EACH\"; flux cancel -q --all"
 '
 test_expect_success 'contained, GPUs that hwloc does not list are refused with the reason' '
 	pose_as_edited "$BUS_ONLY" &&
-	within $CONTAINED --conf=resource.noverify=true \
-		--conf="resource.config=[{\"hosts\": \"$(hostname)\", \"cores\": \"0-63\", \"gpus\": \"0-3\"}]" \
-		"$(refusal -g1); devices -N1" >out &&
+	within $CONTAINED $(gpus_in_r 0-3) "$(refusal -g1); devices -N1" >out &&
 	grep "^could open GPU 0-3: hwloc does not list it.*|0-7:CUDA=-1$" out
 '
 test_done

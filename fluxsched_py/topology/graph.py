@@ -16,7 +16,7 @@ _MEMORY_GRAIN_MIB = 256
 # hwloc names a GPU after its number in the library that found it.
 CUDA_NAME = re.compile(r"cuda([0-9]{1,9})")
 OPENCL_NAME = re.compile(r"opencl[0-9]+d([0-9]{1,9})")
-_RSMI_NAME = re.compile(r"rsmi([0-9]{1,9})")
+SYSTEM_NAME = re.compile(r"(?:nvml|rsmi)([0-9]{1,9})")  # no *_VISIBLE_DEVICES list changes these
 
 
 class Core(NamedTuple):
@@ -150,16 +150,16 @@ class Graph:
         """
         ordered = sorted(self.gpus, key=lambda gpu: (len(gpu.pci), gpu.pci, gpu.id))
         amd = [gpu for gpu in ordered if gpu.vendor == "amd"]
-        counted = iter(by_name(amd, OPENCL_NAME) or by_name(amd, _RSMI_NAME) or amd)
+        counted = iter(by_name(amd, OPENCL_NAME) or by_name(amd, SYSTEM_NAME) or amd)
         ordered = [next(counted) if gpu.vendor == "amd" else gpu for gpu in ordered]
-        vendors = [gpu.vendor for gpu in ordered]
-        mixed = len(set(vendors)) > 1
-        return self.replacing_gpus(
-            {
-                gpu.id: gpu.numbered(new, vendors[:n].count(gpu.vendor) if mixed else new)
-                for n, (gpu, new) in enumerate(zip(ordered, sorted(self.gpu)))
-            }
-        )
+        new_id = {gpu.id: new for gpu, new in zip(ordered, sorted(self.gpu))}
+        new = {}
+        for vendor in {gpu.vendor for gpu in ordered}:
+            own = [gpu for gpu in ordered if gpu.vendor == vendor]
+            positions = sorted(self.gpu) if own == ordered else range(len(own))
+            for gpu, number in zip(own, _named_numbers(own) or positions):
+                new[gpu.id] = gpu.numbered(new_id[gpu.id], number)
+        return self.replacing_gpus(new)
 
     def replacing_gpus(self, new: Mapping[int, Device]) -> Graph:
         """Only the GPUs with these ids, each replaced. Their links follow them to their new ids."""
@@ -222,13 +222,30 @@ class Graph:
 
 def by_name(gpus: Sequence[Device], pattern: re.Pattern[str]) -> list[Device]:
     """GPUs in the order of the numbers in their names; empty unless each has such a name."""
-    keyed = []
+    return [gpu for _, gpu in sorted(zip(_numbers_in_names(gpus, pattern), gpus))]
+
+
+def _numbers_in_names(gpus: Sequence[Device], pattern: re.Pattern[str]) -> list[int]:
+    numbers = []
     for gpu in gpus:
         match = next(filter(None, map(pattern.fullmatch, gpu.names)), None)
         if not match:
             return []
-        keyed.append((int(match[1]), gpu))
-    return [gpu for _, gpu in sorted(keyed)]
+        numbers.append(int(match[1]))
+    return numbers
+
+
+def _named_numbers(gpus: Sequence[Device]) -> list[int]:
+    """The numbers in the names of one vendor's GPUs, if they ascend as the GPUs do.
+
+    They have gaps where a broker that is bound to some CPUs has dropped the GPUs of the others,
+    which the runtime still counts.
+    """
+    for pattern in (CUDA_NAME, OPENCL_NAME, SYSTEM_NAME):
+        numbers = _numbers_in_names(gpus, pattern)
+        if numbers and numbers == sorted(set(numbers)):
+            return numbers
+    return []
 
 
 def flat(cores: int, gpus: int) -> Graph:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fluxsched_py.topology.graph import CUDA_NAME, OPENCL_NAME, Device, Graph, by_name
+from fluxsched_py.topology.graph import CUDA_NAME, OPENCL_NAME, SYSTEM_NAME, Device, Graph, by_name
 from rlite import idset
 
 _CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
@@ -27,8 +27,12 @@ def inside(graph: Graph, gpus: int, environment: Mapping[str, str]) -> Graph:
     numeric = all(map(_is_number, listed))
     known = {str(gpu.number): gpu for gpu in graph.gpus if gpu.vendor == held[0].vendor}
     saw_all = len(known) > len(listed) and known.keys() >= set(listed)
-    same = set(listed) == {str(gpu.number) for gpu in held}
-    if variable == _ROCR and (same or saw_all):
+    numbers = {str(gpu.number) for gpu in held}
+    same = numbers == set(listed) and all(gpu.id == gpu.number for gpu in held)
+    # hwloc saw past the list, and the broker's CPU binding then dropped some GPUs.
+    dropped = by_name(held, SYSTEM_NAME) and held[-1].number >= len(known)
+    saw_some = dropped and numbers != set(listed) and not numbers.isdisjoint(listed)
+    if variable == _ROCR and (same or saw_all or saw_some):
         # The numbers are the machine's own, and must not be counted inside ROCr's list again.
         graph = replace(graph, visible=tuple(map(str, range(max(map(int, known)) + 1))))
     if same:
@@ -39,7 +43,7 @@ def inside(graph: Graph, gpus: int, environment: Mapping[str, str]) -> Graph:
         return graph.replacing_gpus(
             {real.id: real.numbered(gpu.id, real.number) for gpu, real in zip(held, chosen)}
         )
-    if saw_all:
+    if saw_all or saw_some:
         return shut(graph, [gpu for gpu in held if str(gpu.number) not in listed], reason)
     if len(listed) > len(held) and held[-1].number < len(listed):
         return replace(graph, visible=tuple(sorted(listed, key=int) if numeric else listed))

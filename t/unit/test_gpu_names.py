@@ -30,7 +30,11 @@ def opened(graph, gpus):
 TWO, FOUR = node("nvidia", "cuda0", "cuda1"), node("nvidia", "nvml0", "nvml1", "nvml2", "nvml3")
 AMD, INTEL = node("amd", "opencl0d0", "opencl0d1"), node("intel", "ze0", "ze1")
 SWAPPED = node("nvidia", "cuda1", "cuda0")
+GAPS = node("amd", "rsmi2", "rsmi5").in_bus_order()
 LISTS = {
+    "the binding dropped a listed GPU": (GAPS, "0-1", "ROCR=2,4,5", "2@0 5@1"),
+    "or just the others": (GAPS, "0-1", "ROCR=5,2", "2@0 5@1"),
+    "or kept one that is not listed": (GAPS, "0-1", "ROCR=4,5", "5@1"),
     "hwloc saw only the listed ones": (TWO, "0-1", "CUDA=7,4", "4@0 7@1"),
     "UUIDs go by the names": (SWAPPED, "0-1", "CUDA=GPU-a,GPU-b", "GPU-b@0 GPU-a@1"),
     "hwloc and R have all": (FOUR, "0-3", "CUDA=3,1", "1@1 3@3"),
@@ -58,6 +62,19 @@ def test_inherited_lists(case):
     graph = visible.inside(graph, idset.decode(gpus), environment)
     assert opened(graph, idset.decode(gpus)) == expected
     assert codec.decode(codec.encode(graph)).visible == graph.visible
+
+
+@pytest.mark.parametrize(
+    ("vendor", "names", "expected"),
+    [
+        ("amd", "rsmi6 rsmi1 rsmi4", "1@1 4@2 6@0"),
+        ("nvidia", "nvml0 nvml2 nvml3", "0@0 2@1 3@2"),
+        ("nvidia", "cuda1 cuda2 cuda3", "1@0 2@1 3@2"),
+        ("nvidia", "cuda2 cuda0 cuda1", "0@0 1@1 2@2"),  # named fastest first, opened by the bus
+    ],
+)
+def test_gpus_that_hwloc_dropped_are_still_counted(vendor, names, expected):
+    assert opened(node(vendor, *names.split()).in_bus_order(), 0b111) == expected
 
 
 def on_bus(*kinds):
