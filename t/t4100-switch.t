@@ -93,6 +93,26 @@ test_expect_success 'Ctrl-C in the middle of a switch leaves the instance with a
 		setsid -w sh -c "echo \$\$ >group && exec flux topo switch fluxion" &&
 	prints sched-topo scheduler && flux queue status | grep started
 '
+test_expect_success 'if its helper is killed, it says so, and running it again finishes the switch' '
+	cat >faulty/sched-fluxion-resource.py <<-EOF &&
+	import os, signal
+	def mod_main(handle, *arguments):
+	    command = open("$PWD/group").read().strip()
+	    os.kill(int(open(f"/proc/{command}/task/{command}/children").read()), signal.SIGKILL)
+	    raise ValueError("out of order")
+	EOF
+	a=$(held -N2) && b=$(hold) &&
+	refused "helper ended.*run it again" env FLUX_MODULE_PATH_PREPEND="$PWD/faulty" \
+		sh -c "echo \$\$ >group && exec flux topo switch fluxion" &&
+	eventually "" eval "flux module list | sed -n /fluxion/p" &&
+	flux topo switch sched-topo && prints "RUN SCHED" states $a $b && end $a && starts $b && end_all
+'
+test_expect_success 'there may be more jobs than the command can open files' '
+	hold --quiet --cc=1-80 && hold --quiet --cc=1-80 -N2 &&
+	eventually "[80,80]" topo_status "[.running, .pending]" &&
+	(ulimit -n 40 && flux topo switch sched-simple && flux topo switch sched-topo) &&
+	eventually "[80,80]" topo_status "[.running, .pending]" && end_all
+'
 test_expect_success 'each queue is left started or stopped, as it was' '
 	printf "[queues.open]\n[queues.shut]\n" | configure &&
 	flux queue start open && flux queue stop -m "for repairs" shut &&

@@ -65,6 +65,11 @@ test_expect_success 'doctor reports the Fluxion settings that have no effect' '
 	done &&
 	configure </dev/null && flux topo doctor >out && ! grep Fluxion out
 '
+test_expect_success 'feasibility on several ranks, as set for Fluxion, does not stop a broker' '
+	printf "[modules]\nalternatives.sched = \"sched-topo\"\nfeasibility.ranks = \"0,1\"\n" >ranks.toml &&
+	flux start -s2 --conf=ranks.toml sh -c "flux run -N2 true && flux topo doctor" >out &&
+	grep "sched-topo is running" out && grep "^warning.*feasibility.ranks" out
+'
 test_expect_success 'beside another scheduler the load fails, and it and doctor name the switch' '
 	flux topo switch sched-simple && load_fails "flux topo switch sched-topo" sched-topo &&
 	refused "fix: flux topo switch sched-topo" flux topo doctor && flux module remove sched-simple

@@ -58,8 +58,9 @@ class Operations:
         """The outcome of each of many requests."""
         outcomes = []
         for first in range(0, len(payloads), _WINDOW):
-            for future in [self._handle.rpc(topic, p) for p in payloads[first : first + _WINDOW]]:
-                outcomes.append(_outcome(self._answer, future))
+            futures = [self._handle.rpc(topic, p) for p in payloads[first : first + _WINDOW]]
+            while futures:  # one that was waited for holds file descriptors until it is dropped
+                outcomes.append(_outcome(self._answer, futures.pop(0)))
                 if outcomes[-1].get("errno") == errno.ETIMEDOUT:
                     raise OSError(errno.ETIMEDOUT, topic + " gave no answer")
         return outcomes
@@ -80,11 +81,6 @@ class Operations:
     def send(self, topic: str, payload: Any) -> None:
         """Make a request that has no answer."""
         self._handle.rpc(topic, payload, flags=FLUX_RPC_NORESPONSE)
-
-    def read(self, jobs: Any, name: str) -> Any:
-        """One key of each job's directory in the KVS; None where it is missing or not JSON."""
-        keys = [JobID(job).kvs + "." + name for job in jobs]
-        return [_outcome(flux.kvs.get, self._handle, key).get("value") for key in keys]
 
     def write(self, entries: Any) -> None:
         """Set each [job, key, value] in one commit. A value of None removes the key."""

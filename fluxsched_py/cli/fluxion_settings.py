@@ -75,8 +75,8 @@ def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
         yield Ignored(f"{RESOURCE}.subsystems: sched-topo has none", "see [[sched-topo.pools]]")
     if str(_table(_table(table, "modules"), "feasibility").get("ranks", "0")) != "0":
         yield Ignored(
-            "modules.feasibility.ranks: sched-topo checks feasibility, and can load only on rank 0",
-            "remove the key, or name it modules.sched-fluxion-feasibility.ranks",
+            "modules.feasibility.ranks: sched-topo checks feasibility on rank 0 alone",
+            "remove the key",
         )
     yield from _ignored_by_queue(qmanager, _table(table, config.NAME), ours)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
@@ -70,8 +71,12 @@ class Instance:
     def _ask(self, operation: str, *arguments: object) -> Any:
         assert self._helper.stdin and self._helper.stdout
         request = json.dumps([operation, self.uri, self.patience, *arguments])
-        print(request, file=self._helper.stdin, flush=True)
-        answer = json.loads(self._helper.stdout.readline() or '{"error": "flux python failed"}')
+        with contextlib.suppress(BrokenPipeError):
+            print(request, file=self._helper.stdin, flush=True)
+        line = self._helper.stdout.readline()
+        if not line:
+            raise OSError(0, f"the `flux python` helper ended with status {self._helper.wait()}")
+        answer = json.loads(line)
         if "error" in answer:
             raise OSError(answer.get("errno", 0), answer["error"])
         return answer["value"]
@@ -94,9 +99,13 @@ class Instance:
         self._ask("send", topic, payload)
 
     def read_jobs(self, jobs: Iterable[int], key: str) -> dict[int, Any]:
-        """A key of each job's directory in the KVS, or None."""
+        """A key of each job's directory in the KVS, or None.
+
+        Not `flux.kvs.get`: it leaks a file descriptor for each key that is missing.
+        """
         ids = list(jobs)
-        return dict(zip(ids, self._ask("read", ids, key)))
+        found = self.calls("job-info.lookup", [{"id": i, "keys": [key], "flags": 0} for i in ids])
+        return {i: json.loads(o.answer[key]) if o.answer else None for i, o in zip(ids, found)}
 
     def write_jobs(self, entries: Sequence[tuple[int, str, object]]) -> None:
         """Set keys of jobs' directories, all or none. A value of None removes the key."""

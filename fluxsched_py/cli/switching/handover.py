@@ -19,11 +19,14 @@ _HOLD = 0  # the urgency of a held job
 def hand_over(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
     """Put the new scheduler in place, or leave the old one. Returns the obstacles overridden."""
     instance.ignore_interrupts()
-    with queues.paused(instance, bool(old.name)):
-        overridden = obstacles.foreseen(instance, jobs.read(instance), old.name, new.name)
-        obstacles.insist(overridden, force)
-        with modules.failure_spares_the_instance(instance):
-            return overridden + _replace(instance, old, new, force)
+    try:
+        with queues.paused(instance, bool(old.name)):
+            overridden = obstacles.foreseen(instance, jobs.read(instance), old.name, new.name)
+            obstacles.insist(overridden, force)
+            with modules.failure_spares_the_instance(instance):
+                return overridden + _replace(instance, old, new, force)
+    except OSError as error:
+        raise InputError(f"{_text(error)}; the switch is not finished, so run it again") from None
 
 
 def finish(instance: Instance, current: str, force: bool) -> list[Obstacle]:

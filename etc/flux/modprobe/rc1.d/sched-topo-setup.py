@@ -27,6 +27,9 @@ def setup(context: Any) -> None:
         if chosen == "sched-topo" and context.rank == 0:
             print(obstacle, file=sys.stderr)
         return
+    if context.rank != 0:
+        # A site's modules.feasibility.ranks would load it here too, and fail the broker's start.
+        context.modprobe.disable("sched-topo")
     changes = {}
     for name, folder in _PATHS.items():
         present = [path for path in (context.getenv(name) or "").split(":") if path]
