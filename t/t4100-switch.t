@@ -119,7 +119,14 @@ test_expect_success 'each queue is left started or stopped, as it was' '
 	flux topo switch sched-simple && flux queue status >out &&
 	grep "open: Scheduling is started" out && grep "shut: .*stopped: for repairs" out
 '
-test_expect_success 'so too where no scheduler was loaded, and a job is still not denied' '
+test_expect_success 'a waiting job whose queue has left the config is named, and held if forced' '
+	printf "[queues.open]\n[queues.shut]\n[queues.gone]\n" | configure && flux queue start gone &&
+	a=$(held -q gone -N2) && b=$(hold -q gone) && printf "[queues.open]\n[queues.shut]\n" | configure &&
+	refused "no longer configured: $b$" flux topo switch sched-topo --dry-run &&
+	flux topo switch sched-topo --force --timeout=20s && prints "RUN SCHED" states $a $b &&
+	prints 0 field urgency $b && flux topo switch sched-simple && end $b $a
+'
+test_expect_success 'queues stay as they were where no scheduler was loaded, and a job is still not denied' '
 	flux module remove sched-simple &&
 	a=$(hold -q open) && b=$(hold -q shut) && c=$(hold -q open -N3) &&
 	refused "would deny.*: $c$" flux topo switch sched-topo &&

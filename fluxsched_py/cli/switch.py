@@ -81,6 +81,7 @@ def _switch(instance: Instance, args: argparse.Namespace) -> dict[str, Any]:
             report["running"] = sum(holder.running for holder in active.holders)
             report["pending"] = len(active.pending)
             found = obstacles.foreseen(instance, active, old.name, new.name)
+            found += obstacles.unstoppable(instance, old.name)
             obstacles.insist(found, args.force)
             if not args.dry_run:
                 found = handover.hand_over(instance, old, new, args.force)

@@ -19,12 +19,13 @@ _HOLD = 0  # the urgency of a held job
 def hand_over(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
     """Put the new scheduler in place, or leave the old one. Returns the obstacles overridden."""
     instance.ignore_interrupts()
+    held = _hold(instance, obstacles.unstoppable(instance, old.name), force)
     try:
         with queues.paused(instance, bool(old.name)):
             overridden = obstacles.foreseen(instance, jobs.read(instance), old.name, new.name)
             obstacles.insist(overridden, force)
             with modules.failure_spares_the_instance(instance):
-                return overridden + _replace(instance, old, new, force)
+                return held + overridden + _replace(instance, old, new, force)
     except OSError as error:
         raise InputError(f"{_text(error)}; the switch is not finished, so run it again") from None
 
@@ -79,7 +80,10 @@ def _start(instance: Instance, scheduler: Scheduler) -> None:
 
 
 def _hold_infeasible(instance: Instance, new: str, force: bool) -> list[Obstacle]:
-    found = obstacles.infeasible(instance, jobs.read_pending(instance), new)
+    return _hold(instance, obstacles.infeasible(instance, jobs.read_pending(instance), new), force)
+
+
+def _hold(instance: Instance, found: list[Obstacle], force: bool) -> list[Obstacle]:
     obstacles.insist(found, force)
     holds = [{"id": job, "urgency": _HOLD} for obstacle in found for job in obstacle.jobs]
     instance.calls("job-manager.urgency", holds)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.switching import fluxion
+from fluxsched_py.cli.switching import fluxion, queues
 from fluxsched_py.cli.switching.jobs import Holder, Jobs
 from fluxsched_py.cli.switching.modules import FLUXION, OURS
 from rlite import jobspec
@@ -57,6 +57,13 @@ def foreseen(instance: Instance, jobs: Jobs, old: str, new: str) -> list[Obstacl
     if new == FLUXION and (ids := fluxion.without_queue(instance, *jobs)):
         found.append(Obstacle("fluxion would end jobs whose queue is not configured", ids, ""))
     return found
+
+
+def unstoppable(instance: Instance, old: str) -> list[Obstacle]:
+    """The pending jobs that the old scheduler could still start in the middle of the switch."""
+    ids = queues.unstoppable(instance) if old else []
+    text = "pending jobs are in a queue that is no longer configured"
+    return [Obstacle(text, ids, "they are held")] if ids else []
 
 
 def infeasible(instance: Instance, pending: dict[int, dict[str, Any]], new: str) -> list[Obstacle]:

@@ -12,6 +12,7 @@ from rlite.errors import InputError
 
 _REASON = "flux topo switch is changing the scheduler"
 _POLL = 0.02
+_SCHED = 8  # RFC 21
 
 
 @contextlib.contextmanager
@@ -32,6 +33,17 @@ def paused(instance: Instance, scheduler_loaded: bool) -> Iterator[None]:
         yield
     finally:
         start(instance, {*started, *abandoned(instance)})
+
+
+def unstoppable(instance: Instance) -> list[int]:
+    """The waiting jobs whose queue has left the config: no stop takes them from the scheduler."""
+    names = _names(instance)
+    if names == [None]:  # stopping the unnamed queue stops every job
+        return []
+    listed = instance.call("job-manager.list", {"max_entries": 0})["jobs"]
+    waiting = [job["id"] for job in listed if job["state"] == _SCHED and job["priority"]]
+    asked = jobs.jobspecs(instance, waiting)
+    return sorted(job for job in asked if jobs.queue_of(asked[job]) not in names)
 
 
 def abandoned(instance: Instance) -> list[str | None]:
