@@ -64,7 +64,7 @@ test_expect_success 'GPUs that are nowhere to be found lose their place, and the
 	grep "^[0-7]:CUDA=0,1,2,3,4,5,6|R has GPUs 0-6 .*its GPUs get no place|unsatisfiable$" out
 '
 test_expect_success 'a strict job keeps off a node of unknown topology, unless no node has one' '
-	cp "$(xml_of 1x1x4)" 0.xml && cp "$(xml_of gpu4)" 1.xml && cat >broker.sh <<-\EOF &&
+	pose_as gpu4 && cp "$(xml_of 1x1x4)" 0.xml && cp "$(xml_of gpu4)" 1.xml && cat >broker.sh <<-\EOF &&
 	#!/bin/sh
 	FLUX_HWLOC_XMLFILE=$PWD/$PMI_RANK.xml exec "$@"
 	EOF
