@@ -19,6 +19,7 @@ MAX_GLOB = 255
 
 _GRES = re.compile(r"\s*([^\[\]:,\s]+)\s*(?:\[([^\[\]]*)\])?\s*(?::([^,]*))?(?:,|\Z)")
 _FILTER = re.compile(r"\s*([\w.-]+)\s*(>=|<=|!=|=|>|<)(.+)")
+_GLOB_ENDS = re.compile(r",(?![^\[\]]*\])")  # a comma in brackets is a part of its glob
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
@@ -95,7 +96,7 @@ class Options(NamedTuple):
     gres: tuple[Want, ...] = ()
     mem: int = 0  # bytes
     gpu_mem: int = 0  # bytes
-    gpu_model: str = ""
+    gpu_model: tuple[str, ...] = ()  # globs, the favourite first
     gpu_share: int = 0  # share units
 
 
@@ -107,7 +108,7 @@ def _joined(name: str, value: object) -> str:
 
 
 def _globs(name: str, value: object) -> tuple[str, ...]:
-    terms = [term.strip() for term in _joined(name, value).split(",")]
+    terms = [term.strip() for term in _GLOB_ENDS.split(_joined(name, value))]
     if not all(terms) or len(terms) > MAX_TERMS:
         raise InputError(f"{name} takes 1 to {MAX_TERMS} globs joined by commas")
     return tuple(glob(name, term) for term in terms)
@@ -151,7 +152,7 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "gres": _gres,
     "mem": values.size,
     "gpu-mem": values.size,
-    "gpu-model": glob,
+    "gpu-model": _globs,
     "gpu-share": values.share,
 }
 

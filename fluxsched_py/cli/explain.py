@@ -179,6 +179,8 @@ def _show_start(out: Output, answer: dict[str, Any]) -> None:
             "cost", cost_text(part["cost"]), "green" if part["cost"] == part["ideal"] else "yellow"
         )
         out.line("ideal", cost_text(part["ideal"]))
+    if answer.get("keeps_gpus_usable"):
+        out.line("note", "other places cost no more; this one keeps more GPU usable for later jobs")
     if not answer["exact"]:
         out.line("note", "the search stopped at its work budget, so a better placement may exist")
     rows = [{**part, "cost": cost_text(part["cost"])} for part in answer["runners_up"]]

@@ -35,6 +35,7 @@ _FIELDS = (
     "reach",
     "ideal",
     "stranded",
+    "unusable",
 )
 _DEFAULT_NODES = 64
 
@@ -171,4 +172,5 @@ def _row(summary: dict[str, Any]) -> dict[str, Any]:
         "reach": shown("mean_reach", "{:.2f}"),
         "ideal": shown("ideal_share", "{:.1%}"),
         "stranded": shown("stranded_gpus", "{:.1f}"),
+        "unusable": shown("unusable_gpus", "{:.1f}"),
     }

@@ -19,6 +19,7 @@ _SHOWN = (
     "gpus",
     "shares",
     "stranded",
+    "unusable",
     "memory",
     "resources",
 )
@@ -46,6 +47,7 @@ def _row(group: dict[str, Any]) -> dict[str, Any]:
         "gpus": ratio(group["gpus"]),
         "shares": group["free_gpu_shares"] or None,
         "stranded": group["stranded_gpus"],
+        "unusable": group.get("unusable_gpus") if group["gpus"]["total"] else None,
         "memory": "/".join(memory) if group["memory_mib"]["total"] else "",
         "resources": " ".join(f"{kind}={ratio(n)}" for kind, n in group["resources"].items()),
     }

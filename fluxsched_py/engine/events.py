@@ -9,6 +9,7 @@ from typing import Any
 
 from fluxsched_py.engine.decisions import Cancelled, Decision, Deny, Start, Warn
 from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.work import Steps
@@ -51,6 +52,7 @@ class Events:
         if job.id in self._queue.jobs:
             yield from self.cancel(job.id)
         self._enqueue(job, ask, insists=True)
+        self._situation.count_demand(job.job_class.verdict, 1)
         if self._meter.spend(_EVENT_WORK):
             yield
 
@@ -93,6 +95,9 @@ class Events:
         """Take on a job that is already running."""
         yield from self._ledger.enter(job)
         self._book.started(job, Obstacles())
+        kind = Kind.of_grant(job.holdings[0].grant) if job.holdings else None
+        if kind:
+            self._situation.demand.add(kind, len(job.grants))
 
     def free(self, jobid: int, ranks: RankSet | None) -> Steps[None]:
         """Take back a job's resources on some ranks, or with None all that it still has."""
@@ -154,6 +159,9 @@ class Events:
         change = yield from situation.cluster.refresh(self._inventory)
         situation.judge.take_in(change)
         self._book.take_in(change)
+        if change.reinstalled:
+            bases = situation.cluster.whole.families
+            situation.demand.assume(base.fair_cores for base in bases if base.any_gpus)
         for warning in change.warnings:
             self._emit(Warn(warning))
         yield from self._ledger.set_horizon(situation.cluster.inventory.expiration)

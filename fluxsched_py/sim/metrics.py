@@ -19,6 +19,7 @@ class Sample(NamedTuple):
     gpus: float
     pending: int
     stranded: int
+    unusable: float
 
 
 class Usage(NamedTuple):
@@ -78,11 +79,12 @@ class Metrics:
         )
         if until <= self._next_sample:
             return
-        stranded = self.engine.answer(last_event, report.totals).stranded_gpus
+        totals = self.engine.answer(last_event, report.totals)
+        idle_gpus = totals.stranded_gpus, totals.unusable_gpus
         shares = self._busy[0] / max(1, self.cores), self._busy[1] / max(1, self.gpus)
         while self._next_sample < until:
             time = self._next_sample - self.began
-            self.samples.append(Sample(time, *shares, pending, stranded))
+            self.samples.append(Sample(time, *shares, pending, *idle_gpus))
             if len(self.samples) > 2 * _SAMPLES:
                 self.samples, self._interval = self.samples[::2], 2 * self._interval
             self._next_sample += self._interval
@@ -109,4 +111,5 @@ class Metrics:
             "mean_reach": mean(self._reach, self._gpu_jobs, 3),
             "ideal_share": mean(self._ideal, len(waits), 4),
             "stranded_gpus": mean(sum(s.stranded for s in self.samples), len(self.samples), 2),
+            "unusable_gpus": mean(sum(s.unusable for s in self.samples), len(self.samples), 2),
         }

@@ -8,7 +8,11 @@ import pytest
 from rig import Rig, machine
 
 from fluxsched_py.engine.model.geometry import Geometry
+from fluxsched_py.engine.model.load import MEMORY, SHARE
 from fluxsched_py.engine.solver import domains
+from fluxsched_py.engine.solver.gpus import solve
+from fluxsched_py.engine.solver.problem import Problem
+from fluxsched_py.values import WHOLE_GPU
 from rlite import idset
 
 
@@ -141,12 +145,59 @@ def test_best_nodes_under_churn(seed):
             )
             if (key, shape) not in known:
                 known[key, shape] = oracle.best(*key, *shape)
-            options += filter(None, [known[key, shape]])
+            if known[key, shape]:  # a job without GPUs takes nodes with GPUs last
+                options.append((bool(graph.gpus and not shape[2]), known[key, shape]))
         job = rig.submit(*shape, nodes=nodes, requires={"properties": ["even"]} if even else None)
         assert (job in rig.started) == (len(options) >= nodes)
         if job in rig.started:
-            assert sorted(achieved(rig, job).values()) == sorted(options)[:nodes]
+            best = [cost for _, cost in sorted(options)[:nodes]]
+            assert sorted(achieved(rig, job).values()) == sorted(best)
         rig.cancel(job)
+    rig.check()
+
+
+def searched(rig, rank, n, c, g, share, mib):
+    """The lowest cost on one node, by the search alone, with none of the matcher's short cuts."""
+    geometry, load = rig.cluster.usable.of_rank[rank].geometry, rig.cluster.index.find(rank).load
+    held = {(key.kind, int(key.name)): amount for key, amount in load.extras}
+    left = {gpu: WHOLE_GPU - held.get((SHARE, gpu), 0) for gpu in rig.graphs[rank].gpu}
+    gpus = [
+        sum(left[gpu] // (share or WHOLE_GPU) for gpu in idset.members(alike & ~load.gpus))
+        for alike in geometry.class_gpus
+    ]
+    cores = [idset.count(domain & ~load.cores) for domain in geometry.cores]
+    memory = [8192 - held.get((MEMORY, numa), 0) for numa in geometry.numa]
+    if sum(memory) < n * mib:
+        return None
+    found = solve(Problem(geometry, n, c, g, cores, gpus, not share, 0, (), mib, memory)).solution
+    return found and found.cost
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_best_node_with_memory_and_shares(seed):
+    rng = random.Random(seed)
+    types = [graph for _ in range(12) if (graph := random_machine(rng, 3, 8, 4)).gpus][:3]
+    rig = Rig(*[rng.choice(types) for _ in range(20)])
+    shares = [0, 0, *[WHOLE_GPU // 1000 * n for n in (190, 250, 470, 810)], WHOLE_GPU // 3]
+    shapes = [
+        (rng.choice([1, 1, 1, 2]), rng.randint(1, 4), int(bool(share) or rng.random() < 0.5), share,
+         rng.choice([0, 1500, 3000, 6000, 9000]))
+        for share in rng.choices(shares, k=12)
+    ]  # fmt: skip
+    rig.run()
+    short_of_ideal = 0
+    for _ in range(250):
+        if len(rig.ledger.jobs) > 30 and rng.random() < 0.5:
+            rig.free(rng.choice(sorted(rig.ledger.jobs)))
+        n, c, g, share, mib = shape = rng.choice(shapes)
+        best = min(filter(None, [searched(rig, rank, *shape) for rank in range(20)]), default=None)
+        topo = {"mem": mib and f"{mib}M", "gpu_share": share and share / WHOLE_GPU}
+        job = rig.submit(n, c, g, nodes=1, **{key: it for key, it in topo.items() if it})
+        start = rig.started.get(job)
+        assert (start and start.placement.parts[0].allocation.cost) == best, shape
+        short_of_ideal += bool(start) and not start.placement.ideal
+        rig.cancel(job)
+    assert short_of_ideal
     rig.check()
 
 
@@ -164,7 +215,11 @@ def test_slots_over_the_fewest_nodes(seed):
             for graph, ids in zip(rig.graphs, free)
         ]
         ways = [
-            (sum(map(bool, ks)), total([costs[k] for costs, k in zip(each, ks) if k]))
+            (
+                not g and any(k and graph.gpus for k, graph in zip(ks, rig.graphs)),
+                sum(map(bool, ks)),
+                total([costs[k] for costs, k in zip(each, ks) if k]),
+            )
             for ks in itertools.product(*[[0, *costs] for costs in each])
             if sum(ks) == n
         ]
@@ -172,7 +227,7 @@ def test_slots_over_the_fewest_nodes(seed):
         assert (job in rig.started) == bool(ways)
         if ways:
             got = achieved(rig, job)
-            assert (len(got), total(got.values())) == min(ways)
+            assert (len(got), total(got.values())) == min(ways)[1:]
             assert rig.R[job]["execution"]["nslots"] == n
             spread += len(got) > 1
         rig.check()

@@ -216,8 +216,11 @@ class History:
 
     def state(self):
         rig = self.rig
+        status = rig.ask(report.cluster_status)
+        for group in status["groups"]:
+            del group["unusable_gpus"]  # a reload forgets the jobs that have ended
         return (
-            rig.ask(report.cluster_status),
+            status,
             {rank: rig.cluster.index.find(rank).load for rank in rig.cluster.ranks},
             {j.id: (j.grants, j.pools, j.expiration) for j in rig.ledger.jobs.values()},
             {j.id: j.priority for j in rig.queue.jobs.values()},

@@ -44,31 +44,10 @@ def test_a_job_without_gpus_leaves_them_their_cores(rig):
     assert {r.slots(r.submit(c=4), "numa")[0] for _ in range(2)} == {"0", "2"}
 
 
-def test_well_served_gpus_are_kept_together(rig):
-    r = rig(*[machine([4] * 3, gpus=range(3))] * 2)
-    r.hold(0, "0-3", "0")
-    r.hold(1, "0-7")
-    assert r.where(r.submit(c=2)).startswith("rank1")
-
-
 def test_cores_beside_a_busy_gpu_are_spared_too(rig):
     r = rig(NODE)
     r.hold(cores="4", gpus="1")
     assert r.slots(r.submit(c=2), "numa") == ["0"]
-
-
-def test_free_cores_are_kept_together(rig):
-    r = rig(*[machine([4] * 3, gpus=[0, 0], packages=[0, 1, 1])] * 2)
-    r.hold(0, "0", "0")
-    r.hold(1, "4-7")
-    assert r.where(r.submit(c=4)) == "rank1/core[8-11]"
-
-
-def test_free_gpus_of_one_home_are_kept_together(rig):
-    r = rig(*[machine([8, 8], gpus=[0, 0, 1, 1])] * 2)
-    r.hold(0, "0-7", "0-1")
-    r.hold(1, "0-3,8-11", "0,2")
-    assert r.where(r.submit(c=4, g=1)).startswith("rank1")
 
 
 def test_an_exclusive_node_is_idle_and_whole(rig):

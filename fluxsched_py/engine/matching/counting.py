@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from fluxsched_py.engine.model.load import IDLE, Load
-from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS, MEMORY_STEPS, NodeType
+from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS, NodeType, thousandths
 from fluxsched_py.engine.model.ranks import Positions, RankSet
 from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps, WorkMeter
@@ -43,6 +43,7 @@ class PieceCounter:
         self._cores, self._gpus = piece.all_cores, piece.whole_gpus
         self._memory, self._exclusive = piece.memory * piece.slots, piece.exclusive
         self._share, self._slots = piece.gpu_share, piece.slots
+        self._gpu = piece.slots * thousandths(piece.gpu_share)
         self._most = most
 
     def on_node(self, node_type: NodeType, load: Load) -> int:
@@ -52,15 +53,15 @@ class PieceCounter:
         room = min(self._most, count(node_type.free_cores(load)) // self._cores)
         if room and self._gpus:
             room = min(room, count(node_type.free_gpus(load)) // self._gpus)
+        if room and self._memory:
+            room = min(room, node_type.free_memory(load) // self._memory)
         if room and self._share:
-            shares = count(node_type.any_gpus) * (WHOLE_GPU // self._share)
-            room = min(room, shares // self._slots)
-        if room and self._memory:
-            room = min(room, node_type.total_memory // self._memory)
-        if room and self._memory:
-            next_step = node_type.memory_step(node_type.free_memory(load)) + 1
-            below = next_step * node_type.total_memory - 1
-            room = min(room, below // (MEMORY_STEPS * self._memory))
+            free = node_type.when_idle if load == IDLE else node_type.free(load)
+            largest = WHOLE_GPU if free.counts[FREE_GPUS] else max(free.all_parts, default=0)
+            if thousandths(largest) < thousandths(self._share):
+                return 0
+            most = count(node_type.any_gpus) * (WHOLE_GPU // self._share) // self._slots
+            room = min(room, most, free.gpu // self._gpu)
         return room
 
     def in_view(
@@ -97,5 +98,7 @@ class PieceCounter:
         rows = shard.at_least
         nodes &= rows[FREE_CORES][pieces * self._cores] & rows[FREE_GPUS][pieces * self._gpus]
         if self._memory:
-            nodes &= shard.with_memory(pieces * self._memory)
+            nodes &= shard.gauges.memory.at_least(pieces * self._memory)
+        if self._share:
+            nodes &= shard.with_share(self._share) & shard.gauges.gpu.at_least(pieces * self._gpu)
         return nodes & shard.idle if self._exclusive else nodes

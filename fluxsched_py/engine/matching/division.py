@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fluxsched_py.engine.matching import counting
-from fluxsched_py.engine.matching.picker import Pick, Picker, bundles_in, nodes_in
+from fluxsched_py.engine.matching.picker import Picker
+from fluxsched_py.engine.matching.picks import Pick, bundles_in, nodes_in
 from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.state.index import Shard
@@ -155,8 +156,8 @@ def _knapsack(
 
 
 def _as_int(pick: Pick) -> int:
-    """A cost, with harm behind it, as one number that adds and compares like the tuple."""
-    packed, harm = 0, pick.choice.harm
-    for term in (*pick.choice.cost, harm.wasted, harm.lost):
+    """A cost, with the tie-break behind it, as one number that adds and compares like the tuple."""
+    packed = 0
+    for term in (*pick.cost, *pick.offer.tie):
         packed = (packed << _TERM_BITS) + term
     return packed

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple, Union
 
-from fluxsched_py.engine.matching.matcher import Matcher, Target
+from fluxsched_py.engine.matching.matcher import Extent, Matcher
 from fluxsched_py.engine.matching.refusals import Refuser
+from fluxsched_py.engine.matching.target import Target
+from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.load import IDLE
 from fluxsched_py.engine.model.memo import Memo, size_of
 from fluxsched_py.engine.model.ranks import BLOCK, RankSet
@@ -28,6 +30,8 @@ class Feasible(NamedTuple):
     smallest: Request  # with the fewest pieces of its count range that fit
     most_nodes: int
     fewest_on_a_node: int  # a node with room for fewer pieces is of no use to it
+    kind: Kind | None  # what they add to the demand for GPUs
+    nodes: int  # on an empty cluster
 
     @property
     def target(self) -> Target:
@@ -142,4 +146,18 @@ class Judge:
             most_nodes = extent.nodes
             fewest = max(1, request.needed - (most_nodes - 1) * roomiest)
         smallest = request.exactly(extent.pieces)
-        return Feasible(request, allowed, eligible, smallest, most_nodes, fewest)
+        kind = self._kind(request, extent, allowed, eligible)
+        return Feasible(
+            request, allowed, eligible, smallest, most_nodes, fewest, kind, extent.nodes
+        )
+
+    def _kind(
+        self, request: Request, extent: Extent, allowed: RankSet, eligible: RankSet
+    ) -> Kind | None:
+        shape, cluster = request.shape, self._cluster
+        if not (shape.gpus or (shape.exclusive and not eligible.overlaps(cluster.without_gpus))):
+            return None
+        if not request.nodes:
+            shape = shape._replace(bundles=-(-extent.pieces // extent.nodes))
+        ranks = eligible if shape.gpu_models or shape.gpu_memory else allowed
+        return Kind.of_shape(shape, ranks if cluster.ranks - cluster.without_gpus - ranks else None)

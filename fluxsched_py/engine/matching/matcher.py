@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from fluxsched_py.engine.matching import counting, division
+from fluxsched_py.engine.matching import counting, division, preferences
 from fluxsched_py.engine.matching.division import Division
 from fluxsched_py.engine.matching.order import BEST, ORDERS, Order
-from fluxsched_py.engine.matching.picker import Pick, Picker, bundles_in, nodes_in
+from fluxsched_py.engine.matching.picker import Picker
+from fluxsched_py.engine.matching.picks import Pick, bundles_in, nodes_in
 from fluxsched_py.engine.matching.placement import Part, Placement
-from fluxsched_py.engine.model.allocation import NodeAllocation
+from fluxsched_py.engine.matching.target import Target
+from fluxsched_py.engine.model.demand import Demand
 from fluxsched_py.engine.model.load import IDLE, Load
 from fluxsched_py.engine.model.node_type import NodeType
-from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet, ranks_at
+from fluxsched_py.engine.model.ranks import Positions, RankSet, locate, ranks_at
 from fluxsched_py.engine.model.request import Request, Shape
 from fluxsched_py.engine.model.work import Steps, WorkMeter
 from fluxsched_py.engine.node.cache import PlacerCache
@@ -26,19 +28,6 @@ from fluxsched_py.engine.state.view import View
 
 _MATCH_WORK = 30
 _MAX_COUNTS_TRIED = 8  # numbers of a count range that have room but cannot be divided
-
-
-class Target(NamedTuple):
-    """A request, and where it may go."""
-
-    request: Request
-    ranks: RankSet
-    most_nodes: int = 0  # for an ideal job that names no number of nodes; 0 is any
-
-    def counter(self) -> counting.PieceCounter:
-        """Counts room for its pieces."""
-        request = self.request
-        return counting.PieceCounter(request.piece, 1 if request.nodes else request.needed)
 
 
 class Extent(NamedTuple):
@@ -51,23 +40,46 @@ class Extent(NamedTuple):
 class Matcher:
     """Answers every question of what fits where."""
 
-    def __init__(self, cluster: Cluster, meter: WorkMeter) -> None:
+    def __init__(self, cluster: Cluster, demand: Demand, meter: WorkMeter) -> None:
         self._cluster, self._meter = cluster, meter
-        self.cache = PlacerCache(meter)
+        self.cache = PlacerCache(demand, meter)
 
     def place(self, view: View, target: Target) -> Steps[Placement | None]:
         """The best placement."""
         request = target.request
-        picks, exact = yield from self._choose(view, target, self._order)
+        picks, exact = yield from self._preferred(view, target)
         if not picks:
             return None
         parts = []
         for pick in picks:
-            allocation = yield from self.cache.allocation(pick.placer, pick.load, pick.choice)
-            parts.append(Part(pick.shard.block, pick.positions, allocation))
-            exact = exact and allocation.exact
+            parts.append((yield from self._part(pick, pick.positions)))
+            exact = exact and parts[-1].allocation.exact
         pools = request.pools and request.pools_for(_extent(request, picks).pieces)
         return Placement(parts, pools, exact)
+
+    def _part(self, pick: Pick, positions: Positions) -> Steps[Part]:
+        _, free = pick.shard.alike[pick.load]
+        allocation = yield from self.cache.allocation(pick.placer, pick.load, free, pick.offer)
+        return Part(pick.shard.block, positions, allocation, pick.offer.tie)
+
+    def _preferred(self, view: View, target: Target) -> Steps[Division]:
+        """The best among the nodes and models that the job would rather have, if any will do."""
+        order, pieces = self._order, target.request.pieces
+        if not preferences.has_any(target, self._cluster):
+            return (yield from self._choose(view, target, order))
+        if pieces.least < pieces.most:  # a count range gets as many as it would anywhere
+            extent = yield from self.fits(view, target)
+            if extent is None:
+                return Division([])
+            target = target._replace(request=target.request.exactly(extent.pieces))
+        for rivals in preferences.in_turn(target, self._cluster):
+            found = []
+            for rival in rivals:
+                found.append((yield from self._choose(view, rival, order)))
+            found = [each for each in found if each.picks]
+            if found:
+                return min(found, key=lambda each: order.of_all(each.picks))
+        return Division([])
 
     def fits(self, view: View, target: Target) -> Steps[Extent | None]:
         """Whether there is a placement, without choosing its ids."""
@@ -111,7 +123,7 @@ class Matcher:
         placer = yield from self.cache.placer(node_type, shape)
         if self._meter.spend(6):
             yield
-        return bool(placer.ideal and (yield from placer.choose(load, node_type.counts(load))))
+        return bool(placer.ideal and (yield from placer.choose(load, node_type.free(load))))
 
     def eligible_ranks(self, target: Target) -> Steps[RankSet]:
         """The ranks that could hold some part of a job when idle."""
@@ -138,38 +150,41 @@ class Matcher:
         return False
 
     def on_node(
-        self, node_type: NodeType, shape: Shape, load: Load
-    ) -> Steps[NodeAllocation | None]:
+        self, rank: int, node_type: NodeType, shape: Shape, load: Load
+    ) -> Steps[Part | None]:
         """What a shape would get on one node under some load."""
         placer = yield from self.cache.placer(node_type, shape)
-        choice = yield from placer.choose(load, node_type.counts(load))
-        return (yield from self.cache.allocation(placer, load, choice)) if choice else None
+        (block, position), free = locate(rank), node_type.free(load)
+        rater = self.cache.rater()
+        audience = next(it for nodes, it in rater.audiences(block) if nodes >> position & 1)
+        growths = rater.growths(placer, free, audience)
+        offer = yield from self.cache.offer(placer, load, free, audience, growths)
+        if offer is None:
+            return None
+        allocation = yield from self.cache.allocation(placer, load, free, offer)
+        return Part(block, 1 << position, allocation, offer.tie)
 
     def alternatives(
         self, view: View, ranks: RankSet, shape: Shape, most: int
     ) -> Steps[list[Part]]:
         """The best few nodes for a shape, no two of them alike."""
-        picker, found = self._picker(view, ranks, shape, self._order).copy(), []
+        picker, found = Picker(view, ranks, self.cache, self._order, ()).copy(), []
         for _ in range(most):
             pick = yield from picker.best(shape)
             if pick is None:
                 break
             picker.exclude(pick.shard, pick.positions)
-            allocation = yield from self.cache.allocation(pick.placer, pick.load, pick.choice)
-            found.append(Part(pick.shard.block, pick.positions & -pick.positions, allocation))
+            found.append((yield from self._part(pick, pick.positions & -pick.positions)))
         return found
 
     @property
     def _order(self) -> Order:
         return ORDERS[self._cluster.config.node_order]
 
-    def _picker(self, view: View, ranks: RankSet, shape: Shape, order: Order) -> Picker:
-        last = self._cluster.degraded if shape.exclusive else NO_RANKS
-        return Picker(view, ranks, self.cache, order, last)
-
     def _choose(self, view: View, target: Target, order: Order) -> Steps[Division]:
         request = target.request
-        picker = self._picker(view, target.ranks, request.shape, order)
+        last = preferences.last_resorts(request, self._cluster)
+        picker = Picker(view, target.ranks, self.cache, order, last)
         if self._meter.spend(_MATCH_WORK):
             yield
         if request.pieces.most == (1 if request.nodes else request.shape.bundles):

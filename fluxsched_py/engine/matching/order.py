@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from fluxsched_py.engine.matching.picks import Pick, nodes_in
 from fluxsched_py.engine.model.cost import Cost
-from fluxsched_py.engine.model.load import IDLE, Load
-from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS, Counts
-from fluxsched_py.engine.node.placer import Choice
+from fluxsched_py.engine.model.node_type import FREE_CORES, Free
+from fluxsched_py.engine.node.cache import Offer
+from fluxsched_py.engine.node.placer import NodePlacer
+from rlite.idset import count
 
 
 class Order(NamedTuple):
@@ -16,23 +18,33 @@ class Order(NamedTuple):
     packs: bool  # fullness comes before cost
 
     @staticmethod
-    def fullness(load: Load, counts: Counts) -> tuple[bool, int, int]:
+    def fullness(free: Free) -> tuple[bool, int, int]:
         """The key that puts the fullest node first."""
-        return load == IDLE, counts[FREE_GPUS], counts[FREE_CORES]
+        return free.idle, free.gpu, free.counts[FREE_CORES]
 
     def bound(self, ideal: Cost) -> tuple[object, ...]:
         """A key that no node with this ideal beats."""
         return () if self.packs else (ideal,)
 
-    def of(
-        self, choice: Choice, load: Load, counts: Counts, place: tuple[int, int]
-    ) -> tuple[object, ...]:
+    def surely_beats(self, pick: Pick, placer: NodePlacer, growth: int) -> bool:
+        """Whether a pick beats all that a placer could offer with this much growth."""
+        tie, ideal = pick.offer.tie, placer.ideal
+        if self.packs or ideal is None:
+            return False
+        return (pick.offer.choice.cost, tie.wasted, tie.growth) < (ideal.cost, 0, growth)
+
+    def of(self, offer: Offer, free: Free, place: tuple[int, int]) -> tuple[object, ...]:
         """The whole key. `place` settles what nothing else does."""
-        harm, idle, free = choice.harm, load == IDLE, (counts[FREE_GPUS], counts[FREE_CORES])
         if self.packs:
-            return idle, free, choice.cost, harm.wasted, harm.lost, place
-        # Breaking into an idle node is the worst harm, except for wasting a GPU.
-        return choice.cost, harm.wasted, idle, harm.lost, free, place
+            return self.fullness(free), offer.choice.cost, offer.tie, place
+        return offer.choice.cost, offer.tie, free.idle, free.gpu, free.counts[FREE_CORES], place
+
+    def of_all(self, picks: list[Pick]) -> tuple[object, ...]:
+        """The key of a whole job."""
+        if self.packs:
+            return nodes_in(picks), picks[0].order
+        terms = [[count(p.positions) * n for n in (*p.cost, *p.offer.tie)] for p in picks]
+        return nodes_in(picks), [sum(column) for column in zip(*terms)], picks[0].order
 
 
 BEST, PACK = Order(packs=False), Order(packs=True)

@@ -10,58 +10,39 @@ from __future__ import annotations
 
 import copy
 import heapq
-from typing import NamedTuple
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
 
 from fluxsched_py.engine.matching.counting import PieceCounter
 from fluxsched_py.engine.matching.order import Order
+from fluxsched_py.engine.matching.picks import Family, Pick, better
+from fluxsched_py.engine.matching.sampling import FULLEST, Candidates, Sampler
 from fluxsched_py.engine.model.cost import Cost
-from fluxsched_py.engine.model.load import IDLE, Load
-from fluxsched_py.engine.model.node_type import FREE_CORES, Counts
-from fluxsched_py.engine.model.ranks import NO_RANKS, Positions, RankSet
+from fluxsched_py.engine.model.load import IDLE
+from fluxsched_py.engine.model.node_type import FREE_CORES, Free
+from fluxsched_py.engine.model.ranks import Positions, RankSet
 from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.node.cache import PlacerCache
-from fluxsched_py.engine.node.placer import Choice, NodePlacer
 from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.view import View
 from rlite.idset import count, lowest
 
-LOOK = 4  # how many of the fullest candidates are compared for harm
-_MAX_TRIED = 64
-_MAX_TYPES_TIED = 32  # how many node types that offer the lowest cost are compared for harm
-
-_Candidates = list[tuple[Shard, Positions]]
-
-
-class Pick(NamedTuple):
-    """Nodes with one load, and the best that a shape can do there."""
-
-    order: tuple[object, ...]  # lower is better
-    shard: Shard
-    positions: Positions
-    load: Load
-    placer: NodePlacer
-    choice: Choice
-
-
-class Family(NamedTuple):
-    """The nodes of one type that could hold a shape when idle."""
-
-    ideal: Cost
-    placer: NodePlacer
-    shards: list[Shard]
-    ranks: RankSet  # those of the shards that may be used
+_MAX_TYPES_TIED = 32  # how many node types that offer the lowest cost are compared
+_FEW_NODES = 4  # a job that wants more takes the fullest nodes of the lowest cost as they come
 
 
 class Picker:
     """Picks nodes from a view, one after another, never the same twice."""
 
     def __init__(
-        self, view: View, ranks: RankSet, cache: PlacerCache, order: Order, last: RankSet = NO_RANKS
+        self, view: View, ranks: RankSet, cache: PlacerCache, order: Order, last: Sequence[RankSet]
     ) -> None:
         self.view, self.ranks, self.cache, self.order = view, ranks, cache, order
         self.meter = cache.meter
-        self._last = last  # picked only when no other node will do
+        self._last = last  # picked only when no other node will do, and the last set last of all
+        self._sampler = Sampler(cache, order)
         self.taken = view.hidden
 
     def copy(self) -> Picker:
@@ -112,6 +93,7 @@ class Picker:
     def take(self, shape: Shape, wanted: int) -> Steps[list[Pick]]:
         """Up to `wanted` nodes, best first. The picker must be a copy."""
         picks = []
+        self._sampler = Sampler(self.cache, self.order, thorough=wanted <= _FEW_NODES)
         for families in self._in_turn((yield from self.families(shape))):
             # Each family's next pick, or a bound on it. Picking from one changes no other's.
             offers: list[tuple[tuple[object, ...], int, Pick | None]] = sorted(
@@ -142,146 +124,116 @@ class Picker:
         return [pick._replace(positions=pick.positions & -pick.positions)] if pick else []
 
     def _in_turn(self, families: list[Family]) -> list[list[Family]]:
-        if not self._last.blocks:
-            return [families]
-        return [[f._replace(ranks=f.ranks - self._last) for f in families], families]
+        turns = [families]
+        for ranks in reversed(self._last):
+            turns.insert(0, [family._replace(ranks=family.ranks - ranks) for family in turns[0]])
+        return turns
 
     def _best(self, families: list[Family]) -> Steps[Pick | None]:
         best = None
         if self.order.packs:
             for family in families:
                 for shard in family.shards:
-                    best = _better(best, (yield from self._fullest(family, shard)))
+                    best = better(best, (yield from self._fullest(family, shard)))
             return best
-        hard, tied = [], 0
+        hard: list[Family] = []
+        for ideal, alike in itertools.groupby(families, operator.attrgetter("ideal")):
+            if best and ideal > best.cost:
+                break
+            best = yield from self._at_ideal(alike, hard, best)
+        for family in hard:
+            if best is None or family.ideal < best.cost:
+                limit = best.cost if best else None
+                best = better(best, (yield from self._exhaustive(family, limit)))
+        return best
+
+    def _at_ideal(
+        self, families: Iterable[Family], hard: list[Family], best: Pick | None
+    ) -> Steps[Pick | None]:
+        """Look for a node as good as an idle one, without a search, among types with one ideal.
+
+        The families that have busy nodes with room are added to `hard`.
+        """
+        likely: list[Candidates] = []
+        idle: list[Candidates] = []
         for family in families:
-            if best and (family.ideal > best.choice.cost or tied == _MAX_TYPES_TIED):
-                break
-            busy: _Candidates = []
-            pick = yield from self._at_ideal(family, busy)
-            if pick:
-                best, tied = _better(best, pick), tied + 1
-            elif busy:
-                hard.append((family, busy))
-            if self.meter.spend(3 + len(busy)):
-                yield
-        for family, busy in hard:
-            if best is None or family.ideal < best.choice.cost:
-                limit = best.choice.cost if best else None
-                best = _better(best, (yield from self._exhaustive(family, busy, limit)))
-            elif family.ideal == best.choice.cost and tied < _MAX_TYPES_TIED:
-                best, tied = _better(best, (yield from self._glance(family, *busy[0]))), tied + 1
-        return best
-
-    def _pick(
-        self, placer: NodePlacer, shard: Shard, nodes: Positions, load: Load, counts: Counts
-    ) -> Steps[Pick | None]:
-        choice = yield from placer.choose(load, counts)
-        if self.meter.spend(5):
-            yield
-        if choice is None:
-            return None
-        order = self.order.of(choice, load, counts, (shard.block, nodes & -nodes))
-        return Pick(order, shard, nodes, load, placer, choice)
-
-    def _at_ideal(self, family: Family, busy: _Candidates) -> Steps[Pick | None]:
-        """A node as good as an idle one, if one is easy to find. Others are added to `busy`."""
-        ideal, placer, shards, ranks = family
-        best = None
-        if placer.shape.gpu_share:
-            for shard in shards:
-                nodes = shard.sharing and shard.sharing & self.usable(shard, ranks)
-                nodes = nodes and nodes & shard.with_room(placer)
-                if nodes:
-                    pick = yield from self._glance(family, shard, nodes, _MAX_TRIED)
-                    best = _better(best, pick)
-                if best and _settles(best, ideal):
-                    return best
-        for shard in shards:
-            nodes = shard.with_room(placer) & ~shard.idle
-            nodes = nodes and nodes & self.usable(shard, ranks)
-            if not nodes:
-                continue
-            busy.append((shard, nodes))
-            sure = shard.meeting(placer.patterns, nodes)
-            if sure:
-                only_sure = placer.ideal_plans_complete or count(nodes) > LOOK
-                best = yield from self._glance(family, shard, sure if only_sure else nodes)
-                break
-        else:
-            if busy and not placer.ideal_plans_complete:
-                best = _better(best, (yield from self._glance(family, *busy[0])))
-        if best and best.choice.cost <= ideal:
-            return best
-        for shard in shards:
-            nodes = shard.idle and shard.idle & self.usable(shard, ranks)
-            if nodes:
-                counts = placer.node_type.idle_counts
-                return _better(best, (yield from self._pick(placer, shard, nodes, IDLE, counts)))
-        return None
-
-    def _glance(
-        self, family: Family, shard: Shard, nodes: Positions, look: int = LOOK
-    ) -> Steps[Pick | None]:
-        """The best of the few fullest of these nodes."""
-        best = None
-        plenty = count(nodes) > LOOK  # with so much choice, any harmless node will do
-        for _ in range(_MAX_TRIED):
-            if not nodes or not look:
-                break
-            same, load, counts = shard.extreme(nodes, fullest=True)
-            nodes ^= same
-            pick = yield from self._pick(family.placer, shard, same, load, counts)
-            if pick:
-                best, look = _better(best, pick), look - 1
-                if plenty and _settles(pick, family.ideal):
+            placer, busy, sure, has_idle = family.placer, None, 0, False
+            for shard in family.shards:
+                nodes = shard.with_room(placer)
+                nodes = nodes and nodes & self.usable(shard, family.ranks)
+                if not nodes:
+                    continue
+                unused = nodes & shard.idle
+                if unused and not has_idle:
+                    has_idle = True
+                    idle.append(Candidates(family, shard, unused))
+                if nodes != unused and not sure:
+                    nodes ^= unused
+                    sure = shard.meeting(placer.patterns, nodes)
+                    if sure and (placer.ideal_plans_complete or count(nodes) > FULLEST):
+                        nodes = sure
+                    if sure or not busy:
+                        busy = Candidates(family, shard, nodes)
+                if has_idle and sure:
                     break
-        return best
+            if busy:
+                hard.append(family)
+                if sure or not placer.ideal_plans_complete:
+                    likely.append(busy)
+            if self.meter.spend(2 + len(family.shards)):
+                yield
+            if max(len(likely), len(idle)) == _MAX_TYPES_TIED:
+                hard += families
+                break
+        return (yield from self._sampler.best_of(likely, idle, best))
 
     def _scan(
-        self, family: Family, shard: Shard, nodes: Positions, seen: list[Counts]
+        self, family: Family, shard: Shard, nodes: Positions, seen: list[Free]
     ) -> Steps[Pick | None]:
-        """One of these nodes with the lowest cost. Counts that rule others out go to `seen`."""
+        """One of these nodes with the lowest cost. Amounts that rule others out go to `seen`."""
         best, placer = None, family.placer
         while nodes:
-            same, load, counts = shard.extreme(nodes, fullest=False)
+            same, load, free = shard.like_first(shard.gauges.emptiest(nodes), nodes)
             nodes ^= same
-            pick = yield from self._pick(placer, shard, same, load, counts)
-            best = _better(best, pick)
-            if pick and pick.choice.cost <= family.ideal:
-                break
-            if placer.counts_suffice:
-                seen.append(counts)
-                nodes &= shard.richer_than(placer, counts)
-        return best
+            choice = yield from placer.choose(load, free)
+            if choice and (best is None or choice.cost < best[0]):
+                best = (choice.cost, same, load, free)
+                if choice.cost <= family.ideal:
+                    break
+            if placer.monotone:
+                seen.append(free)
+                nodes = nodes and nodes & shard.richer_than(placer, free)
+            if self.meter.spend(6):
+                yield
+        return (yield from self._sampler.pick(placer, shard, *best[1:])) if best else None
 
-    def _exhaustive(
-        self, family: Family, busy: _Candidates, limit: Cost | None
-    ) -> Steps[Pick | None]:
-        """The lowest cost on any of these nodes, if it is under `limit`; from the first shard."""
+    def _exhaustive(self, family: Family, limit: Cost | None) -> Steps[Pick | None]:
+        """The lowest cost on any node of a family, if it is under `limit`; from the first shard."""
         ideal, placer = family.ideal, family.placer
+        roomy = [(s, s.with_room(placer) & self.usable(s, family.ranks)) for s in family.shards]
+        roomy = [(shard, nodes) for shard, nodes in roomy if nodes]
         floors: list[tuple[Cost, int]] = []
-        seen: list[Counts] = []
-        least: Cost | None = None  # the lowest cost under any of those counts
-        for number, (shard, nodes) in enumerate(busy):
+        seen: list[Free] = []
+        least: Cost | None = None  # the lowest cost under any of those amounts
+        for number, (shard, nodes) in enumerate(roomy):
             known, cost = shard.floor(placer)
             if not known & nodes:
                 known, cost = 0, None
             unknown = richer = nodes & ~known
-            for counts in seen:
-                richer = richer and richer & shard.richer_than(placer, counts)
+            for free in seen:
+                richer = richer and richer & shard.richer_than(placer, free)
             if self.meter.spend(3 + len(seen)):
                 yield
             cost = _lower(cost, least) if richer != unknown else cost
             fresh = yield from self._scan(family, shard, richer, seen)
             if fresh:
-                cost, least = _lower(cost, fresh.choice.cost), _lower(least, fresh.choice.cost)
+                cost, least = _lower(cost, fresh.cost), _lower(least, fresh.cost)
             shard.set_floor(placer, known | nodes, cost)
             if cost is not None and cost <= ideal:
                 pick = yield from self._confirm(family, shard, nodes)
-                if pick and pick.choice.cost <= ideal:
+                if pick and pick.cost <= ideal:
                     return pick
-                cost = pick.choice.cost if pick else None
+                cost = pick.cost if pick else None
             if cost is not None:
                 floors.append((cost, number))
         best = None
@@ -289,33 +241,37 @@ class Picker:
         for floor, number in sorted(floors):
             if to_beat and (floor, number) >= to_beat:
                 break
-            pick = yield from self._confirm(family, *busy[number])
-            if pick and (to_beat is None or (pick.choice.cost, number) < to_beat):
-                best, to_beat = pick, (pick.choice.cost, number)
+            pick = yield from self._confirm(family, *roomy[number])
+            if pick and (to_beat is None or (pick.cost, number) < to_beat):
+                best, to_beat = pick, (pick.cost, number)
         return best
 
     def _confirm(self, family: Family, shard: Shard, nodes: Positions) -> Steps[Pick | None]:
         """Scan a shard afresh, so that the node chosen does not depend on any floor."""
         placer = family.placer
         pick = yield from self._scan(family, shard, nodes, [])
-        shard.set_floor(placer, nodes, pick.choice.cost if pick else None)
+        shard.set_floor(placer, nodes, pick.cost if pick else None)
         if pick is None:
             return None
-        if placer.counts_suffice and count(nodes) > LOOK:
-            nodes = shard.meeting(map(placer.pattern, pick.choice.plans), nodes)
-        return _better(pick, (yield from self._glance(family, shard, nodes)))
+        if placer.amounts_suffice and count(nodes) > FULLEST + 1:
+            nodes = shard.meeting(map(placer.pattern, pick.offer.choice.plans), nodes)
+        nodes &= ~pick.positions
+        if not nodes:
+            return pick
+        return (yield from self._sampler.best_of([Candidates(family, shard, nodes)], [], pick))
 
     def _fullest(self, family: Family, shard: Shard) -> Steps[Pick | None]:
         """The fullest node that can hold the shape at all; among equally full, the best."""
         nodes = shard.with_room(family.placer) & self.usable(shard, family.ranks)
-        best, first_fullness, for_ties = None, None, LOOK
+        best, first_fullness, for_ties = None, None, FULLEST + 1
         while nodes and for_ties:
-            same, load, counts = shard.extreme(nodes, fullest=True)
+            same, load, free = shard.like_first(shard.gauges.fullest(nodes), nodes)
             nodes ^= same
-            fullness = self.order.fullness(load, counts)
+            fullness = self.order.fullness(free)
             if first_fullness and fullness > first_fullness:
                 break
-            best = _better(best, (yield from self._pick(family.placer, shard, same, load, counts)))
+            pick = yield from self._sampler.pick(family.placer, shard, same, load, free)
+            best = better(best, pick)
             if best:
                 first_fullness, for_ties = min(fullness, first_fullness or fullness), for_ties - 1
         if self.meter.spend(2):
@@ -323,27 +279,5 @@ class Picker:
         return best
 
 
-def nodes_in(picks: list[Pick]) -> int:
-    """How many nodes some picks have."""
-    return sum([count(pick.positions) for pick in picks])
-
-
-def bundles_in(picks: list[Pick]) -> int:
-    """How many bundles they hold."""
-    return sum([count(pick.positions) * pick.placer.shape.bundles for pick in picks])
-
-
-def _settles(pick: Pick, ideal: Cost) -> bool:
-    """Whether a pick is ideal and harms nobody."""
-    harm = pick.choice.harm
-    return pick.choice.cost <= ideal and not harm.wasted and not harm.starves
-
-
 def _lower(one: Cost | None, other: Cost | None) -> Cost | None:
     return min(one, other) if one and other else one or other
-
-
-def _better(one: Pick | None, other: Pick | None) -> Pick | None:
-    if one is None or other is None:
-        return one or other
-    return other if other.order < one.order else one

@@ -8,6 +8,7 @@ from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.cost import REACH
 from fluxsched_py.engine.model.ranks import Positions, ranks_at
 from fluxsched_py.engine.model.request import PoolAmounts
+from fluxsched_py.engine.node.rating import Tie
 from fluxsched_py.engine.state.ledger import Holding
 from rlite.idset import count
 
@@ -18,6 +19,7 @@ class Part(NamedTuple):
     block: int
     positions: Positions
     allocation: NodeAllocation
+    tie: Tie  # on each of them
 
     @property
     def ranks(self) -> list[int]:

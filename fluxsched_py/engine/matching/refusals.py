@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from fluxsched_py import values
 from fluxsched_py.engine.matching import counting
-from fluxsched_py.engine.matching.matcher import Matcher, Target
+from fluxsched_py.engine.matching.matcher import Matcher
+from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model import devices
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
@@ -118,10 +119,11 @@ class Refuser:
         if full.gpu_share and (yield from self._fails(shape)):
             wanted = f"{plural(full.slots, 'share')} of {values.format_share(full.gpu_share)} GPU"
             return f"need {wanted}, but there {'are too few GPUs' if gpus else 'is no GPU'}"
-        shape = shape._replace(gpu_model=full.gpu_model)
-        if full.gpu_model and (yield from self._fails(shape)):
+        shape = shape._replace(gpu_models=full.gpu_models)
+        if full.gpu_models and (yield from self._fails(shape)):
             models = ", ".join(sorted({gpu.model or "unknown" for gpu in gpus}))
-            return f"too few GPUs of model {quote(full.gpu_model)}; the models are: {models}"
+            wanted = " or ".join(map(quote, full.gpu_models))
+            return f"too few GPUs of model {wanted}; the models are: {models}"
         shape = shape._replace(gpu_memory=full.gpu_memory)
         if full.gpu_memory and (yield from self._fails(shape)):
             largest = max(gpu.memory for gpu in gpus)

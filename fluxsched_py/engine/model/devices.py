@@ -25,7 +25,7 @@ def eligible_gpus(node_type: NodeType, shape: Shape) -> int:
         gpu.id
         for gpu in map(node_type.graph.gpu.__getitem__, idset.members(node_type.any_gpus))
         if gpu.memory * 100 >= shape.gpu_memory * _SOLD_AS_PERCENT
-        and (not shape.gpu_model or matches(gpu.model, f"*{shape.gpu_model}*"))
+        and any(matches(gpu.model, f"*{glob}*") for glob in shape.gpu_models or ["*"])
     )
 
 

@@ -38,6 +38,10 @@ class Geometry:
         self.home_gpus = list(homes.values())
         self.home_distances = [self.distances_to(home) for home in homes]
         self.local = [self.domains_of(home) for home in homes]
+        self.local_gpus = [0] * len(keys)  # by domain
+        for members, local in zip(self.home_gpus, self.local):
+            for domain in idset.members(local):
+                self.local_gpus[domain] += idset.count(members)
 
         bandwidths = {graph.link(a, b) for a in ids for b in ids if a != b}
         self.uniform_links = len(bandwidths) <= 1

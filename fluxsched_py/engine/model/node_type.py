@@ -7,17 +7,35 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fluxsched_py.engine.model.geometry import Geometry
-from fluxsched_py.engine.model.load import MEMORY, CoreSet, GpuSet, Load, shared_gpus
+from fluxsched_py.engine.model.load import IDLE, MEMORY, SHARE, CoreSet, GpuSet, Load, shared_gpus
 from fluxsched_py.topology.graph import Graph
+from fluxsched_py.values import WHOLE_GPU
 from rlite import idset
 from rlite.idset import count
 
 # Positions in a node's counts. The domains' free cores and the classes' free GPUs follow.
 FREE_CORES, FREE_GPUS, FIRST_DOMAIN = 0, 1, 2
-MEMORY_STEPS = 64  # the index knows a node's free memory to one part in this many
 _MAX_REMEMBERED = 4096
+_MOST_QUARTERS = 255
 
 Counts = tuple[int, ...]
+
+
+class Free(NamedTuple):
+    """How much is free on a node, without the ids."""
+
+    counts: Counts
+    memory: tuple[int, ...]  # MiB by domain
+    parts: tuple[tuple[int, ...], ...]  # by class: the units left of partly used GPUs, ascending
+    all_parts: tuple[int, ...]
+    gpu: int  # whole GPUs and parts together, in thousandths
+    cores_per_gpu: int  # in quarters, up to a limit
+    idle: bool
+
+
+def thousandths(units: int) -> int:
+    """Share units in thousandths of a GPU, rounded down."""
+    return units // (WHOLE_GPU // 1000)
 
 
 class Item(NamedTuple):
@@ -62,6 +80,7 @@ class NodeType:
         self.memory = dict(key.memory)
         self.partial_gpus = dict(key.partial_gpus)
         self.any_gpus = self.gpus | idset.of(self.partial_gpus)
+        self.gpu_models = frozenset(self.graph.gpu[n].model for n in idset.members(self.any_gpus))
         self.geometry = Geometry(self.graph, self.cores, self.any_gpus)
         # By the name in a load's keys; memory is granted only where there are cores.
         self._memory = {str(numa): self.memory.get(numa, 0) for numa in self.geometry.numa}
@@ -71,7 +90,15 @@ class NodeType:
         # Jobs without GPUs see fewer cores where some are guarded, so they get their own counts.
         size = FIRST_DOMAIN + sum(map(len, self._counted))
         self.guarded_counts = size if self.guards else 0
-        self.idle_counts = self.counts(Load())
+        self._all_memory = tuple(self._memory.values())
+        self._domain_of = {name: domain for domain, name in enumerate(self._memory)}
+        classes = list(enumerate(self.geometry.class_gpus))
+        self._class_of = {gpu: n for n, alike in classes for gpu in idset.members(alike)}
+        self._no_parts: tuple[tuple[int, ...], ...] = ((),) * len(classes)
+        self.when_idle = self.free(IDLE)
+        self.idle_counts = self.when_idle.counts
+        nothing = (0,) * len(self.idle_counts), (0,) * len(self._all_memory)
+        self.nothing = Free(*nothing, self._no_parts, (), 0, 0, False)
         self._nics: dict[tuple[int, int], str] = {}
         self._foreign = idset.of(
             gpu.id
@@ -103,6 +130,11 @@ class NodeType:
                     left &= ~core
         return guards
 
+    @property
+    def fair_cores(self) -> int:
+        """Its cores for each GPU. It must have a GPU."""
+        return max(1, count(self.cores) // count(self.any_gpus))
+
     def free_cores(self, load: Load) -> CoreSet:
         """The cores that nobody holds."""
         return 0 if load.exclusive else self.cores & ~load.cores
@@ -113,10 +145,6 @@ class NodeType:
         held = [min(n, sizes.get(key.name, 0)) for key, n in load.extras if key.kind == MEMORY]
         return self.total_memory - sum(held)
 
-    def memory_step(self, mib: int) -> int:
-        """An amount of memory in steps, rounded down. All of the node's is `MEMORY_STEPS`."""
-        return mib * MEMORY_STEPS // self.total_memory
-
     def free_gpus(self, load: Load) -> GpuSet:
         """The GPUs of which nothing is held."""
         free = 0 if load.exclusive else self.gpus & ~load.gpus
@@ -126,8 +154,32 @@ class NodeType:
         """The cores held back for these GPUs."""
         return sum([cores for gpu, cores in self.guards.items() if free_gpus >> gpu & 1])
 
-    def counts(self, load: Load) -> Counts:
-        """How much is free: in all, in each domain and in each GPU class."""
+    def free(self, load: Load) -> Free:
+        """All the amounts that are free."""
+        counts, memory, left = self._counts(load), self._all_memory, self.partial_gpus
+        if load.extras:
+            mib, left = list(memory), dict(left)
+            for (kind, _, name), amount in load.extras:
+                if kind == MEMORY and name in self._domain_of:
+                    domain = self._domain_of[name]
+                    mib[domain] = max(0, mib[domain] - amount)
+                elif kind == SHARE and (gpu := int(name)) in self._class_of:
+                    left[gpu] = left.get(gpu, WHOLE_GPU) - amount
+            memory = tuple(mib)
+        parts, units = self._no_parts, []
+        if left and not load.exclusive:
+            by_class = list(parts)
+            for amount, gpu in sorted(zip(left.values(), left)):
+                if amount > 0 and not load.gpus >> gpu & 1:
+                    by_class[self._class_of[gpu]] += (amount,)
+                    units.append(amount)
+            parts = tuple(by_class)
+        gpu = 1000 * counts[FREE_GPUS] + thousandths(sum(units))
+        each = min(4000 * counts[FREE_CORES] // gpu, _MOST_QUARTERS) if gpu else _MOST_QUARTERS
+        return Free(counts, memory, parts, tuple(units), gpu, each, load == IDLE)
+
+    def _counts(self, load: Load) -> Counts:
+        """The free cores and whole GPUs: in all, in each domain and in each GPU class."""
         cores, gpus = self.free_cores(load), self.free_gpus(load)
         domains, classes = self._counted
         found = [count(cores), count(gpus)]

@@ -51,7 +51,7 @@ class Shape(NamedTuple):
     wants: tuple[Want, ...] = ()
     memory: int = 0  # MiB for each slot
     gpu_memory: int = 0
-    gpu_model: str = ""
+    gpu_models: tuple[str, ...] = ()  # globs, the favourite first
     gpu_share: int = 0
     tasks: int = 0
     binds_gpus: bool = False
@@ -78,6 +78,11 @@ class Shape(NamedTuple):
         return self.bundles * self.units_per_bundle * self.cores
 
     @property
+    def unit_memory(self) -> int:
+        """The MiB of each unit."""
+        return -(-self.memory * self.slots_per_unit // self.units_per_bundle)
+
+    @property
     def whole_gpus(self) -> int:
         """The GPUs of all its units, unless it takes only shares of them."""
         return 0 if self.gpu_share else self.bundles * self.units_per_bundle * self.gpus
@@ -100,7 +105,7 @@ class Shape(NamedTuple):
     @property
     def picky(self) -> bool:
         """Whether it may refuse a node that has enough free cores and GPUs."""
-        filtered = self.gpu_memory or self.gpu_model
+        filtered = self.gpu_memory or self.gpu_models
         return bool(self.strict or self.wants or self.memory or self.gpu_share or filtered)
 
     def by_task(self) -> Shape:

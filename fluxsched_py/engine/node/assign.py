@@ -16,17 +16,19 @@ from rlite.idset import count
 _PLANS_COMPARED = 8
 
 
-def allocation_for(placer: NodePlacer, load: Load, choice: Choice) -> NodeAllocation:
-    """The ids for a choice. Among its plans, nearer L3s and NICs beat lower harm."""
+def allocation_for(
+    placer: NodePlacer, load: Load, choice: Choice, options: list[tuple[Plan, int]]
+) -> NodeAllocation:
+    """The ids for the first of a choice's plans, unless a later one has nearer L3s or NICs."""
     node_type, shape = placer.node_type, placer.shape
-    plan = choice.plans[0]
-    slots = _units(placer, load, plan)
+    plan, part = options[0]
+    slots = _units(placer, load, plan, part)
     if shape.gpus and not shape.gpu_share and (node_type.zones or shape.networked):
         best = _remoteness(placer, slots)
-        for other in choice.plans[1:_PLANS_COMPARED]:
+        for other, _ in options[1:_PLANS_COMPARED]:
             if best == (0, 0):
                 break
-            trial = _units(placer, load, other)
+            trial = _units(placer, load, other, part)
             remoteness = _remoteness(placer, trial)
             if remoteness < best:
                 best, plan, slots = remoteness, other, trial
@@ -76,10 +78,10 @@ def _remoteness(placer: NodePlacer, slots: list[Slot]) -> tuple[int, int]:
     return outside, hops
 
 
-def _units(placer: NodePlacer, load: Load, plan: Plan) -> list[Slot]:
+def _units(placer: NodePlacer, load: Load, plan: Plan, part: int) -> list[Slot]:
     node_type, domains = placer.node_type, placer.geometry.cores
     free = placer.free_cores(load)
-    gpus = _gpus_by_home(placer, load, plan, free) if placer.shape.gpus else []
+    gpus = _gpus_by_home(placer, load, plan, free, part) if placer.shape.gpus else []
     wanted: list[tuple[int, dict[int, int]]] = []
     for batch in plan.batches:
         for cores in _cores_by_slot(batch):
@@ -121,7 +123,9 @@ def _compact(cores: int, wanted: int) -> int:
     return ((1 << wanted) - 1) * (starts & -starts) or idset.lowest(cores, wanted)
 
 
-def _gpus_by_home(placer: NodePlacer, load: Load, plan: Plan, free_cores: int) -> list[list[int]]:
+def _gpus_by_home(
+    placer: NodePlacer, load: Load, plan: Plan, free_cores: int, part: int
+) -> list[list[int]]:
     """The chosen GPUs, highest id first. With shares, a GPU is listed once for each."""
     node_type, shape, geometry = placer.node_type, placer.shape, placer.geometry
     free = node_type.free_gpus(load) & placer.gpus
@@ -137,8 +141,8 @@ def _gpus_by_home(placer: NodePlacer, load: Load, plan: Plan, free_cores: int) -
         if not n:
             continue
         if shape.gpu_share:
-            fullest = sorted((left[gpu], gpu) for gpu in left if alike >> gpu & 1)
-            ids = [gpu for units, gpu in fullest for _ in range(min(n, units // shape.gpu_share))]
+            mine = sorted((left[g] != part, left[g], g) for g in left if alike >> g & 1)
+            ids = [gpu for _, units, gpu in mine for _ in range(min(n, units // shape.gpu_share))]
         else:
             ids = idset.members(alike & free)
             if node_type.zones or shape.networked:

@@ -4,28 +4,44 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from fluxsched_py.engine.model.allocation import NodeAllocation
+from fluxsched_py.engine.model.demand import Demand
 from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.memo import Memo, size_of
-from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.node_type import Free, NodeType
 from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps, WorkMeter
-from fluxsched_py.engine.node import assign, exclusive
+from fluxsched_py.engine.node import assign, exclusive, plans
 from fluxsched_py.engine.node.placer import CacheStats, Choice, NodePlacer
+from fluxsched_py.engine.node.rating import Audience, Growths, Preference, Rater, Tie
+from fluxsched_py.engine.solver.problem import Problem, Search
 
 MAX_PLACER_BYTES = 48 << 20
 MAX_ALLOCATION_BYTES = 16 << 20
+MAX_OFFER_BYTES = MAX_SEARCH_BYTES = 8 << 20
 _PLACER_WORK = 60
 
 
-class PlacerCache:
-    """Placers by shape and node type, and allocations by placer and load."""
+class Offer(NamedTuple):
+    """A choice, rated against the jobs in demand."""
 
-    def __init__(self, meter: WorkMeter) -> None:
+    choice: Choice
+    tie: Tie
+    preference: Preference
+
+
+class PlacerCache:
+    """Placers by shape and node type, and what they have worked out."""
+
+    def __init__(self, demand: Demand, meter: WorkMeter) -> None:
         self.meter, self.stats = meter, CacheStats()
+        self._demand, self._rater = demand, Rater(demand.mix)
+        self._offers: Memo[tuple[NodePlacer, Free | Load, Audience], Offer] = Memo(MAX_OFFER_BYTES)
+        self._searches: Memo[Problem, Search] = Memo(MAX_SEARCH_BYTES)
         self._placers: OrderedDict[Shape, dict[NodeType, NodePlacer]] = OrderedDict()
-        self._allocations: Memo[tuple[NodePlacer, Load], NodeAllocation] = Memo(
+        self._allocations: Memo[tuple[NodePlacer, Load, Preference], NodeAllocation] = Memo(
             MAX_ALLOCATION_BYTES
         )
 
@@ -46,7 +62,7 @@ class PlacerCache:
             node_type = node_type.base
         placer = self.known(shape).get(node_type)
         if placer is None:
-            placer = NodePlacer(node_type, shape, self.meter, self.stats)
+            placer = NodePlacer(node_type, shape, self.meter, self.stats, self._searches)
             if self.meter.spend(_PLACER_WORK + len(node_type.equipment.items)):
                 yield
             yield from placer.prepare()
@@ -62,15 +78,48 @@ class PlacerCache:
                 placer.forget()
                 self.stats.bytes -= _size(placer)
 
-    def allocation(self, placer: NodePlacer, load: Load, choice: Choice) -> Steps[NodeAllocation]:
-        """The ids for a choice."""
-        allocation = self._allocations.get((placer, load))
+    def rater(self) -> Rater:
+        """For the demand as it is now."""
+        if self._rater.mix is not self._demand.mix:
+            self._rater = Rater(self._demand.mix)
+            self._offers.clear()
+        return self._rater
+
+    def known_offer(
+        self, placer: NodePlacer, load: Load, free: Free, audience: Audience
+    ) -> Offer | None:
+        """The same as `offer`, if that is remembered."""
+        offer = self._offers.get((placer, free if placer.amounts_suffice else load, audience))
+        self.stats.hits += offer is not None
+        return offer
+
+    def offer(
+        self, placer: NodePlacer, load: Load, free: Free, audience: Audience, growths: Growths
+    ) -> Steps[Offer | None]:
+        """What a node would give a shape. The last two arguments are from the present `rater`."""
+        choice = yield from placer.choose(load, free)
+        if choice is None:
+            return None
+        preference = self._rater.rate(placer, load, free, choice, growths)
+        offer = Offer(choice, preference.tie(audience), preference)
+        key = (placer, free if placer.amounts_suffice else load, audience)
+        self._offers.put(key, offer, 1000 + 200 * len(choice.plans))
+        self.meter.spend(8 + 8 * len(choice.plans))
+        return offer
+
+    def allocation(
+        self, placer: NodePlacer, load: Load, free: Free, offer: Offer
+    ) -> Steps[NodeAllocation]:
+        """The ids for an offer."""
+        key = (placer, load, offer.preference)
+        allocation = self._allocations.get(key)
         if allocation is None:
-            allocation = assign.allocation_for(placer, load, choice)
+            options = plans.in_order(placer, load, free, offer.choice, offer.preference)
+            allocation = assign.allocation_for(placer, load, offer.choice, options)
             if placer.shape.exclusive:
                 allocation = exclusive.widen(allocation)
             slots = len(allocation.slots)
-            self._allocations.put((placer, load), allocation, _size(placer) + 600 * slots)
+            self._allocations.put(key, allocation, _size(placer) + 600 * slots)
             if self.meter.spend(25 + 8 * slots):
                 yield
         return allocation
@@ -79,5 +128,5 @@ class PlacerCache:
 def _size(placer: NodePlacer) -> int:
     """About the bytes of a placer without its memo. Users' strings are among them."""
     shape = placer.shape
-    has_strings = shape.sees_equipment or shape.gpu_model
+    has_strings = shape.sees_equipment or shape.gpu_models
     return 3000 + (size_of(shape) if has_strings else 0)

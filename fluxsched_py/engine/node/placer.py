@@ -9,20 +9,22 @@ from typing import NamedTuple
 from fluxsched_py.engine.model import devices
 from fluxsched_py.engine.model.cost import NEARNESS_SCALE, Cost
 from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE, CoreSet, Key, Load
+from fluxsched_py.engine.model.memo import Memo
 from fluxsched_py.engine.model.node_type import (
     FIRST_DOMAIN,
     FREE_CORES,
     FREE_GPUS,
     Counts,
+    Free,
     Item,
     NodeType,
+    thousandths,
 )
 from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps, WorkMeter
-from fluxsched_py.engine.node.harm import Harm, HarmModel
 from fluxsched_py.engine.solver.cores import MAX_TIES
 from fluxsched_py.engine.solver.gpus import BUDGET, solve
-from fluxsched_py.engine.solver.problem import Plan, Problem, Solution, splits
+from fluxsched_py.engine.solver.problem import Plan, Problem, Search, Solution, splits
 from fluxsched_py.topology.graph import LOCAL
 from fluxsched_py.values import WHOLE_GPU
 from rlite import idset
@@ -32,15 +34,20 @@ ABSENT = 255  # the distance to a device that the node does not have
 _MAX_PICKS = 512
 _MAX_NEIGHBOURHOODS = 256
 
-Pattern = tuple[tuple[int, int], ...]  # (position in the counts, at least)
+
+class Pattern(NamedTuple):
+    """What a node needs for one plan, as far as the index can tell."""
+
+    counts: tuple[tuple[int, int], ...]  # (position in the counts, at least)
+    memory: tuple[tuple[int, int], ...]  # (domain, MiB), if it all comes from one
+    shares: tuple[tuple[int, int, int], ...]  # (class, its position in the counts, thousandths)
 
 
 class Choice(NamedTuple):
     """The best that a shape can do under one load."""
 
     cost: Cost
-    harm: Harm
-    plans: list[Plan]  # all of that cost, the least harmful first
+    plans: list[Plan]  # all of that cost
     items: tuple[Item, ...]
     exact: bool
 
@@ -64,8 +71,14 @@ class NodePlacer:
     """Places one shape on one node type. `prepare` must run before anything else."""
 
     def __init__(
-        self, node_type: NodeType, shape: Shape, meter: WorkMeter, stats: CacheStats
+        self,
+        node_type: NodeType,
+        shape: Shape,
+        meter: WorkMeter,
+        stats: CacheStats,
+        searches: Memo[Problem, Search],
     ) -> None:
+        self._searches = searches  # shared by shapes that differ only in memory or in their share
         self.node_type, self.shape, self._meter, self._stats = node_type, shape, meter, stats
         self.geometry = node_type.by_package if shape.level == "socket" else node_type.geometry
         self.need_cores, self.need_gpus = shape.all_cores, shape.whole_gpus
@@ -74,18 +87,21 @@ class NodePlacer:
             shape.gpus or shape.exclusive or shape.whole_cell
         )
         self.counts_offset = node_type.guarded_counts if self.guarded else 0
-        filtered = shape.gpu_memory or shape.gpu_model
+        filtered = shape.gpu_memory or shape.gpu_models
         self.gpus = devices.eligible_gpus(node_type, shape) if filtered else node_type.any_gpus
-        # For a plain shape, cost depends on the counts alone and never rises as they do.
-        self.counts_suffice = self.geometry is node_type.geometry and not (
-            filtered
-            or shape.wants
-            or shape.memory
-            or shape.gpu_share
-            or shape.spread
-            or shape.whole_cell
+        # An amount of memory beyond which a domain's makes no difference.
+        self.memory_that_counts = shape.units * shape.unit_memory
+        self.amounts_suffice = (  # whether the ids of what is free make no difference
+            self.geometry is node_type.geometry
+            and self.gpus == node_type.any_gpus
+            and not (shape.wants or shape.spread or shape.whole_cell)
         )
-        self.harm_model = HarmModel(node_type, self.geometry)
+        # Whether `Shard.richer_than` finds every node that could offer a lower cost.
+        self.monotone = self.amounts_suffice and not (shape.gpu_share and shape.units > 1)
+        self.gpu_taken = shape.units * shape.gpus * (shape.gpu_fraction or 1)
+        lone_share = bool(shape.gpu_share) and shape.units == 1
+        self.chooses_part = lone_share and self.gpus == node_type.any_gpus
+        self._counts_suffice = self.amounts_suffice and not (shape.memory or shape.gpu_share)
         self.items = [devices.eligible_items(node_type, want) for want in shape.wants]
         self.kinds = [devices.granted_kinds(shape, glob) for glob in shape.near]
         self.near = [
@@ -93,25 +109,35 @@ class NodePlacer:
         ]
         self.ideal: Choice | None = None  # on an idle node; None if the shape does not fit one
         self.ideal_plans_complete = False
-        self._ideal_plans: dict[Pattern, Plan] = {}
+        self._ideal_plans: list[tuple[Pattern, Plan]] = []
         self.patterns: list[Pattern] = []
-        self._memo: dict[Counts | Load, Choice | None] = {}
+        self._memo: dict[Counts | Free | Load, Choice | None] = {}
         self._memo_bytes = 0
         self._remembers = False  # only while it is in the cache, which bounds the memos
 
     def prepare(self) -> Steps[None]:
         """Solve for the idle node."""
-        self.ideal = yield from self.choose(IDLE, self.node_type.idle_counts)
-        plans = self.ideal.plans if self.ideal and self.counts_suffice else ()
-        self._ideal_plans = {self.pattern(plan): plan for plan in reversed(plans)}
-        self.patterns = list(self._ideal_plans)
+        shape, idle = self.shape, self.node_type.when_idle
+        self.ideal = yield from self.choose(IDLE, idle)
+        plans = self.ideal.plans if self.ideal and self.amounts_suffice else []
+        distinct = {(plan.cores, plan.gpus, plan.domains): plan for plan in reversed(plans)}
+        self._ideal_plans = [(self.pattern(plan), plan) for plan in reversed(distinct.values())]
+        self.patterns = [pattern for pattern, _ in self._ideal_plans]
         # Where no ideal plan has any freedom in dividing its cores, the list is taken as all
         # there are: a node that meets one needs no search, and others are searched last.
-        self.ideal_plans_complete = 0 < len(plans) < MAX_TIES and all(
-            len(drawn) == 1 for plan in plans for batch in plan.batches for _, drawn in batch.parts
+        parts = [drawn for plan in plans for batch in plan.batches for _, drawn in batch.parts]
+        self.ideal_plans_complete = (
+            0 < len(plans) < MAX_TIES
+            and all([len(drawn) == 1 for drawn in parts])
+            and not (shape.memory and shape.level and shape.units > 1)
         )
         self._remembers = True
-        self._remember(self.node_type.idle_counts if self.counts_suffice else IDLE, self.ideal)
+        self._remember(self._key(IDLE, idle), self.ideal)
+
+    def _key(self, load: Load, free: Free) -> Counts | Free | Load:
+        if self._counts_suffice:
+            return free.counts
+        return free if self.amounts_suffice else load
 
     def _near(self, glob: str) -> tuple[int, ...]:
         homes = devices.homes_matching(self.node_type, glob)
@@ -121,38 +147,48 @@ class NodePlacer:
         return tuple(NEARNESS_SCALE * distance for distance in distances)
 
     def pattern(self, plan: Plan) -> Pattern:
-        """The counts that a node needs for this plan."""
-        first_class = FIRST_DOMAIN + len(plan.cores)
-        return (
-            *[(self.counts_offset + FIRST_DOMAIN + d, n) for d, n in enumerate(plan.cores) if n],
-            *[(first_class + c, n) for c, n in enumerate(plan.gpus) if n],
-        )
+        """What a node needs for this plan."""
+        first_class, share = FIRST_DOMAIN + len(plan.cores), thousandths(self.shape.gpu_share)
+        counts = [(self.counts_offset + FIRST_DOMAIN + d, n) for d, n in enumerate(plan.cores) if n]
+        classes = [(number, n) for number, n in enumerate(plan.gpus) if n]
+        memory, shares = [], []
+        if share:
+            shares = [(number, first_class + number, share) for number, _ in classes]
+        else:
+            counts += [(first_class + number, n) for number, n in classes]
+        if self.need_memory and count(plan.domains) == 1:
+            memory.append((idset.first(plan.domains), self.memory_that_counts))
+        return Pattern(tuple(counts), tuple(memory), tuple(shares))
 
-    def choose(self, load: Load, counts: Counts) -> Steps[Choice | None]:
+    def choose(self, load: Load, free: Free) -> Steps[Choice | None]:
         """The best placement under a load, or None if the shape does not accept any."""
-        if self.shape.exclusive and load != IDLE:
+        if self.shape.exclusive and not free.idle:
             return None
-        key = counts if self.counts_suffice else load
+        key, counts = self._key(load, free), free.counts
         if key in self._memo:
             self._stats.hits += 1
             return self._memo[key]
         if (
             counts[self.counts_offset + FREE_CORES] < self.need_cores
             or counts[FREE_GPUS] < self.need_gpus
-            or (self.need_memory and self.node_type.free_memory(load) < self.need_memory)
+            or sum(free.memory) < self.need_memory
         ):
             return None
         self._stats.misses += 1
-        choice = yield from self._solve(load, counts)
+        choice = self._known(free) if self.ideal_plans_complete else None
+        if choice and not self._counts_suffice:
+            return choice  # these amounts will hardly recur
+        if choice is None:
+            choice = yield from self._solve(load, free)
         if choice and self.shape.ideal and self.ideal and choice.cost > self.ideal.cost:
             choice = None
         if self._remembers:
             self._remember(key, choice)
         return choice
 
-    def _remember(self, key: Counts | Load, choice: Choice | None) -> None:
+    def _remember(self, key: Counts | Free | Load, choice: Choice | None) -> None:
         domains = len(self.geometry.cores)
-        size = 300 + 8 * domains + (len(choice.plans) * (400 + 8 * domains) if choice else 0)
+        size = 500 + 24 * domains + (len(choice.plans) * (400 + 8 * domains) if choice else 0)
         self._memo[key] = choice
         self._memo_bytes += size
         self._stats.bytes += size
@@ -187,66 +223,104 @@ class NodePlacer:
             for n in nodes
         ]
 
-    def _solve(self, load: Load, counts: Counts) -> Steps[Choice | None]:
-        shape, geometry = self.shape, self.geometry
+    def cores_by_domain(self, load: Load, free: Free) -> Sequence[int]:
+        """How many it may take."""
+        if self.geometry is self.node_type.geometry:
+            first = self.counts_offset + FIRST_DOMAIN
+            return free.counts[first : first + len(self.geometry.cores)]
+        cores = self.free_cores(load)
+        return tuple([count(cores & domain) for domain in self.geometry.cores])
+
+    def memory_by_domain(self, load: Load, free: Free) -> Sequence[int]:
+        """How many MiB are free."""
+        return free.memory if self.geometry is self.node_type.geometry else self.free_memory(load)
+
+    def gpus_by_class(self, load: Load, free: Free) -> Sequence[int]:
+        """How many whole GPUs it may take; for a share, how many it could use of those that fit."""
+        share, classes = self.shape.gpu_share, self.geometry.class_gpus
+        if self.gpus == self.node_type.any_gpus:
+            first = FIRST_DOMAIN + len(free.memory)
+            whole = free.counts[first : first + len(classes)]
+            parts: Sequence[Sequence[int]] = free.parts
+        elif share:
+            left, whole = self.shares_left(load), (0,) * len(classes)
+            parts = [[left.get(gpu, 0) for gpu in idset.members(alike)] for alike in classes]
+        else:
+            gpus = self.node_type.free_gpus(load) & self.gpus
+            return tuple([count(gpus & alike) for alike in classes])
+        if not share:
+            return whole
+        fit = [
+            n * (WHOLE_GPU // share) + sum([units // share for units in some])
+            for n, some in zip(whole, parts)
+        ]
+        return tuple([min(n, self.shape.units) for n in fit])
+
+    def _solve(self, load: Load, free: Free) -> Steps[Choice | None]:
+        shape = self.shape
         if shape.ideal and any(ABSENT * NEARNESS_SCALE in term for term in self.near):
             return None
-        free: Sequence[int]
-        stock: Sequence[int]
-        if self.counts_suffice:
-            start, size = FIRST_DOMAIN, len(geometry.cores)
-            free = counts[self.counts_offset + start : self.counts_offset + start + size]
-            stock = counts[start + size : start + size + len(geometry.class_gpus)]
-        else:
-            cores, gpus = self.free_cores(load), self.node_type.free_gpus(load) & self.gpus
-            free = [count(cores & domain) for domain in geometry.cores]
-            stock = [count(gpus & alike) for alike in geometry.class_gpus]
-        opened: list[int] = []
-        if shape.gpu_share:
-            left = self.shares_left(load)
-            by_class = [[left.get(g, 0) for g in idset.members(a)] for a in geometry.class_gpus]
-            stock = [sum(n // shape.gpu_share for n in alike) for alike in by_class]
-            opened = [
-                sum(n // shape.gpu_share for n in alike if n < WHOLE_GPU) for alike in by_class
-            ]
+        cores, gpus = self.cores_by_domain(load, free), self.gpus_by_class(load, free)
         problem = Problem(
-            geometry, shape.units, shape.cores, shape.gpus, free, stock, not shape.gpu_share,
+            self.geometry, shape.units, shape.cores, shape.gpus, cores, gpus, not shape.gpu_share,
             shape.max_distance,
         )  # fmt: skip
+        memory, solution = self.memory_by_domain(load, free), None
+        if self.amounts_suffice and not (
+            self._counts_suffice or shape.level or shape.near or shape.max_distance
+        ):
+            solution = yield from self._without_memory(problem)
+            if solution is None:
+                return None
+            plans = [plan for plan in solution.plans if self._has_memory(plan, memory)]
+            if plans:
+                return Choice(solution.cost, plans, (), solution.exact)
         if shape.memory:
-            each = -(-shape.memory * shape.slots_per_unit // shape.units_per_bundle)
-            problem = problem._replace(memory=each, free_memory=self.free_memory(load))
+            problem = problem._replace(memory=shape.unit_memory, free_memory=memory)
         if shape.level:
             problem = self._in_cells(problem, load)
         elif shape.spread:
             problem = problem._replace(free_cores=self._spread(problem))
-        found = _Found(self._known(counts) if self.ideal_plans_complete else None)
-        if found.solution is None and shape.wants:
-            found = yield from self._with_items(problem, load)
-        elif found.solution is None:
-            found = yield from self._search(problem, ())
-        solution = found.solution
-        if self._meter.spend(20 + (6 * len(solution.plans) if solution else 0)):
+        if shape.wants:
+            solution, items, _ = yield from self._with_items(problem, load)
+        else:
+            solution, items, _ = yield from self._search(problem, ())
+        if self._meter.spend(20):
             yield
-        if solution is None:
-            return None
-        judged = [
-            (self.harm_model.harm(problem, plan, shape, opened), plan) for plan in solution.plans
-        ]
-        if len(judged) > 1:
-            judged.sort(key=lambda entry: (entry[0], entry[1].domains, entry[1].gpus[::-1]))
-        plans, least_harm = [plan for _, plan in judged], judged[0][0]
-        return Choice(solution.cost, least_harm, plans, found.items, solution.exact)
+        return solution and Choice(solution.cost, solution.plans, items, solution.exact)
 
-    def _known(self, counts: Counts) -> Solution | None:
-        """The idle node's plans that work under these counts. Nothing can cost less."""
+    def _without_memory(self, problem: Problem) -> Steps[Solution | None]:
+        """No plan costs less than these, so any of them that finds its memory is the best."""
+        search = self._searches.get(problem)
+        if search is None:
+            search = solve(problem, BUDGET + 1000)
+            plans = len(search.solution.plans) if search.solution else 0
+            self._searches.put(problem, search, (1 + plans) * (500 + 8 * len(problem.free_cores)))
+            if self._meter.spend(30 + search.time):
+                yield
+        return search.solution
+
+    def _has_memory(self, plan: Plan, memory: Sequence[int]) -> bool:
+        return sum([memory[d] for d in idset.members(plan.domains)]) >= self.memory_that_counts
+
+    def _known(self, free: Free) -> Choice | None:
+        """The idle node's plans that work with what is free. Nothing can cost less."""
         assert self.ideal
-        plans = [
-            plan
-            for pattern, plan in self._ideal_plans.items()
-            if all([counts[position] >= least for position, least in pattern])
-        ]
-        return Solution(self.ideal.cost, plans, self.ideal.exact) if plans else None
+        counts, plans, share = free.counts, [], self.shape.gpu_share
+        for (needs, _, shares), plan in self._ideal_plans:
+            for position, least in needs:
+                if counts[position] < least:
+                    break
+            else:
+                for number, position, _ in shares:
+                    fit = counts[position] * (WHOLE_GPU // share)
+                    if fit + sum([n // share for n in free.parts[number]]) < plan.gpus[number]:
+                        break
+                else:
+                    if not self.need_memory or self._has_memory(plan, free.memory):
+                        plans.append(plan)
+        self._meter.spend(2 + len(self._ideal_plans))
+        return Choice(self.ideal.cost, plans, (), self.ideal.exact) if plans else None
 
     def _in_cells(self, problem: Problem, load: Load) -> Problem:
         shape, geometry = self.shape, self.geometry

@@ -203,6 +203,7 @@ class Pass:
                 if situation.meter.spend(25):
                     yield
             return
+        situation.count_demand(verdict, job_class.members)
         yield from self._queue.adopt(job_class, verdict)
         if job_class.wait is not None and self._queue.next_wait_ends <= situation.now:
             self.over = self.needs_another = True

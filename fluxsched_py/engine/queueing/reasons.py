@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.decisions import Reason
 from fluxsched_py.engine.matching.feasibility import Feasible
-from fluxsched_py.engine.matching.matcher import Target
 from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.load import collide
 from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
 from fluxsched_py.engine.model.ranks import RankSet
@@ -54,9 +54,9 @@ def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
     shape = full.bare()
     if not full.picky or (yield from fails(shape)):
         return (yield from _by_count(verdict, situation))
-    if full.gpu_share or full.gpu_memory or full.gpu_model:
+    if full.gpu_share or full.gpu_memory or full.gpu_models:
         shape = shape._replace(gpus=full.gpus, gpu_share=full.gpu_share)
-        shape = shape._replace(gpu_memory=full.gpu_memory, gpu_model=full.gpu_model)
+        shape = shape._replace(gpu_memory=full.gpu_memory, gpu_models=full.gpu_models)
         if (yield from fails(shape)):
             return Reason(TOO_FEW, "GPU shares" if full.gpu_share else "GPUs of that kind")
     for want in full.wants:

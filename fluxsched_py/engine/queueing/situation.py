@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from fluxsched_py.engine.matching.feasibility import Judge
+from fluxsched_py.engine.matching.feasibility import Feasible, Judge, Verdict
 from fluxsched_py.engine.matching.matcher import Matcher
+from fluxsched_py.engine.model.demand import Demand
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.queueing.book import ReservationBook
 from fluxsched_py.engine.queueing.queue import Queue
@@ -20,7 +21,13 @@ class Situation:
         self.meter = meter = WorkMeter()
         self.cluster = Cluster(inventory, meter)
         self.ledger = Ledger(self.cluster.index, meter)
-        self.matcher = Matcher(self.cluster, meter)
+        self.demand = Demand()
+        self.matcher = Matcher(self.cluster, self.demand, meter)
         self.judge = Judge(self.cluster, self.matcher, meter)
         self.queue = Queue(meter)
         self.book = ReservationBook(self.cluster, self.ledger, self.matcher, meter)
+
+    def count_demand(self, verdict: Verdict | None, jobs: int) -> None:
+        """Add some jobs to the demand, once their verdict is known."""
+        if isinstance(verdict, Feasible) and verdict.kind:
+            self.demand.add(verdict.kind, verdict.nodes, jobs)

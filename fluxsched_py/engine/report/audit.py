@@ -14,6 +14,7 @@ from fluxsched_py.engine.queueing.need import need_of
 from fluxsched_py.engine.queueing.queue import JobClass, Queue
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine.state.gauges import Gauges
 from fluxsched_py.engine.state.index import Index, Shard
 from fluxsched_py.engine.state.ledger import Ledger
 from fluxsched_py.values import WHOLE_GPU
@@ -62,23 +63,25 @@ def _check_cluster(cluster: Cluster, loads: dict[int, Load]) -> None:
         types = {rank: node_type for node_type, ranks in typing.ranks.items() for rank in ranks}
         assert types == {rank: found for rank, found in enumerate(typing.of_rank) if found}
         assert RankSet.of(types) == cluster.ranks
+        gauges = {block: Gauges() for block in index.gauges}
         for base, shards in index.families.items():
             members = RankSet.from_blocks((shard.block, shard.members) for shard in shards)
             assert members == RankSet.union(index.variants[base].values())
             for shard in shards:
                 assert shard.up == shard.members & up.in_block(shard.block)
-                _check_shard(index, shard, its_loads)
+                _check_shard(index, shard, its_loads, gauges[shard.block])
+        assert all(gauges[block].values() == kept.values() for block, kept in index.gauges.items())
         assert index.families.keys() == index.variants.keys()
 
 
-def _check_shard(index: Index, shard: Shard, loads: dict[int, Load]) -> None:
+def _check_shard(index: Index, shard: Shard, loads: dict[int, Load], gauges: Gauges) -> None:
     assert index.blocks[shard.block][shard.node_type] is shard
-    fresh = Shard(shard.node_type, shard.block)
+    fresh = Shard(shard.node_type, shard.block, gauges)
     for nodes, load in shard.by_load(shard.members):
         for rank in ranks_at(shard.block, nodes):
             assert load == loads.get(rank, IDLE), f"rank {rank}: the index and the ledger differ"
         fresh.insert(nodes, load)
-    for field in ("at_least", "lacking_memory", "idle", "sharing", "alike"):
+    for field in ("at_least", "idle", "alike"):
         assert getattr(fresh, field) == getattr(shard, field), field
 
 

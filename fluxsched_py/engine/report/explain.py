@@ -25,6 +25,8 @@ from rlite import hostlist, idset
 RUNNERS_UP = 4
 MAX_LISTED = 20
 
+_USABLE, _INSISTED, _NO_GPU = _FOR_LATER_JOBS = ("usable GPUs", "wanted by others", "has GPUs")
+
 Json = dict[str, Any]
 
 
@@ -46,13 +48,15 @@ def dry_run(situation: Situation, ask: Ask, duration: float, priority: int) -> S
     placement = yield from situation.book.place(job, obstacles)
     if placement is None:
         return {"outcome": "wait", **(yield from _waiting(situation, job))}
+    rivals = yield from _runners_up(situation, found, placement, obstacles)
     return {
         "outcome": "start",
         "needs": words.needs(found.request),
         "exact": placement.exact,
         "nnodes": placement.nnodes,
         "winner": [_part(situation, part) for part in placement.parts[:MAX_LISTED]],
-        "runners_up": (yield from _runners_up(situation, found, placement, obstacles)),
+        "runners_up": rivals,
+        "keeps_gpus_usable": any([rival["lost_on"] in _FOR_LATER_JOBS for rival in rivals]),
     }
 
 
@@ -79,9 +83,9 @@ def reach_on_ids(
     assert node_type
     shape = Shape(tasks, idset.count(cores) // tasks, idset.count(gpus) // tasks)
     others = Load(node_type.cores & ~cores, node_type.gpus & ~gpus)
-    allocation = yield from situation.matcher.on_node(node_type, shape, others)
-    assert allocation
-    return float(cost.describe(allocation.cost, shape)["reach"])
+    part = yield from situation.matcher.on_node(rank, node_type, shape, others)
+    assert part
+    return float(cost.describe(part.allocation.cost, shape)["reach"])
 
 
 def _held() -> Json:
@@ -177,17 +181,17 @@ def _runners_up(
     load = load_with_claims(node.load, rank, obstacles.keep_clear_of)
     for loss in _losses(winner):
         rival = yield from situation.matcher.on_node(
-            winner.node_type, winner.shape, peak(load, loss)
+            rank, winner.node_type, winner.shape, peak(load, loss)
         )
         known = [winner.grant, *[part.allocation.grant for part in rivals]]
-        if rival and rival.grant not in known:
-            rivals.append(Part(worst.block, worst.positions & -worst.positions, rival))
-    rivals.sort(key=lambda part: part.allocation.cost)
+        if rival and rival.allocation.grant not in known:
+            rivals.append(rival)
+    rivals.sort(key=lambda part: (part.allocation.cost, part.tie <= worst.tie))
     # Ties say little, so the list keeps room for rivals that really cost more.
     ties = [part for part in rivals if part.allocation.cost <= winner.cost]
     shown = ties[: max(2, RUNNERS_UP - len(rivals) + len(ties))] + rivals[len(ties) :]
     return [
-        {**_part(situation, part), "lost_on": _deciding_term(winner, part.allocation)}
+        {**_part(situation, part), "lost_on": _deciding_term(worst, part)}
         for part in shown[:RUNNERS_UP]
     ]
 
@@ -202,10 +206,19 @@ def _losses(winner: NodeAllocation) -> list[Load]:
     return [*map(Load, domains), all_but_its_gpus, Load(gpus=grant.gpus)]
 
 
-def _deciding_term(winner: NodeAllocation, rival: NodeAllocation) -> str:
-    if rival.cost < winner.cost:
+def _deciding_term(winner: Part, rival: Part) -> str:
+    ours, theirs = winner.allocation, rival.allocation
+    if theirs.node_type.any_gpus and not ours.node_type.any_gpus:
+        return _NO_GPU
+    other_model = ours.node_type.gpu_models != theirs.node_type.gpu_models
+    if other_model and ours.shape.networked:
+        return "model"
+    if theirs.cost < ours.cost:
         return "node-order"
-    for name, ours, theirs in zip(cost.term_names(winner.cost), winner.cost, rival.cost):
-        if ours != theirs:
+    for name, one, other in zip(cost.term_names(ours.cost), ours.cost, theirs.cost):
+        if one != other:
             return name
-    return "tie-break"
+    if rival.tie <= winner.tie:
+        return "tie-break"
+    only_insisted = (rival.tie.wasted, rival.tie.growth) == (winner.tie.wasted, winner.tie.growth)
+    return _INSISTED if only_insisted and rival.tie.insisted > winner.tie.insisted else _USABLE

@@ -28,6 +28,7 @@ class Totals(NamedTuple):
     cores: int
     gpus: int
     stranded_gpus: int  # free, but with no free local core
+    unusable_gpus: float  # free, but of no use to the jobs in demand
 
 
 class _Free:
@@ -35,6 +36,7 @@ class _Free:
 
     def __init__(self) -> None:
         self.up = self.idle = self.cores = self.gpus = self.stranded = self.shares = self.memory = 0
+        self.unusable = 0.0
         self.equipment: Counter[str] = Counter()
 
     def add(self, node_type: NodeType, shard: Shard, nodes: Positions) -> None:
@@ -67,6 +69,16 @@ def _stranded_gpus(shard: Shard, nodes: Positions) -> int:
     return found
 
 
+def _unusable_gpus(situation: Situation, shard: Shard, nodes: Positions) -> Steps[float]:
+    rater, found = situation.matcher.cache.rater(), 0.0
+    for members, audience in rater.audiences(shard.block):
+        for same, load in shard.by_load(nodes & members & shard.gauges.gpu.at_least(1)):
+            found += count(same) * rater.unusable(shard.node_type, shard.alike[load][1], audience)
+            if situation.meter.spend(4):
+                yield
+    return found
+
+
 def _equipment(node_type: NodeType) -> Counter[str]:
     amounts = Counter(item.type for item in node_type.equipment.items)
     amounts.update(node_type.counters)
@@ -75,15 +87,16 @@ def _equipment(node_type: NodeType) -> Counter[str]:
 
 def totals(situation: Situation) -> Steps[Totals]:
     """A few sums."""
-    cores = gpus = stranded = 0
+    cores, gpus, stranded, unusable = 0, 0, 0, 0.0
     for base, shards in situation.cluster.index.families.items():
         for shard in shards:
             cores += count(base.cores) * count(shard.members)
             gpus += count(base.gpus) * count(shard.members)
             stranded += _stranded_gpus(shard, shard.up)
+            unusable += yield from _unusable_gpus(situation, shard, shard.up)
             if situation.meter.spend(10):
                 yield
-    return Totals(cores, gpus, stranded)
+    return Totals(cores, gpus, stranded, unusable)
 
 
 def cluster_status(situation: Situation) -> Steps[Json]:
@@ -118,7 +131,9 @@ def _free(situation: Situation, ranks: RankSet) -> Steps[_Free]:
     for node_type in dict.fromkeys(cluster.usable.of_rank[rank] for rank in ranks):
         assert node_type
         for block, nodes in (ranks & cluster.usable.ranks[node_type]).blocks.items():
-            free.add(node_type, cluster.index.blocks[block][node_type.base], nodes)
+            shard = cluster.index.blocks[block][node_type.base]
+            free.add(node_type, shard, nodes)
+            free.unusable += yield from _unusable_gpus(situation, shard, nodes & shard.up)
             if situation.meter.spend(30 + 2 * count(nodes)):
                 yield
     return free
@@ -137,6 +152,7 @@ def _group(situation: Situation, node_type: NodeType, ranks: RankSet, free: _Fre
         "gpus": {"free": free.gpus, "total": nodes * count(node_type.gpus)},
         "free_gpu_shares": round(free.shares / WHOLE_GPU, 3),
         "stranded_gpus": free.stranded,
+        "unusable_gpus": round(free.unusable, 2),
         "memory_mib": {"free": max(0, free.memory), "total": nodes * node_type.total_memory},
         "resources": {
             kind: {"free": max(0, free.equipment[kind]), "total": nodes * amount}

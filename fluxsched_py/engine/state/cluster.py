@@ -114,6 +114,8 @@ class Cluster:
         self.ranks = self.available = NO_RANKS
         self.degraded = NO_RANKS  # have a drained device
         self.flat = NO_RANKS  # have no topology, though others do
+        self.without_gpus = NO_RANKS
+        self.by_models: dict[frozenset[str], RankSet] = {}  # the others, by their GPUs' models
         self._allowed: Memo[Constraint, RankSet] = Memo(_MEMO_BYTES)
 
     @property
@@ -191,6 +193,11 @@ class Cluster:
         installed = self.installed.ranks
         flat = [held for node_type, held in installed.items() if not node_type.graph.numa]
         self.flat = RankSet.union(flat) if len(flat) < len(installed) else NO_RANKS
+        alike: dict[frozenset[str], list[RankSet]] = {}
+        for node_type, held in installed.items():
+            alike.setdefault(node_type.gpu_models, []).append(held)
+        self.without_gpus = RankSet.union(alike.pop(frozenset(), ()))
+        self.by_models = {models: RankSet.union(sets) for models, sets in alike.items()}
         return changed
 
     def _retype(self, ranks: RankSet) -> Steps[RankSet]:

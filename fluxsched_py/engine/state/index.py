@@ -2,7 +2,8 @@
 
 A *shard* is the nodes of one base type in one block. For each count of a node (free cores, free
 GPUs, free cores of each domain, free GPUs of each class) and each n, a shard keeps the set of
-nodes with at least n. Nodes with equal loads move between those sets together.
+nodes with at least n. Nodes with equal loads move between those sets together. Memory and parts of
+GPUs come in too many amounts for that, so the shards of a block share *gauges* for them.
 """
 
 from __future__ import annotations
@@ -11,18 +12,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from fluxsched_py.engine.model.cost import Cost
-from fluxsched_py.engine.model.load import IDLE, SHARE, Load
+from fluxsched_py.engine.model.load import IDLE, Load, subtract
 from fluxsched_py.engine.model.node_type import (
     FIRST_DOMAIN,
     FREE_CORES,
     FREE_GPUS,
-    MEMORY_STEPS,
-    Counts,
+    Free,
     NodeType,
+    thousandths,
 )
 from fluxsched_py.engine.model.ranks import Positions, RankSet, locate
 from fluxsched_py.engine.node.placer import NodePlacer, Pattern
-from fluxsched_py.values import WHOLE_GPU
+from fluxsched_py.engine.state.gauges import Gauges
 from rlite import idset
 
 _MAX_FLOORS = 512
@@ -32,17 +33,13 @@ _MAX_LOG = 1024
 class Shard:
     """The nodes of one base type in one block."""
 
-    def __init__(self, node_type: NodeType, block: int) -> None:
-        self.node_type, self.block = node_type, block
+    def __init__(self, node_type: NodeType, block: int, gauges: Gauges) -> None:
+        self.node_type, self.block, self.gauges = node_type, block, gauges
         self.members = self.up = self.idle = 0
-        self.sharing = 0  # nodes with a GPU that is partly, but not fully, shared out
         self.loads: dict[int, Load] = {}  # by position; idle nodes are left out
-        self.alike: dict[Load, tuple[Positions, Counts]] = {}
+        self.alike: dict[Load, tuple[Positions, Free]] = {}
         size = max(idset.count(node_type.cores), idset.count(node_type.gpus)) + 2
         self.at_least = [[0] * size for _ in node_type.idle_counts]
-        # For each step, the nodes with less free memory. It is kept apart from the counts, which
-        # key the memos of jobs that ask for no memory.
-        self.lacking_memory = [0] * (MEMORY_STEPS + 1)
         # For each placer: some nodes, a cost that none of them could beat when last looked at,
         # and how long the log of improved nodes was then.
         self._floors: dict[NodePlacer, tuple[Positions, Cost | None, int]] = {}
@@ -63,56 +60,50 @@ class Shard:
         self.up &= ~nodes
         return found
 
-    def move(self, nodes: Positions, old: Load, new: Load) -> None:
+    def move(self, nodes: Positions, old: Load, new: Load, freeing: bool) -> None:
         """Change the load of nodes that all have `old`."""
         before, after = self._leave(nodes, old), self._enter(nodes, new)
-        rose = bool(old.extras)
-        for row, a, b in zip(self.at_least, before, after):
+        self.gauges.move(nodes, before, after)
+        for row, a, b in zip(self.at_least, before.counts, after.counts):
             if a != b:
-                if a < b:
-                    a, b, rose = b, a, True
+                if a < b:  # taking a GPU also frees the cores that were held back for it
+                    a, b, freeing = b, a, True
                 for n in range(b + 1, a + 1):
                     row[n] ^= nodes
-        if rose:
+        if freeing:
             self.note_improved(nodes)
 
-    def _flip(self, nodes: Positions, counts: Counts) -> None:
-        for row, most in zip(self.at_least, counts):
+    def _flip(self, nodes: Positions, free: Free) -> None:
+        self.gauges.move(nodes, self.node_type.nothing, free)
+        for row, most in zip(self.at_least, free.counts):
             row[: most + 1] = [able ^ nodes for able in row[: most + 1]]
 
-    def _enter(self, nodes: Positions, load: Load) -> Counts:
-        others, counts = self.alike.get(load) or (0, self.node_type.counts(load))
-        self.alike[load] = (others | nodes, counts)
-        if load == IDLE:
+    def _enter(self, nodes: Positions, load: Load) -> Free:
+        others, free = self.alike.get(load) or (0, self.node_type.free(load))
+        self.alike[load] = (others | nodes, free)
+        if free.idle:
             self.idle |= nodes
-            return counts
-        for position in idset.members(nodes):
-            self.loads[position] = load
-        if load.extras:
-            self._flip_memory(nodes, load)
-            if any([key.kind == SHARE and n < WHOLE_GPU for key, n in load.extras]):
-                self.sharing |= nodes
-        return counts
+        else:
+            for position in idset.members(nodes):
+                self.loads[position] = load
+        return free
 
-    def _leave(self, nodes: Positions, load: Load) -> Counts:
-        members, counts = self.alike.pop(load)
+    def _leave(self, nodes: Positions, load: Load) -> Free:
+        members, free = self.alike.pop(load)
         if members != nodes:
-            self.alike[load] = (members ^ nodes, counts)
-        if load == IDLE:
+            self.alike[load] = (members ^ nodes, free)
+        if free.idle:
             self.idle ^= nodes
-            return counts
-        for position in idset.members(nodes):
-            del self.loads[position]
-        if load.extras:
-            self._flip_memory(nodes, load)
-            self.sharing &= ~nodes
-        return counts
+        else:
+            for position in idset.members(nodes):
+                del self.loads[position]
+        return free
 
-    def _flip_memory(self, nodes: Positions, load: Load) -> None:
-        node_type, row = self.node_type, self.lacking_memory
-        if node_type.total_memory:
-            above = node_type.memory_step(node_type.free_memory(load)) + 1
-            row[above:] = [lacking ^ nodes for lacking in row[above:]]
+    def like_first(self, some: Positions, nodes: Positions) -> tuple[Positions, Load, Free]:
+        """Those of the nodes that have the same load as the first of some of them."""
+        load = self.loads.get((some & -some).bit_length() - 1, IDLE)
+        same, free = self.alike[load]
+        return same & nodes, load, free
 
     def by_load(self, nodes: Positions) -> Iterator[tuple[Positions, Load]]:
         """These nodes, grouped by load."""
@@ -132,63 +123,58 @@ class Shard:
             found += idset.count(nodes)
         return found
 
-    def with_memory(self, mib: int) -> Positions:
-        """The nodes that have this much memory free, and some that have a little less."""
-        if mib > self.node_type.total_memory:
-            return 0
-        return self.members & ~self.lacking_memory[self.node_type.memory_step(mib)]
+    def with_share(self, units: int) -> Positions:
+        """The nodes with a GPU that has room for a share, to a thousandth."""
+        return self.at_least[FREE_GPUS][1] | self.gauges.largest_part.at_least(thousandths(units))
 
     def with_room(self, placer: NodePlacer) -> Positions:
         """The nodes that have enough free by count. The placer must have an ideal."""
-        if placer.shape.exclusive:
+        shape, rows = placer.shape, self.at_least
+        if shape.exclusive:
             return self.idle
-        rows = self.at_least
         nodes = rows[placer.counts_offset + FREE_CORES][placer.need_cores]
-        if placer.need_memory:
-            nodes &= self.with_memory(placer.need_memory)
-        return nodes & rows[FREE_GPUS][placer.need_gpus] if placer.need_gpus else nodes
+        if placer.need_gpus:
+            nodes &= rows[FREE_GPUS][placer.need_gpus]
+        elif shape.gpu_share and nodes:
+            nodes &= self.with_share(shape.gpu_share)
+        if placer.need_memory and nodes:
+            nodes &= self.gauges.memory.at_least(placer.need_memory)
+        return nodes
 
     def meeting(self, patterns: Iterable[Pattern], nodes: Positions) -> Positions:
-        """The nodes on which one of these plans would work as it is."""
-        found, rows = 0, self.at_least
-        for pattern in patterns:
+        """The nodes on which one of these plans would work as it is, and few others."""
+        found, rows, gauges = 0, self.at_least, self.gauges
+        for counts, memory, shares in patterns:
             able = nodes
-            for which, least in pattern:
+            for which, least in counts:
                 able &= rows[which][least]
+            if not able:
+                continue
+            for domain, mib in memory:
+                able &= gauges.memory_of[domain].at_least(mib)
+            for number, which, least in shares:
+                able &= rows[which][1] | gauges.largest_part_of[number].at_least(least)
             found |= able
         return found
 
-    def richer_than(self, placer: NodePlacer, counts: Counts) -> Positions:
-        """The nodes with more than `counts` of something that the placer could use."""
-        geometry, rows, found = placer.geometry, self.at_least, 0
-        first_class = FIRST_DOMAIN + len(geometry.cores)
+    def richer_than(self, placer: NodePlacer, free: Free) -> Positions:
+        """The nodes with more than `free` of something that a monotone placer could use."""
+        geometry, rows, counts, found = placer.geometry, self.at_least, free.counts, 0
+        first_class, share = FIRST_DOMAIN + len(geometry.cores), placer.shape.gpu_share
         for at in range(placer.counts_offset + FIRST_DOMAIN, placer.counts_offset + first_class):
             if counts[at] < placer.need_cores:
                 found |= rows[at][counts[at] + 1]
-        for at in range(first_class, first_class + len(geometry.class_gpus)):
+        for number, parts in enumerate(free.parts):
+            at = first_class + number
             if counts[at] < placer.need_gpus:
                 found |= rows[at][counts[at] + 1]
+            elif share and not counts[at] and max(parts, default=0) < share:
+                found |= rows[at][1]
+                found |= self.gauges.largest_part_of[number].at_least(thousandths(share))
+        for domain, mib in enumerate(free.memory):
+            if mib < placer.memory_that_counts:
+                found |= self.gauges.memory_of[domain].at_least(mib + 1)
         return found
-
-    def extreme(self, nodes: Positions, fullest: bool) -> tuple[Positions, Load, Counts]:
-        """The fullest or emptiest of these nodes, with the others of them that have its load."""
-        best = nodes
-        for which in (FREE_GPUS, FREE_CORES) if fullest else (FREE_CORES, FREE_GPUS):
-            if not best & (best - 1):
-                break
-            row = self.at_least[which]
-            low, high = 0, self.node_type.idle_counts[which]
-            while low < high:
-                middle = (low + high + 1) >> 1
-                able = best & row[middle]
-                if able == best if fullest else able:
-                    low = middle
-                else:
-                    high = middle - 1
-            best &= ~row[low + 1] if fullest else row[low]
-        load = self.loads.get((best & -best).bit_length() - 1, IDLE)
-        same, counts = self.alike[load]
-        return same & nodes, load, counts
 
     def note_improved(self, nodes: Positions) -> None:
         """These nodes may now beat the floors."""
@@ -233,6 +219,7 @@ class Index:
     def __init__(self) -> None:
         self.families: dict[NodeType, list[Shard]] = {}  # each in the order of its blocks
         self.blocks: dict[int, dict[NodeType, Shard]] = {}
+        self.gauges: dict[int, Gauges] = {}  # by block
         # For each base, its ranks by their whole type, for the jobs that see equipment.
         self.variants: dict[NodeType, dict[NodeType, RankSet]] = {}
 
@@ -240,7 +227,9 @@ class Index:
         """The shard for a base type and block, made if need be."""
         shards = self.blocks.setdefault(block, {})
         if base not in shards:
-            shards[base] = Shard(base, block)
+            if block not in self.gauges:
+                self.gauges[block] = Gauges()
+            shards[base] = Shard(base, block, self.gauges[block])
             family = self.families.setdefault(base, [])
             family.append(shards[base])
             family.sort(key=lambda each: each.block)
@@ -267,7 +256,7 @@ class Index:
         for shard in self.shards_in(block):
             if nodes & shard.members:
                 for same, load in shard.by_load(nodes & shard.members):
-                    shard.move(same, load, how(load, grant))
+                    shard.move(same, load, how(load, grant), how is subtract)
 
     def find(self, rank: int) -> Node | None:
         """One rank, if it is here."""

@@ -23,7 +23,7 @@ _VALUES = {
     "gres": ("TYPE[:N][,...]", "site-defined resources: for each slot, or from a pool for the job"),
     "mem": ("SIZE", "memory for each slot, such as 16G"),
     "gpu-mem": ("SIZE", "only GPUs with at least this much memory, such as 80G"),
-    "gpu-model": ("GLOB", "only GPUs whose model name contains GLOB"),
+    "gpu-model": ("GLOB,...", "only GPUs whose model name contains a GLOB, the first that is free"),
     "gpu-share": ("PART", "a part of one GPU for each slot, such as 1/4"),
 }
 _LISTS = ("near", "gres")

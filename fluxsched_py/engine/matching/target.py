@@ -1,0 +1,22 @@
+"""What the matcher is asked to place."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fluxsched_py.engine.matching.counting import PieceCounter
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.request import Request
+
+
+class Target(NamedTuple):
+    """A request, and where it may go."""
+
+    request: Request
+    ranks: RankSet
+    most_nodes: int = 0  # for an ideal job that names no number of nodes; 0 is any
+
+    def counter(self) -> PieceCounter:
+        """Counts room for its pieces."""
+        request = self.request
+        return PieceCounter(request.piece, 1 if request.nodes else request.needed)
