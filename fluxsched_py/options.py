@@ -98,6 +98,9 @@ class Options(NamedTuple):
     gpu_mem: int = 0  # bytes
     gpu_model: tuple[str, ...] = ()  # globs, the favourite first
     gpu_share: int = 0  # share units
+    switches: int | None = None  # 0 declines the site's default, as "any" and 1 do for the next two
+    within: str | None = None
+    segment: int | None = None
 
 
 def _joined(name: str, value: object) -> str:
@@ -154,6 +157,9 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "gpu-mem": values.size,
     "gpu-model": _globs,
     "gpu-share": values.share,
+    "switches": lambda name, value: values.integer(name, value, 0),
+    "within": lambda name, value: values.text(name, value).strip().lower(),
+    "segment": values.integer,
 }
 
 

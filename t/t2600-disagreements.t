@@ -76,6 +76,12 @@ test_expect_success 'a strict job keeps off a node of unknown topology, unless n
 		". ./strict.sh; flux module reload sched-topo; . ./strict.sh" &&
 	cp 0.xml 1.xml && within $SITE --wrap=./broker.sh ". ./strict.sh" >out && grep -x "[01]|0" out
 '
+test_expect_success 'a strict job with a GPU also keeps off a node whose GPUs have no place' '
+	sed -e "$BUS_ONLY" -e s/10de:/1234:/ "$(xml_of gpu4)" >0.xml && cp "$(xml_of gpu4)" 1.xml &&
+	prints "1|topology is unknown|0" within $SITE --wrap=./broker.sh "set +e; . ./strict.sh >/dev/null; set -e
+		strict -g1; strict -g1 --requires=rank:0 | grep -o \"topology is unknown\"
+		strict --requires=rank:0"
+'
 
 test_expect_success 'a file is corrected for a broker that is kept off some cores' '
 	file_of gpu4 && whole=$(xml_of gpu4) &&

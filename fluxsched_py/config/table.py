@@ -19,7 +19,7 @@ MAX_RESERVATIONS = 256
 LOG_LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 NIC_LIBRARIES = ("ucx", "nccl", "libfabric")
 
-_JOB_DEFAULTS = ("locality", "max-distance", "wait", "bind")
+_JOB_DEFAULTS = ("locality", "max-distance", "wait", "bind", "switches", "within", "segment")
 _SWARM = ("generic-resources", "node-generic-resource", "node-generic-resources")
 
 TopologyFile = tuple[Optional[frozenset[str]], str]  # (hosts, path)

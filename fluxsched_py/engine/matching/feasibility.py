@@ -122,8 +122,8 @@ class Judge:
             allowed = cluster.allowed(ask.constraint)
         except InputError as error:
             return Refusal(str(error))
-        # On a node whose topology is unknown, nobody can tell whether a locality is met.
-        ranks = allowed - cluster.flat if request.shape.strict and cluster.flat else allowed
+        unknown = cluster.unknown_to(request.shape.gpus)
+        ranks = allowed - unknown if request.shape.strict and unknown else allowed
         refuser = Refuser(ask, request, allowed, cluster, matcher)
         extent = None
         if not refuser.short_pool() and not (yield from refuser.unmatched_near()):

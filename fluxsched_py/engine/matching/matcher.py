@@ -55,7 +55,11 @@ class Matcher:
             parts.append((yield from self._part(pick, pick.positions)))
             exact = exact and parts[-1].allocation.exact
         pools = request.pools and request.pools_for(_extent(request, picks).pieces)
-        return Placement(parts, pools, exact)
+        fabric = self._cluster.fabric
+        if not fabric:
+            return Placement(parts, pools, exact)
+        spread = fabric.spread({fabric.end_of[rank] for part in parts for rank in part.ranks})
+        return Placement(parts, pools, exact, spread, min(spread, target.ideal_spread or spread))
 
     def _part(self, pick: Pick, positions: Positions) -> Steps[Part]:
         _, free = pick.shard.alike[pick.load]

@@ -9,6 +9,7 @@ from fluxsched_py.engine.model.cost import REACH
 from fluxsched_py.engine.model.ranks import Positions, ranks_at
 from fluxsched_py.engine.model.request import PoolAmounts
 from fluxsched_py.engine.node.rating import Tie
+from fluxsched_py.engine.state.fabric import Spread
 from fluxsched_py.engine.state.ledger import Holding
 from rlite.idset import count
 
@@ -41,6 +42,8 @@ class Placement(NamedTuple):
     parts: list[Part]
     pools: PoolAmounts
     exact: bool  # False if a search stopped at its work budget
+    spread: Spread = ()  # empty if there is no network
+    ideal_spread: Spread = ()  # on an idle cluster
 
     @property
     def nnodes(self) -> int:
@@ -54,8 +57,9 @@ class Placement(NamedTuple):
 
     @property
     def ideal(self) -> bool:
-        """Whether each node's allocation is as good as on an idle node."""
-        return all([part.allocation.cost <= part.allocation.ideal for part in self.parts])
+        """Whether each node's allocation is as good as on an idle node, and its spread too."""
+        on_nodes = all([part.allocation.cost <= part.allocation.ideal for part in self.parts])
+        return on_nodes and self.spread <= self.ideal_spread
 
     @property
     def usage(self) -> Usage:

@@ -140,7 +140,7 @@ class Refuser:
             have = have if most else "no node's memory is known or granted to this instance"
             each = values.format_size(full.memory << 20)
             return f"need {plural(full.slots, 'slot')} with {each} of memory, but {have}"
-        flat = self._allowed & self._cluster.flat
+        flat = self._allowed & self._cluster.unknown_to(full.gpus)
         if flat and not (yield from self._fails(full)):
             ranks = quote(idset.encode(flat.bits()))
             return f"it needs rank {ranks}, whose topology is unknown, so no locality can be kept"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fluxsched_py.engine.matching.counting import PieceCounter
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Request
+from fluxsched_py.engine.state.fabric import Spread
 
 
 class Target(NamedTuple):
@@ -15,6 +16,7 @@ class Target(NamedTuple):
     request: Request
     ranks: RankSet
     most_nodes: int = 0  # for an ideal job that names no number of nodes; 0 is any
+    ideal_spread: Spread = ()  # on an idle cluster, if that is known
 
     def counter(self) -> PieceCounter:
         """Counts room for its pieces."""

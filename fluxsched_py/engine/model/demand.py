@@ -21,7 +21,7 @@ _MAX_COUNTED = 1024
 _ASSUMED_JOBS = 4
 _MAX_NODES = 8  # a wider job counts as this many, so that one does not drown all others
 _HALF_LIFE = 8192  # jobs
-_LEAST_SHIFT = RESOLUTION // 8  # a mix is replaced only when its weights have moved by this much
+_LEAST_SHIFT = RESOLUTION // 50  # a mix is replaced only when a weight has moved by this much
 
 
 class Kind(NamedTuple):
@@ -127,4 +127,4 @@ def _commonest(counts: dict[T, float], most: int) -> dict[T, float]:
 
 
 def _shift(new: dict[Kind, int], old: dict[Kind, int]) -> int:
-    return sum([abs(new.get(kind, 0) - old.get(kind, 0)) for kind in new.keys() | old.keys()])
+    return max([abs(new.get(kind, 0) - old.get(kind, 0)) for kind in {*new, *old}], default=0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fluxsched_py import options
 from fluxsched_py.engine.model.memo import Memo, size_of
-from fluxsched_py.engine.model.request import ONE_TASK_A_CORE, Ask
+from fluxsched_py.engine.model.request import Ask
 from rlite import constraint, jobspec
 from rlite.errors import InputError
 
@@ -41,6 +41,7 @@ class JobspecReader:
                 constraint.parse(constraints),
                 _queue(queue),
                 _tasks(per_resource),
+                per_resource.get("type") == "core",
                 binds_gpus,
                 instance,
             )
@@ -61,7 +62,7 @@ def _queue(value: object) -> str:
 
 def _tasks(per_resource: dict[str, Any]) -> int:
     if per_resource.get("type") == "core":
-        return ONE_TASK_A_CORE
+        return 0
     number = per_resource.get("count", 1) if per_resource else 0
     return number if isinstance(number, int) and number > 0 else 0
 

@@ -11,8 +11,6 @@ from rlite.constraint import Constraint
 from rlite.count import Count
 from rlite.jobspec import Resources
 
-ONE_TASK_A_CORE = -1
-
 PoolAmounts = tuple[tuple[str, int], ...]  # (type, amount)
 
 
@@ -24,6 +22,7 @@ class Ask(NamedTuple):
     constraint: Constraint | None = None
     queue: str = ""
     tasks: int = 0  # on each node, where that is not one for each slot
+    task_a_core: bool = False  # instead, it has a task for each core that it gets
     binds_gpus: bool = False
     instance: bool = False  # the job is a nested Flux instance
 
@@ -54,6 +53,7 @@ class Shape(NamedTuple):
     gpu_models: tuple[str, ...] = ()  # globs, the favourite first
     gpu_share: int = 0
     tasks: int = 0
+    task_a_core: bool = False
     binds_gpus: bool = False
     networked: bool = False  # the job has other nodes too
 
@@ -111,8 +111,8 @@ class Shape(NamedTuple):
     def by_task(self) -> Shape:
         """A node's one slot as equal units, so that each task gets cores by its own GPUs."""
         whole = self.exclusive or self.level or self.max_distance or self.memory or self.wants
-        units = math.gcd(self.cores, self.gpus, max(0, self.tasks))
-        if whole or not (self.tasks and self.gpus):
+        units = math.gcd(self.cores, self.gpus, self.tasks)
+        if whole or not ((self.tasks or self.task_a_core) and self.gpus):
             return self
         return self._replace(
             cores=self.cores // units, gpus=self.gpus // units, units_per_bundle=units
@@ -130,6 +130,19 @@ class Shape(NamedTuple):
         )
 
 
+class NetworkRule(NamedTuple):
+    """What a job insists on between its nodes."""
+
+    switches: int = 0  # the most leaves
+    within: str = ""  # the level of which one domain must hold it
+    segment: int = 0  # each so many consecutive nodes share a lowest domain
+
+    @property
+    def insists(self) -> bool:
+        """Whether there is anything."""
+        return any(self)
+
+
 class Request(NamedTuple):
     """An ask under the site's policy.
 
@@ -143,6 +156,7 @@ class Request(NamedTuple):
     pools_per_piece: PoolAmounts = ()  # for each further piece of a count range
     wait: float | None = None  # seconds for which its locality is insisted on
     bind: bool = False
+    network: NetworkRule = NetworkRule()
 
     @property
     def pieces(self) -> Count:

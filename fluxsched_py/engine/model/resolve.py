@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.config import Config
-from fluxsched_py.engine.model.request import Ask, PoolAmounts, Request, Shape
+from fluxsched_py.engine.model.request import Ask, NetworkRule, PoolAmounts, Request, Shape
 from fluxsched_py.options import Options, Want
 from rlite.count import Count
 from rlite.errors import InputError, quote, unknown
@@ -16,10 +17,11 @@ from rlite.jobspec import Extra
 
 
 class Catalog(NamedTuple):
-    """The site-defined resource types."""
+    """The site-defined resource types, and the levels of the network."""
 
     on_nodes: frozenset[str] = frozenset()
     pools: Mapping[str, int] = {}
+    levels: tuple[str, ...] = ()
 
 
 class _Generic(NamedTuple):
@@ -35,19 +37,15 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
     tree, own = ask.resources, ask.options
     layers = (own, config.queues.get(ask.queue, Options()), config.defaults)
     locality, max_distance, wait, bind = (
-        next((value for layer in layers if (value := getattr(layer, name)) is not None), None)
-        for name in ("locality", "max_distance", "wait", "bind")
+        _first(layers, name) for name in ("locality", "max_distance", "wait", "bind")
     )
-    if (
-        own.wait is not None
-        and own.locality is None
-        and not max_distance
-        and locality in (None, "best")
-    ):
+    network = _network_rule(ask, layers, catalog)
+    names_none = own.locality is None and not (max_distance or network.insists)
+    if own.wait is not None and names_none and locality in (None, "best"):
         locality = "ideal"
-    strict = locality not in (None, "best") or bool(max_distance)
+    strict = locality not in (None, "best") or bool(max_distance) or network.insists
     if not insists:
-        locality = max_distance = None
+        locality, max_distance, network = None, None, NetworkRule()
     wants, pools, memory = _generic(ask, catalog, further_pieces=0)
     gpus = tree.gpus
     if own.gpu_share and gpus > 1:
@@ -76,6 +74,7 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
         gpu_models=own.gpu_model,
         gpu_share=0 if takes_whole else own.gpu_share,
         tasks=ask.tasks,
+        task_a_core=ask.task_a_core,
         binds_gpus=tree.exclusive and (ask.binds_gpus or bool(bind)),
         networked=bool(gpus and tree.nodes and tree.nodes.most > 1),
     )
@@ -90,7 +89,56 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
         one_more = _generic(ask, catalog, further_pieces=1).pools
         per_piece = Counter(dict(one_more)) - Counter(dict(pools))
     wait = wait if insists and strict else None
-    return Request(tree.nodes, bundles, shape, pools, tuple(per_piece.items()), wait, bool(bind))
+    nodes = tree.nodes and _in_segments(tree.nodes, network.segment)
+    each = tuple(per_piece.items())
+    if nodes and tree.nodes and nodes.least > tree.nodes.least:
+        pools = _generic(ask, catalog, further_pieces=nodes.least - tree.nodes.least).pools
+    return Request(nodes, bundles, shape, pools, each, wait, bool(bind), network)
+
+
+def _first(layers: Sequence[Options], name: str) -> Any:
+    return next((value for layer in layers if (value := getattr(layer, name)) is not None), None)
+
+
+def _network_rule(ask: Ask, layers: Sequence[Options], catalog: Catalog) -> NetworkRule:
+    """A site's default that cannot apply to a job is left out. The job's own is refused."""
+    own, nodes = ask.options, ask.resources.nodes
+    switches, within, segment = (_first(layers, key) for key in ("switches", "within", "segment"))
+    within = "" if within == "any" else within
+    if not catalog.levels:
+        if own.switches or (own.within and within) or (own.segment or 1) > 1:
+            raise InputError("topo.switches, within and segment need a network; none is configured")
+        return NetworkRule()
+    if within and within not in catalog.levels:
+        if own.within:
+            raise InputError(f"topo.within: {unknown('level', within, catalog.levels)}")
+        within = ""
+    if segment == 1 or (nodes and segment and segment > nodes.most):
+        segment = 0
+    if segment and not (nodes and _in_segments(nodes, segment)):
+        if own.segment and nodes:
+            raise InputError(f"topo.segment={segment} does not divide the number of nodes")
+        if own.segment:
+            raise InputError("topo.segment needs a number of nodes: add -N")
+        segment = 0
+    if (nodes or ask.resources.slots).most == 1:
+        return NetworkRule()
+    return NetworkRule(switches or 0, within or "", segment or 0)
+
+
+def _in_segments(nodes: Count, segment: int) -> Count | None:
+    """The numbers of a count that are whole segments."""
+    if not segment:
+        return nodes
+    spans = []
+    for low, high, step in nodes.spans:
+        common = math.gcd(step, segment)
+        if not low % common:
+            period = segment // common
+            first = low + step * (-low // common * pow(step // common, -1, period) % period)
+            if first <= high:
+                spans.append((first, high - (high - first) % (step * period), step * period))
+    return Count(tuple(spans)) if spans else None
 
 
 def _with_level(shape: Shape, ask: Ask) -> tuple[Shape, Count]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fluxsched_py.engine.model.allocation import NodeAllocation, Slot
 from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.node_type import NodeType
-from fluxsched_py.engine.model.request import ONE_TASK_A_CORE
+from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.node.extras import hand_out
 from fluxsched_py.engine.node.placer import Choice, NodePlacer
 from fluxsched_py.engine.node.tasks import cut, divide
@@ -45,8 +45,8 @@ def allocation_for(
     if shape.wants or shape.memory or shape.gpu_share:
         slots, extras = hand_out(placer, load, slots, choice.items, plan.domains)
         grant = grant._replace(extras=extras)
-    if shape.tasks and not shape.exclusive:
-        slots = _for_tasks(node_type, slots, shape.tasks)
+    if (shape.tasks or shape.task_a_core) and not shape.exclusive:
+        slots = _for_tasks(node_type, slots, shape)
     ideal = placer.ideal.cost if placer.ideal else choice.cost
     return NodeAllocation(node_type, shape, grant, slots, (choice.cost, ideal), choice.exact)
 
@@ -56,13 +56,13 @@ def _first_number(node_type: NodeType, slot: Slot) -> int:
     return min([node_type.graph.gpu[gpu].number for gpu in gpus]) if gpus else 0
 
 
-def _for_tasks(node_type: NodeType, slots: list[Slot], tasks: int) -> list[Slot]:
+def _for_tasks(node_type: NodeType, slots: list[Slot], shape: Shape) -> list[Slot]:
     """Cut slots that have several tasks. Where a task has several slots, the shell joins them."""
     parts = []
     for n, slot in enumerate(slots):
-        share = (n + 1) * tasks // len(slots) - n * tasks // len(slots)
-        share = count(slot.cores) if tasks == ONE_TASK_A_CORE else share
-        parts += cut(node_type, slot, share) if share > 1 else [slot]
+        tasks = (n + 1) * shape.tasks // len(slots) - n * shape.tasks // len(slots)
+        tasks = count(slot.cores) if shape.task_a_core else tasks
+        parts += cut(node_type, slot, tasks) if tasks > 1 else [slot]
     return parts
 
 

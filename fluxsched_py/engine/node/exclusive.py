@@ -6,7 +6,7 @@ from fluxsched_py.engine.model import devices
 from fluxsched_py.engine.model.allocation import NodeAllocation, Slot
 from fluxsched_py.engine.model.load import NO_EXTRAS, Extras, Load, combine, extras_of
 from fluxsched_py.engine.model.node_type import NodeType
-from fluxsched_py.engine.model.request import ONE_TASK_A_CORE, Shape
+from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.node.tasks import beside_gpus, by_number, divide, in_core_order
 from rlite import idset
 from rlite.idset import count
@@ -16,7 +16,7 @@ def widen(allocation: NodeAllocation) -> NodeAllocation:
     """The whole node, in a slot for each task. Tasks beyond its cores and GPUs reuse slots."""
     node_type, shape, asked = allocation.node_type, allocation.shape, allocation.slots
     cores, gpus = node_type.cores, task_gpus(node_type, shape)
-    tasks = count(cores) if shape.tasks == ONE_TASK_A_CORE else shape.tasks or shape.slots
+    tasks = count(cores) if shape.task_a_core else shape.tasks or shape.slots
     tasks = min(tasks, max(count(cores), count(gpus)))
     if is_confined(shape):
         slots = _within_own_domains(node_type, asked)
@@ -47,7 +47,12 @@ def task_gpus(node_type: NodeType, shape: Shape) -> int:
 def is_confined(shape: Shape) -> bool:
     """Whether the job insists that each of its tasks stay within some NUMA nodes."""
     insists = shape.level or shape.max_distance
-    return bool(insists and shape.tasks in (0, shape.slots) and (shape.gpus or shape.slots > 1))
+    return bool(
+        insists
+        and shape.tasks in (0, shape.slots)
+        and not shape.task_a_core
+        and (shape.gpus or shape.slots > 1)
+    )
 
 
 def _within_own_domains(node_type: NodeType, slots: list[Slot]) -> list[Slot]:

@@ -3,6 +3,7 @@
 from fluxsched_py.engine.report import record
 from fluxsched_py.engine.report.audit import check
 from fluxsched_py.engine.report.explain import dry_run, reach_on_ids, verdict, why
+from fluxsched_py.engine.report.network import network_status
 from fluxsched_py.engine.report.status import (
     cluster_status,
     devices_by_rank,
@@ -18,6 +19,7 @@ __all__ = [
     "devices_by_rank",
     "dry_run",
     "mismatches",
+    "network_status",
     "node_status",
     "reach_on_ids",
     "record",

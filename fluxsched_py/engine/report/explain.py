@@ -19,6 +19,7 @@ from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, JobClass, PendingJob
 from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import record
+from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from rlite import hostlist, idset
 
@@ -49,8 +50,12 @@ def dry_run(situation: Situation, ask: Ask, duration: float, priority: int) -> S
     if placement is None:
         return {"outcome": "wait", **(yield from _waiting(situation, job))}
     rivals = yield from _runners_up(situation, found, placement, obstacles)
+    network = None
+    if situation.cluster.fabric:
+        network = yield from place_in_network(situation, placement, found.request)
     return {
         "outcome": "start",
+        "network": network,
         "needs": words.needs(found.request),
         "exact": placement.exact,
         "nnodes": placement.nnodes,

@@ -28,6 +28,7 @@ from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import shell
+from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.state.inventory import InstanceInheritance
 from fluxsched_py.engine.state.ledger import Holding, RunningJob
 from fluxsched_py.topology import codec
@@ -91,6 +92,8 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
             execution["properties"] = properties
     config, catalog = cluster.config, cluster.catalog
     optional = {
+        "network": bool(cluster.fabric)
+        and (yield from place_in_network(situation, start.placement, start.request)),
         "pools": dict(start.placement.pools),
         "inexact": not start.placement.exact,
         "bind": start.request.bind,

@@ -22,7 +22,7 @@ def beyond_slots(allocation: NodeAllocation) -> dict[str, Any]:
         found["gpu-list"] = list(graph.visible)
     found["ports"] = graph.other_ports
     # Unless the job says how many tasks a node has, only the shell knows.
-    open_count = shape.exclusive and shape.slots > 1 and not shape.tasks
+    open_count = shape.exclusive and shape.slots > 1 and not (shape.tasks or shape.task_a_core)
     if open_count and graph.cores[0].cpus and not exclusive.is_confined(shape):
         found["layout"] = _layout(node_type, exclusive.task_gpus(node_type, shape))
         found["layout"]["asked"] = shape.units * shape.gpus // shape.slots

@@ -13,6 +13,7 @@ from fluxsched_py.engine.model.ranks import BLOCK, NO_RANKS, RankSet
 from fluxsched_py.engine.model.resolve import Catalog
 from fluxsched_py.engine.model.site import Drained
 from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.state.fabric import Fabric
 from fluxsched_py.engine.state.index import Index
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.node_types import NodeTypes, declarations
@@ -34,6 +35,7 @@ class Change(NamedTuple):
     properties: bool
     rules: bool  # an ask may now make another request
     policy: bool  # how the queue is served, or until when
+    rewired: bool  # the network is another
     warnings: list[str]
 
 
@@ -111,11 +113,13 @@ class Cluster:
         self.usable = _Typing(size, [self.index, self.idle.index], meter)
         self.node_types = NodeTypes(meter)
         self.catalog = Catalog()
+        self.fabric = Fabric()
         self.ranks = self.available = NO_RANKS
         self.degraded = NO_RANKS  # have a drained device
         self.flat = NO_RANKS  # have no topology, though others do
         self.without_gpus = NO_RANKS
         self.by_models: dict[frozenset[str], RankSet] = {}  # the others, by their GPUs' models
+        self.placeless = NO_RANKS  # have GPUs of no known place, though others' GPUs have one
         self._allowed: Memo[Constraint, RankSet] = Memo(_MEMO_BYTES)
 
     @property
@@ -145,7 +149,12 @@ class Cluster:
             self.ranks = RankSet.from_bits(new.ranks)
             self._allowed.clear()
         catalog, flat, problems = self.catalog, self.flat, set(self.node_types.problems)
-        if old.config is not new.config or self.revision is None:
+        placeless = self.placeless
+        rewired = old.network is not new.network or self.revision is None
+        if rewired:
+            self.fabric = Fabric(new.network.levels)
+            yield from self.fabric.build(new.network, new.ranks, self._meter)
+        if rewired or old.config is not new.config:
             self.catalog = _catalog(new)
         reinstalled = yield from self._reinstall(self._to_reinstall(old, new), removed)
         retyped = yield from self._retype(reinstalled | _drained_differently(old, new))
@@ -159,13 +168,18 @@ class Cluster:
             lost,
             gained,
             retyped,
-            reinstalled | (flat - self.flat) | (self.flat - flat),
+            reinstalled
+            | (flat - self.flat)
+            | (self.flat - flat)
+            | (placeless - self.placeless)
+            | (self.placeless - placeless),
             discovered=old.unknown != new.unknown,
             properties=old.properties != new.properties,
             rules=catalog != self.catalog
             or _differ(old.config, new.config, "defaults", "queues", "contained"),
             policy=old.expiration != new.expiration
             or _differ(old.config, new.config, "queue_policy", "reservation_depth", "node_order"),
+            rewired=rewired,
             warnings=[
                 f"rank {idset.encode(ranks)}: {text}"
                 for text, ranks in self.node_types.problems.items()
@@ -198,7 +212,18 @@ class Cluster:
             alike.setdefault(node_type.gpu_models, []).append(held)
         self.without_gpus = RankSet.union(alike.pop(frozenset(), ()))
         self.by_models = {models: RankSet.union(sets) for models, sets in alike.items()}
+        with_gpus = {kind: held for kind, held in installed.items() if kind.any_gpus}
+        placeless = [
+            held
+            for kind, held in with_gpus.items()
+            if not any(gpu.pci or gpu.local_cores for gpu in kind.graph.gpus)
+        ]
+        self.placeless = RankSet.union(placeless) if len(placeless) < len(with_gpus) else NO_RANKS
         return changed
+
+    def unknown_to(self, gpus: int) -> RankSet:
+        """The ranks on which nobody can tell whether a slot with so many GPUs is local."""
+        return self.flat | self.placeless if gpus else self.flat
 
     def _retype(self, ranks: RankSet) -> Steps[RankSet]:
         alike: dict[tuple[NodeType | None, Drained | None], list[int]] = {}
@@ -241,4 +266,6 @@ def _catalog(inventory: Inventory) -> Catalog:
     pools = {kind: n for kind, n in inventory.config.pools if kind not in inherited.types}
     pools.update(inherited.pools)
     declared = {entry.type for entry in declarations(inventory)}
-    return Catalog(frozenset(declared | (inherited.types - pools.keys())), pools)
+    return Catalog(
+        frozenset(declared | (inherited.types - pools.keys())), pools, inventory.network.levels
+    )

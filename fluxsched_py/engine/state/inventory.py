@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fluxsched_py.config import Config
 from fluxsched_py.engine.model.site import Drained, Machine
+from fluxsched_py.topology.network import Network
 from rlite import hostlist, idset
 from rlite.rset import ResourceSet
 
@@ -44,6 +45,7 @@ class Inventory:
         self.unknown = self.ranks  # no topology yet; these are never given to jobs
         self.machines: dict[Machine | None, int] = {}  # None is a flat rank
         self.drained: dict[int, Drained] = {}
+        self.network = Network()
         self.revision = 0  # counts the changes
 
     def snapshot(self) -> Inventory:
@@ -65,6 +67,12 @@ class Inventory:
         """Use new site policy."""
         self.config = config
         self.revision += 1
+
+    def set_network(self, network: Network) -> None:
+        """Use another network; an empty one is none."""
+        if network != self.network:
+            self.network = network
+            self.revision += 1
 
     def set_up(self, ranks: int, up: bool) -> None:
         """Mark ranks as up or down."""

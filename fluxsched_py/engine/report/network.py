@@ -1,0 +1,75 @@
+"""The network, and a job's place in it, as JSON values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.request import Request
+from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.queueing.reasons import free_totals
+from fluxsched_py.engine.queueing.situation import Situation
+from rlite import hostlist, idset
+
+Json = dict[str, Any]
+
+
+def network_status(situation: Situation) -> Steps[Json]:
+    """The levels, and what is free in each lowest domain, in network order."""
+    cluster, groups = situation.cluster, []
+    fabric, hosts = cluster.fabric, cluster.inventory.hosts
+    idle = RankSet.from_blocks(
+        (shard.block, shard.idle & shard.up)
+        for shards in cluster.index.families.values()
+        for shard in shards
+    )
+    for number, members in enumerate(fabric.ranks):
+        ranks = members & cluster.ranks
+        free = yield from free_totals(ranks, situation)
+        types = [node_type for rank in ranks if (node_type := cluster.installed.of_rank[rank])]
+        groups.append(
+            {
+                "path": list(fabric.ends[number].path),
+                "ranks": idset.encode(ranks.bits()),
+                "hosts": hostlist.compress(hosts[rank] for rank in ranks),
+                "nodes": len(types),
+                "up": len(ranks & cluster.available),
+                "idle": len(ranks & idle),
+                "cores": {"free": free.cores, "total": sum(idset.count(t.cores) for t in types)},
+                "gpus": {"free": free.gpus, "total": sum(idset.count(t.gpus) for t in types)},
+            }
+        )
+        if situation.meter.spend(30 + 3 * len(types)):
+            yield
+    return {"levels": list(fabric.levels), "groups": groups}
+
+
+def place_in_network(situation: Situation, placement: Placement, request: Request) -> Steps[Json]:
+    """A job's ranks by lowest domain, in network order, and how many domains it uses."""
+    fabric, groups = situation.cluster.fabric, []
+    by_end = fabric.split(rank for part in placement.parts for rank in part.ranks)
+    for end, ranks in by_end.items():
+        ranks.sort()
+        groups.append({"path": list(fabric.ends[end].path), "ranks": _idset(ranks)})
+        if situation.meter.spend(3 + len(ranks)):
+            yield
+    found: Json = {
+        "levels": list(fabric.levels),
+        "groups": groups,
+        "used": list(placement.spread),
+        "ideal": list(placement.ideal_spread),
+    }
+    if request.network.segment:
+        found["segment"] = request.network.segment
+    return found
+
+
+def _idset(ranks: list[int]) -> str:
+    runs: list[tuple[int, int]] = []
+    for rank in ranks:
+        if runs and runs[-1][1] + 1 == rank:
+            runs[-1] = (runs[-1][0], rank)
+        else:
+            runs.append((rank, rank))
+    return idset.encode_runs(runs)

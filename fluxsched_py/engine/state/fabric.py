@@ -1,0 +1,129 @@
+"""The network as a tree of domains, for the ranks that the instance has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from fluxsched_py.engine.model.ranks import NO_RANKS, Positions, RankSet
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.topology.network import LEAF, OUTSIDE, Group, Network
+from rlite.idset import count
+
+Spread = tuple[int, ...]  # how many domains a job uses at each level, from the top
+
+
+class Domain:
+    """A switch or a block. The lowest domains are numbered in network order, and called *ends*."""
+
+    __slots__ = ("children", "first", "level", "parent", "path", "stop")
+
+    def __init__(self, parent: Domain | None, path: tuple[str, ...]) -> None:
+        self.parent, self.path = parent, path
+        self.level = len(path) - 1  # the root is above all levels
+        self.children: list[Domain] = []
+        self.first = self.stop = 0  # its ends are from the first up to but without the other
+
+    @property
+    def is_real(self) -> bool:
+        """False if it only gathers the ranks that are in no domain of its level."""
+        return self.path[-1] != OUTSIDE
+
+
+class Fabric:
+    """It is empty until `build` has run, and never changes after."""
+
+    def __init__(self, levels: tuple[str, ...] = ()) -> None:
+        self.levels = levels
+        self.root = Domain(None, ())
+        self.by_level: list[list[Domain]] = [[] for _ in levels]  # each in network order
+        self.ranks: list[RankSet] = []  # of each end
+        self.end_of: dict[int, int] = {}  # by rank
+        self.unlisted = NO_RANKS  # the network does not name them
+        self._masks: dict[int, tuple[list[int], list[Positions]]] = {}  # by block: ends, and nodes
+
+    def __bool__(self) -> bool:
+        return bool(self.levels)
+
+    def build(self, network: Network, ranks: int, meter: WorkMeter) -> Steps[None]:
+        """Take in the groups."""
+        if not self.levels:
+            return
+        domains: dict[tuple[str, ...], Domain] = {(): self.root}
+        members: dict[Domain, int] = {}
+        for path, some in (*network.groups, Group((OUTSIDE,) * len(self.levels), ranks)):
+            if some & ranks:
+                for depth in range(1, len(path) + 1):
+                    if path[:depth] not in domains:
+                        parent = domains[path[: depth - 1]]
+                        domains[path[:depth]] = Domain(parent, path[:depth])
+                        parent.children.append(domains[path[:depth]])
+                members[domains[path]] = members.get(domains[path], 0) | some & ranks
+                ranks &= ~some
+            if meter.spend(5 + len(path)):
+                yield
+        for end in self._walk(self.root):
+            held = RankSet.from_bits(members[end])
+            self.ranks.append(held)
+            self.end_of.update(dict.fromkeys(held, end.first))
+            for block, nodes in held.blocks.items():
+                ends, masks = self._masks.setdefault(block, ([], []))
+                ends.append(end.first)
+                masks.append(nodes)
+            if not any(end.path):
+                self.unlisted = held
+            if meter.spend(10 + len(held)):
+                yield
+
+    def _walk(self, domain: Domain) -> Iterator[Domain]:
+        """Number the domains, and yield each end."""
+        domain.first = len(self.ends)
+        if domain.parent:
+            self.by_level[domain.level].append(domain)
+        if domain.parent and not domain.children:
+            yield domain
+        for child in domain.children:
+            yield from self._walk(child)
+        domain.stop = len(self.ends)
+
+    @property
+    def ends(self) -> list[Domain]:
+        """The lowest domains."""
+        return self.by_level[-1]
+
+    @property
+    def leaf_level(self) -> int:
+        """The level that `topo.switches` counts."""
+        return self.levels.index(LEAF) if LEAF in self.levels else len(self.levels) - 1
+
+    def count(self, ranks: RankSet, meter: WorkMeter) -> Steps[list[int]]:
+        """How many of some ranks each end has."""
+        found = [0] * len(self.ranks)
+        for block, nodes in ranks.blocks.items():
+            ends, masks = self._masks[block]
+            for end, some in zip(ends, map(nodes.__and__, masks)):
+                if some:
+                    found[end] += count(some)
+            if meter.spend(2 + len(ends) // 6):
+                yield
+        return found
+
+    def spread(self, ends: Iterable[int]) -> Spread:
+        """How many domains of each level some ends are under."""
+        domains, found = {self.ends[end] for end in ends}, []
+        for _ in self.levels:
+            found.append(len(domains))
+            domains = {domain.parent for domain in domains if domain.parent}
+        return tuple(reversed(found))
+
+    def split(self, ranks: Iterable[int]) -> dict[int, list[int]]:
+        """Some ranks by their ends, in network order."""
+        found: dict[int, list[int]] = {}
+        for rank in ranks:
+            found.setdefault(self.end_of[rank], []).append(rank)
+        return dict(sorted(found.items()))
+
+    def ranks_under(self, domains: Iterable[Domain]) -> RankSet:
+        """The ranks of some domains."""
+        return RankSet.union(
+            r for domain in domains for r in self.ranks[domain.first : domain.stop]
+        )
