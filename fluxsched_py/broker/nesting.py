@@ -14,6 +14,7 @@ from fluxsched_py.broker import containment, wire
 from fluxsched_py.config import Config
 from fluxsched_py.engine import InstanceInheritance, Machine, NodeInheritance, record
 from fluxsched_py.topology.graph import Graph
+from fluxsched_py.topology.network import MAX_LEVELS, Group, Network
 from rlite import idset, rset
 from rlite.rset import ResourceSet
 
@@ -48,6 +49,9 @@ class Parent:
         self._brokers: dict[int, list[int]] = {}  # our ranks for each of the parent's
         for rank, above in self.ranks.items():
             self._brokers.setdefault(above, []).append(rank)
+        network = _network(self.record)
+        groups = (Group(path, self.renumber(ranks)) for path, ranks in network.groups)
+        self.network = network._replace(groups=tuple(group for group in groups if group.ranks))
         first = idset.of(ranks[0] for ranks in self._brokers.values())
         alone = idset.of(ranks[0] for ranks in self._brokers.values() if len(ranks) == 1)
         for theirs in granted.groups:
@@ -82,6 +86,29 @@ class Parent:
         return replace(
             config, visible_devices=config.visible_devices or theirs.get("visible-devices")
         )
+
+
+def _network(ours: dict[str, Any]) -> Network:
+    """The network of a grant, by the parent's ranks. A damaged one is none."""
+    try:
+        levels, seen = _names(ours["network"]["levels"]), 0
+        groups = tuple(
+            Group(_names(group["path"]), idset.decode(group["ranks"]))
+            for group in ours["network"]["groups"]
+        )
+    except (KeyError, TypeError, ValueError):
+        return Network()
+    for path, ranks in groups:
+        if len(path) != len(levels) or ranks & seen:
+            return Network()
+        seen |= ranks
+    return Network(levels, groups) if 0 < len(levels) <= MAX_LEVELS else Network()
+
+
+def _names(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
+        raise TypeError("not a list of names")
+    return tuple(value)
 
 
 def _same_size(theirs: rset.Group, ours: rset.Group) -> bool:
