@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Optional
 
 from fluxsched_py import options, values
-from fluxsched_py.config import resources
+from fluxsched_py.config import network, resources
+from fluxsched_py.config.network import NetworkEntry
 from fluxsched_py.config.resources import Declaration, HostSets
 from fluxsched_py.options import Options
 from rlite import idset
@@ -42,6 +43,7 @@ class Config:
     defaults: Options = field(default_factory=Options)
     queues: Mapping[str, Options] = field(default_factory=dict)
     topology: tuple[TopologyFile, ...] = ()
+    network: tuple[NetworkEntry, ...] = ()
     resources: tuple[Declaration, ...] = ()
     pools: tuple[tuple[str, int], ...] = ()
     contained: bool = False  # not a key: Flux lets a job open only the GPUs in its R
@@ -107,6 +109,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "visible-devices": _choice("vendor", "cuda"),
     "queues": _queues,
     "pools": _pools,
+    "network": network.entries,
 }
 KEYS = (*_READERS, "topology", "resources", *_JOB_DEFAULTS)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import json
 import re
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fluxsched_py.sim import yaml_data
 from fluxsched_py.sim.yaml_data import MAX_DEPTH, MAX_VALUES
-from fluxsched_py.topology.files import read_bytes
+from fluxsched_py.topology.files import read_bytes, text_of
 from rlite.errors import InputError, quote
 
 if sys.version_info >= (3, 11):
@@ -42,7 +41,7 @@ class Document(NamedTuple):
 def read(path: str, limit: int = MAX_BYTES) -> Document:
     """A text file; "-" is standard input."""
     data = read_bytes("/dev/stdin" if path == "-" else path, limit, pipes=True)
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    text = text_of(data)
     if not text or text.isspace():
         raise InputError(f"{path}: the file is empty")
     if "\0" in text:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import io
+import json
 import os
 import stat
 import zlib
@@ -65,6 +66,11 @@ def read_bytes(path: str, limit: int = xmltree.MAX_BYTES, pipes: bool = False) -
     if len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
     return data
+
+
+def text_of(data: bytes) -> str:
+    """A text file's content, whatever its byte order mark and line ends."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
 
 
 def read_graph(path: str, pipes: bool = False) -> Graph:

@@ -1,0 +1,1 @@
+"""Read how nodes are wired together, and make a `Network` of it."""
