@@ -27,10 +27,11 @@ from fluxsched_py.broker import (
 from fluxsched_py.broker.collector import Collector
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
-from fluxsched_py.broker.network import Networks, Task
+from fluxsched_py.broker.network import NetworkKeeper
 from fluxsched_py.broker.protocol import Allocations, Batch
 from fluxsched_py.broker.service import Answerer, Inquiry, Service
 from fluxsched_py.broker.stats import Stats
+from fluxsched_py.broker.tasks import Task
 from fluxsched_py.engine import (
     MAX_JOB_ID,
     Annotate,
@@ -109,10 +110,10 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.allocations = Allocations(handle, resources.scheduling, self.parent, self._committed)
         self.discovery = Discovery(handle, self.inventory, self.parent, self.log, self._wake)
         self.drains = Drains(handle, self.inventory, self.log)
-        self.networks = Networks(handle, self.inventory, self.parent, self.log, self._handled)
+        self.network = NetworkKeeper(handle, self.inventory, self.parent, self.log, self._handled)
         self._configure(self._table, self.config)
         self._update(first)
-        self.networks.load(self.config.network)
+        self.network.load(self.config.network)
         updates.reset()
         updates.then(self._on_update)
 
@@ -135,7 +136,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         updates.reset()
         self._update(update)
         if "property-add" in update or "property-remove" in update:
-            self.networks.properties_changed()
+            self.network.properties_changed()
         self._wake()
 
     def _update(self, update: dict[str, Any]) -> None:
@@ -160,13 +161,14 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         service.listen("sched.prioritize", self._prioritize)
         service.answer("sched.expiration", self._expiration)
         service.answer("sched.topo-drain", self._drain)
+        service.answer("sched.topo-network-reload", lambda *_: self.network.reload())
         service.answer(f"{self.name}.config-reload", self._reload)
         service.answer(f"{self.name}.stats-clear", lambda *_: stats.clear(engine))
         for_guests: dict[str, Answerer] = {
             "feasibility.check": self._check,
             "sched.resource-status": lambda *_: Inquiry(report.resource_status),
             "sched.topo-status": lambda *_: Inquiry(report.cluster_status, (), self._status),
-            "sched.topo-network": lambda *_: Inquiry(report.network_status, (), self._network),
+            "sched.topo-network": lambda *_: Inquiry(report.network_status, (), self._with_notes),
             "sched.topo-node": self._node,
             "sched.topo-why": lambda request, message: self._queries(message).why(request),
             "sched.topo-explain": lambda request, message: self._queries(message).explain(request),
@@ -296,7 +298,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         for number, (_, path) in enumerate(settings.topology):
             if not os.access(path, os.R_OK):
                 raise InputError(f"{config.NAME}.topology[{number}].path: cannot read {path}")
-        return self.networks.reload(settings.network, lambda: self._configure(request, settings))
+        return self.network.configure(settings.network, lambda: self._configure(request, settings))
 
     def _queries(self, message: Any) -> queries.Queries:
         return queries.Queries(access.guest(message), self.service.private)
@@ -320,8 +322,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             "problems": problems + answer["problems"],
         }
 
-    def _network(self, answer: dict[str, Any]) -> dict[str, Any]:
-        return {**answer, "notes": self.networks.notes, "error": self.networks.error}
+    def _with_notes(self, answer: dict[str, Any]) -> dict[str, Any]:
+        return {**answer, "notes": self.network.notes, "error": self.network.error}
 
     def _drain(self, request: dict[str, Any], _: Any) -> Inquiry:
         ranks = queries.ranks_named(self.inventory, request.get("target"))

@@ -2,56 +2,29 @@
 
 from __future__ import annotations
 
-import time
-from collections import deque
+import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Optional
 
 from fluxsched_py import config
-from fluxsched_py.broker import wire
+from fluxsched_py.broker import network_copy, wire
 from fluxsched_py.broker.nesting import Parent
+from fluxsched_py.broker.tasks import Task, Tasks
 from fluxsched_py.config import NetworkEntry
 from fluxsched_py.engine import Inventory
-from fluxsched_py.topology.wiring import assembly
+from fluxsched_py.topology.wiring import assembly, lines
 from fluxsched_py.topology.wiring.assembly import Description, Nodes, PropertyLevels
 from fluxsched_py.topology.wiring.steps import Steps, finish
 from rlite.errors import InputError
 
-_SLICE = 0.005  # seconds of work between two turns of the reactor
+_LOOK_EVERY = 1.0  # seconds
 _PATIENCE = 30.0
 
-
-class Task:
-    """Work that goes on between the reactor's turns. It looks like a future to `Service`."""
-
-    def __init__(self, steps: Steps[None]) -> None:
-        self._steps = steps
-        self._error: Exception | None = None
-        self._callback: Callable[[Task], None] = Task.get
-
-    def then(self, callback: Callable[[Task], None]) -> None:
-        """Have this called at the end."""
-        self._callback = callback
-
-    def get(self) -> None:
-        """Raise what the work raised."""
-        if self._error:
-            raise self._error
-
-    def advance(self, deadline: float) -> bool:
-        """Work until then at most. Returns whether it is done."""
-        try:
-            for _ in self._steps:
-                if time.perf_counter() > deadline:
-                    return False
-        except Exception as error:
-            self._error = error
-        self._callback(self)
-        return True
+Stamp = Optional[tuple[int, int, int]]  # differs once a file has changed; None if it is missing
 
 
-class Networks:
-    """Reads the network, and reads it again in slices when something changes."""
+class NetworkKeeper:
+    """Flux tells no module of a `flux config reload` that changes no TOML, so files are watched."""
 
     def __init__(
         self,
@@ -61,71 +34,130 @@ class Networks:
         log: Any,
         handled: Callable[[float], None],
     ) -> None:
-        self._inventory, self._parent, self._log = inventory, parent, log
-        self._handled = handled  # is told when each slice began
-        self._timer = handle.timer_watcher_create(0.0, self._tick)
-        self._tasks: deque[Task] = deque()
+        self._handle, self._inventory, self._parent, self._log = handle, inventory, parent, log
+        self._tasks = Tasks(handle, handled)
+        self._timer = handle.timer_watcher_create(0.0, self._look_at_files)
+        self._entries: Sequence[NetworkEntry] = ()
         self._inherited: Sequence[NetworkEntry] = ()
         self._descriptions: list[Description] = []
+        self._as_read: dict[str, Stamp] = {}
+        self._as_last_seen: dict[str, Stamp] = {}
         self._stale = False  # properties have changed, and a task will see to it
         self.notes: list[str] = []
-        self.error = ""  # why the files were last refused
+        self.error = ""  # why the config's files are not the network in use
 
     def load(self, entries: Sequence[NetworkEntry]) -> None:
-        """Read the network at once, before any job is matched. A bad file is only logged."""
+        """Read the network at once, before any job is matched.
+
+        Without its network, the engine would refuse the pending jobs that insist on one.
+        """
         if entries and self._parent and self._parent.network.levels:
             self._inherited = _entries_of(self._parent)
+        self._entries = entries
         try:
-            finish(self._read(entries, lambda: None))
+            finish(self._read(entries))
         except InputError as error:
-            self._log.error(wire.printable(f"{error}; scheduling without the network"))
+            copy = network_copy.fetch(self._handle)
+            self._descriptions = [copy] if copy else []
+            self._log_refusal(error)
+            finish(self._assemble())
 
-    def reload(self, entries: Sequence[NetworkEntry], accepted: Callable[[], None]) -> Task:
-        """Read the files again. `accepted` is called unless one is refused."""
-        return self._start(self._read(entries, accepted))
+    def configure(self, entries: Sequence[NetworkEntry], accepted: Callable[[], None]) -> Task:
+        """Take other entries, or the same again. `accepted` is called unless a file is refused."""
+
+        def steps() -> Steps[None]:
+            yield from self._read(entries)
+            accepted()
+
+        return self._tasks.start(steps())
+
+    def reload(self) -> Task:
+        """Read the files again."""
+
+        def steps() -> Steps[None]:
+            yield from self._read(self._entries)  # as they are once earlier tasks are done
+
+        return self._tasks.start(steps())
 
     def properties_changed(self) -> None:
         """Follow the change, if some level is made of properties."""
         if not self._stale:
             self._stale = True
-            self._start(self._follow())
+            self._tasks.start(self._follow_properties())
 
-    def _read(self, entries: Sequence[NetworkEntry], accepted: Callable[[], None]) -> Steps[None]:
-        own = () if entries == self._inherited else entries
-        try:
-            self._descriptions = yield from assembly.read(own)
-        except InputError as error:
-            self.error = str(error)
-            raise
-        self.error = ""
-        yield from self._assemble()
-        accepted()
-
-    def _follow(self) -> Steps[None]:
+    def _follow_properties(self) -> Steps[None]:
         self._stale = False
         if any(isinstance(description, PropertyLevels) for description in self._descriptions):
             yield from self._assemble()
+
+    def _read(self, entries: Sequence[NetworkEntry]) -> Steps[None]:
+        stamps: dict[str, Stamp] = {}
+
+        def load(path: str) -> bytes:
+            stamps[path] = _stamp(path)
+            return lines.load(path)
+
+        try:
+            own = () if entries == self._inherited else entries
+            self._descriptions = yield from assembly.read(own, load)
+        except InputError as error:
+            if entries == self._entries:
+                self.error = str(error)
+                self._watch(stamps)
+            raise
+        self._entries, self.error = entries, ""
+        self._watch(stamps)
+        yield from self._assemble()
 
     def _assemble(self) -> Steps[None]:
         inventory = self._inventory
         nodes = Nodes(inventory.hosts, inventory.ranks_of_host, inventory.properties)
         network, self.notes = yield from assembly.network(self._descriptions, nodes)
+        if self._descriptions and network != inventory.network:
+            commit = yield from network_copy.store(self._handle, network, inventory.hosts)
+            commit.then(self._stored)
+            self._log.info(f"network of levels {', '.join(network.levels)}")
         if self._parent and not self._descriptions:
             network = self._parent.network
         inventory.set_network(network)
 
-    def _start(self, steps: Steps[None]) -> Task:
-        self._tasks.append(Task(steps))
-        wire.arm(self._timer, 0.0)
-        return self._tasks[-1]
+    def _stored(self, commit: Any) -> None:
+        try:
+            commit.get()
+        except OSError as error:
+            self._log.warning(f"cannot keep a copy of the network in the KVS: {error}")
 
-    def _tick(self, *_: object) -> None:
-        began = time.perf_counter()
-        if self._tasks[0].advance(began + _SLICE):
-            self._tasks.popleft()
-        if self._tasks:
-            wire.arm(self._timer, 0.0)
-        self._handled(began)
+    def _watch(self, stamps: dict[str, Stamp]) -> None:
+        self._as_read = self._as_last_seen = stamps
+        if stamps:
+            wire.arm(self._timer, _LOOK_EVERY)
+
+    def _look_at_files(self, *_: object) -> None:
+        """A file that is still changing may be half written, and is left until the next look."""
+        stamps = {path: _stamp(path) for path in self._as_read}
+        if stamps != self._as_read and stamps == self._as_last_seen and not self._tasks.busy:
+            self.reload().then(self._reloaded)
+        self._as_last_seen = stamps
+        if stamps:
+            wire.arm(self._timer, _LOOK_EVERY)
+
+    def _reloaded(self, task: Task) -> None:
+        try:
+            task.get()
+        except InputError as error:
+            self._log_refusal(error)
+
+    def _log_refusal(self, error: InputError) -> None:
+        outcome = "the last good network stays" if self._descriptions else "it is not used"
+        self._log.error(wire.printable(f"{error}; {outcome}"))
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _entries_of(parent: Parent) -> Sequence[NetworkEntry]:

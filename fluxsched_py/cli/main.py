@@ -15,6 +15,9 @@ from rlite.errors import InputError
 _COMMANDS = {
     "show": ("show", "draw a node: its NUMA nodes, GPUs, NICs and who holds what"),
     "status": ("status", "free resources by group of nodes, pools and drained devices"),
+    "network": ("network", "the tree of switches and blocks, with what is free in each"),
+    "network import": ("network_import", "make topology.conf of ibnetdiscover or topology.yaml"),
+    "network reload": ("network_reload", "read the network's files again, and say if one is bad"),
     "drain": ("drain", "take one device out of service"),
     "undrain": ("drain", "put a drained device back"),
     "job": ("job", "where each slot of a job is, and how good that is"),
@@ -59,6 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for at, word in enumerate(words[:-1]):
         if word == "--color=always" and words[at + 1] in ("auto", "always", "never"):
             words[at] = "--color"
+    if " ".join(words[:2]) in _COMMANDS:
+        words[:2] = [" ".join(words[:2])]
     args = _parser(words).parse_args(words)
     try:
         status: int = args.run(args, Output(args)) or 0

@@ -17,6 +17,11 @@ _BARS = (
     ("mean_reach", "Mean reach (10 is local)", 1),
     ("stranded_gpus", "Stranded GPUs, mean", 1),
 )
+_NETWORK_BARS = (
+    ("mean_leaves", "Leaves a multi-node job uses, mean", 1),
+    ("mean_least_leaves", "Least leaves possible, mean", 1),
+    ("ideal_share", "Ideal placements, %", 100),
+)
 
 
 def check(path: str) -> None:
@@ -34,10 +39,12 @@ def draw(path: str, results: dict[str, Metrics]) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(12, 9), layout="constrained")
-    axes = figure.subplots(3, 3).flatten()
     summaries = [metrics.summary() for metrics in results.values()]
+    networked = any(summary["mean_leaves"] for summary in summaries)
+    bars = (*_BARS, *_NETWORK_BARS) if networked else _BARS
+    axes = figure.subplots(len(bars) // 3 + 1, 3).flatten()
     colours = [f"C{n}" for n in range(len(results))]
-    for axis, (key, title, scale) in zip(axes, _BARS):
+    for axis, (key, title, scale) in zip(axes, bars):
         heights = [(summary[key] or 0) * scale for summary in summaries]
         axis.bar_label(axis.bar(range(len(heights)), heights, color=colours), fmt="%.4g")
         axis.set(title=title, xticks=[])
@@ -47,7 +54,7 @@ def draw(path: str, results: dict[str, Metrics]) -> None:
         ("cores", "Cores in use, %", 100),
         ("pending", "Pending jobs", 1),
     )
-    for axis, (field, title, scale) in zip(axes[len(_BARS) :], series):
+    for axis, (field, title, scale) in zip(axes[len(bars) :], series):
         for colour, metrics in zip(colours, results.values()):
             hours = [sample.time / 3600 for sample in metrics.samples]
             axis.plot(

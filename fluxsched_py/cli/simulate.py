@@ -16,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from fluxsched_py import config, values
 from fluxsched_py.cli import plot, policy
 from fluxsched_py.cli.output import Output, add_table_options, plain, span
-from fluxsched_py.sim import cluster, generate, workload
+from fluxsched_py.sim import cluster, generate, network_files, workload
 from fluxsched_py.sim.metrics import Metrics
 from fluxsched_py.sim.replay import replay
 from fluxsched_py.sim.workload import Workload
@@ -36,6 +36,8 @@ _FIELDS = (
     "ideal",
     "stranded",
     "unusable",
+    "leaves",
+    "least",
 )
 _DEFAULT_NODES = 64
 
@@ -59,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-N",
         "--nodes",
         metavar="N",
-        help=f"how many nodes (default: the file's, or {_DEFAULT_NODES})",
+        help=f"how many nodes (default: the workload's, the network's, or {_DEFAULT_NODES})",
     )
     add(
         "--config",
@@ -89,10 +91,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_options(parser, _FIELDS)
 
 
-def _workload(args: argparse.Namespace) -> Workload:
-    if args.workload and args.jobs:
-        raise InputError("give either a workload file or --jobs")
-    found = workload.read(args.workload) if args.workload else Workload()
+def _workload(args: argparse.Namespace, found: Workload, networked: int) -> Workload:
+    """Add the nodes and the jobs that no file gave. The network has so many hosts."""
     if args.machine or args.nodes or not found.nodes:
         graph = (
             found.nodes[0][0]
@@ -101,7 +101,7 @@ def _workload(args: argparse.Namespace) -> Workload:
         )
         fitting = sum(n for _, n in found.nodes) or -(-found.processors // len(graph.cores))
         number = values.integer(
-            "--nodes", args.nodes or fitting or _DEFAULT_NODES, 1, cluster.MAX_NODES
+            "--nodes", args.nodes or fitting or networked or _DEFAULT_NODES, 1, cluster.MAX_NODES
         )
         found.nodes = [(graph, number)]
     if args.workload:
@@ -121,8 +121,12 @@ def run(args: argparse.Namespace, out: Output) -> None:
     """Replay the same jobs under each policy."""
     if args.plot:
         plot.check(args.plot)
-    load = _workload(args)
-    table = {**load.table, **policy.table_in(args.config)}
+    if args.workload and args.jobs:
+        raise InputError("give either a workload file or --jobs")
+    found = workload.read(args.workload) if args.workload else Workload()
+    table = {**found.table, **policy.table_in(args.config)}
+    wiring = network_files.read(config.parse(table).network)
+    load = _workload(args, found, len(wiring.hosts))
     policies = {name: config.parse(table, _settings(name)) for name in args.policy or ["default"]}
     results: dict[str, Metrics] = {}
     summaries = []
@@ -134,7 +138,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
     ) as progress:  # fmt: skip
         for name, settings in policies.items():
             task, began = progress.add_task(plain(name), total=len(load.jobs)), time.perf_counter()
-            engine = cluster.engine_for(load.nodes, settings)
+            engine = cluster.engine_for(load.nodes, settings, wiring)
             results[name] = replay(engine, load.jobs, functools.partial(progress.advance, task))
             progress.update(task, completed=len(load.jobs))
             seconds = round(time.perf_counter() - began, 2)
@@ -153,6 +157,12 @@ def run(args: argparse.Namespace, out: Output) -> None:
             f"; {load.skipped} records of jobs that never ran were skipped" if load.skipped else ""
         )
         out.show(f"\n{len(load.jobs)} jobs on {nodes} nodes{skipped}")
+        if nodes < len(wiring.hosts):
+            out.line("note", f"the nodes are the first of the network's {len(wiring.hosts)} hosts")
+        elif wiring.layouts and nodes > len(wiring.hosts):
+            out.line("note", f"only {len(wiring.hosts)} of the nodes are in the network")
+        for note in wiring.notes:
+            out.line("note", note)
         for reason in dict.fromkeys(filter(None, (s["first_refusal"] for s in summaries))):
             out.line("refused", reason, "yellow")
 
@@ -173,4 +183,6 @@ def _row(summary: dict[str, Any]) -> dict[str, Any]:
         "ideal": shown("ideal_share", "{:.1%}"),
         "stranded": shown("stranded_gpus", "{:.1f}"),
         "unusable": shown("unusable_gpus", "{:.1f}"),
+        "leaves": shown("mean_leaves", "{:.2f}"),
+        "least": shown("mean_least_leaves", "{:.2f}"),
     }

@@ -16,14 +16,34 @@ _LONGEST_LABEL = 34
 _JOB_COLOURS = ("#f6c177", "#9ccfd8", "#eba0ac", "#c4a7e7", "#b5d99c", "#f2b5d4", "#a3bffa")
 
 
-def _add(parent: Element, tag: str, content: str = "", **attributes: object) -> Element:
+def page() -> Element:
+    """A white page, of no size yet."""
+    root = Element(
+        "svg",
+        {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif", "font-size": "13"},
+    )
+    add(root, "rect", fill="#ffffff")
+    return root
+
+
+def document(root: Element, width: int, height: int) -> str:
+    """The text of a page, at this size."""
+    for element in (root, root[0]):
+        element.attrib.update(width=str(width), height=str(height))
+    root.set("viewBox", f"0 0 {width} {height}")
+    return tostring(root, "unicode") + "\n"
+
+
+def add(parent: Element, tag: str, content: str = "", **attributes: object) -> Element:
+    """A new element, whose content stays text."""
     element = SubElement(parent, tag, {k.replace("_", "-"): str(v) for k, v in attributes.items()})
     element.text = plain(content) or None
     return element
 
 
-def _box(parent: Element, x: int, y: int, width: int, height: int, fill: str) -> Element:
-    return _add(
+def box(parent: Element, x: int, y: int, width: int, height: int, fill: str) -> Element:
+    """A new box with round corners."""
+    return add(
         parent, "rect", x=x, y=y, width=width, height=height, rx=4, fill=fill, stroke="#8892a0"
     )
 
@@ -54,7 +74,7 @@ def _height(node: dict[str, Any], domain: dict[str, Any]) -> int:
 def _domain(
     parent: Element, node: dict[str, Any], numa: int | None, domain: dict[str, Any], x: int, y: int
 ) -> None:
-    _add(
+    add(
         parent,
         "text",
         nodes.domain_title(numa, domain),
@@ -63,7 +83,7 @@ def _domain(
         font_weight="bold",
     )
     cpus = nodes.ids([cpu for core in domain["cores"] for cpu in core["cpus"]])
-    _add(
+    add(
         parent,
         "text",
         _short(f"CPUs {cpus}" if cpus else ""),
@@ -74,10 +94,10 @@ def _domain(
     y += 2 * _LINE + 4
     for n, core in enumerate(domain["cores"]):
         left, top = x + _GAP + n % _PER_ROW * _CORE, y + n // _PER_ROW * _CORE
-        _box(
+        box(
             parent, left, top, _CORE - 2, _CORE - 2, _colour(node, "cores", core["id"]) or "#ffffff"
         )
-        _add(
+        add(
             parent,
             "text",
             str(core["id"]),
@@ -88,13 +108,13 @@ def _domain(
         )
     y += -(-len(domain["cores"]) // _PER_ROW) * _CORE + 4
     for title, detail, colour in _devices(node, domain):
-        _add(
-            _box(parent, x + _GAP, y, _BOX - 2 * _GAP - 2, _DEVICE, colour),
+        add(
+            box(parent, x + _GAP, y, _BOX - 2 * _GAP - 2, _DEVICE, colour),
             "title",
             f"{title} {detail}",
         )
-        _add(parent, "text", _short(title), x=x + _GAP + 5, y=y + 14, font_size=11)
-        _add(parent, "text", _short(detail), x=x + _GAP + 5, y=y + 28, font_size=10, fill="#444444")
+        add(parent, "text", _short(title), x=x + _GAP + 5, y=y + 14, font_size=11)
+        add(parent, "text", _short(detail), x=x + _GAP + 5, y=y + 28, font_size=10, fill="#444444")
         y += _DEVICE + 4
 
 
@@ -104,42 +124,35 @@ def _short(label: str) -> str:
 
 def draw(node: dict[str, Any]) -> str:
     """The SVG document."""
-    root = Element(
-        "svg",
-        {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif", "font-size": "13"},
-    )
-    page = _add(root, "rect", fill="#ffffff")
-    _add(root, "text", node["name"], x=_GAP, y=_LINE + 4, font_size=16, font_weight="bold")
+    root = page()
+    add(root, "text", node["name"], x=_GAP, y=_LINE + 4, font_size=16, font_weight="bold")
     x, y, width, tallest = _GAP, 2 * _LINE, 2 * _BOX, 0
     for package, domains in nodes.sections(node).items():
         across = min(len(domains), _BOXES_A_ROW)
-        box = max(_height(node, domain) for domain in domains.values())
+        height = max(_height(node, domain) for domain in domains.values())
         size = (
             across * (_BOX + _GAP) + _GAP,
-            -(-len(domains) // across) * (box + _GAP) + _LINE + _GAP,
+            -(-len(domains) // across) * (height + _GAP) + _LINE + _GAP,
         )
         if x > _GAP and x + size[0] > _BOXES_A_ROW * (_BOX + 3 * _GAP) + _GAP:
             x, y, tallest = _GAP, y + tallest + _GAP, 0
-        _box(root, x, y, *size, "#f3f5f8")
-        _add(root, "text", "" if package is None else f"Package {package}", x=x + _GAP, y=y + _LINE)
+        box(root, x, y, *size, "#f3f5f8")
+        add(root, "text", "" if package is None else f"Package {package}", x=x + _GAP, y=y + _LINE)
         for n, (numa, domain) in enumerate(domains.items()):
             left, top = (
                 x + _GAP + n % across * (_BOX + _GAP),
-                y + _LINE + _GAP + n // across * (box + _GAP),
+                y + _LINE + _GAP + n // across * (height + _GAP),
             )
-            _box(root, left, top, _BOX, box, "#dfeaf6")
+            box(root, left, top, _BOX, height, "#dfeaf6")
             _domain(root, node, numa, domain, left, top)
         x, tallest = x + size[0] + _GAP, max(tallest, size[1])
         width = max(width, x)
     y += tallest + _GAP
     for n, job in enumerate(node.get("jobs", ())):
-        _box(root, _GAP, y, 14, 14, _JOB_COLOURS[n % len(_JOB_COLOURS)])
+        box(root, _GAP, y, 14, 14, _JOB_COLOURS[n % len(_JOB_COLOURS)])
         gpus = f", GPUs {job['gpus']}" if job["gpus"] else ""
-        _add(
+        add(
             root, "text", f"{job_name(job['id'])}: cores {job['cores']}{gpus}", x=3 * _GAP, y=y + 12
         )
         y += _LINE + 2
-    for element in (root, page):
-        element.attrib.update(width=str(width), height=str(y))
-    root.set("viewBox", f"0 0 {width} {y}")
-    return tostring(root, "unicode") + "\n"
+    return document(root, width, y)

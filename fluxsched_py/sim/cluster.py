@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Engine, Inventory, Machine
+from fluxsched_py.sim import network_files
+from fluxsched_py.sim.network_files import NetworkFiles
 from fluxsched_py.topology import files, models
 from fluxsched_py.topology.graph import Graph
 from rlite import idset
@@ -30,8 +32,11 @@ def machine(name: str, folder: str = "") -> Graph:
     return files.read_graph("/dev/stdin" if name == "-" else path, pipes=True)
 
 
-def inventory_of(nodes: Nodes, config: Config) -> Inventory:
-    """Hosts are node0, node1 and so on, and all are up."""
+def inventory_of(nodes: Nodes, config: Config, wiring: NetworkFiles | None = None) -> Inventory:
+    """All are up. Hosts are those of the network's files, or else node0, node1 and so on.
+
+    The config's files are read, unless the caller has done that and gives them as `wiring`.
+    """
     total = sum(number for _, number in nodes)
     if total > MAX_NODES:
         raise InputError(f"{total} nodes are more than the limit of {MAX_NODES}")
@@ -40,14 +45,17 @@ def inventory_of(nodes: Nodes, config: Config) -> Inventory:
         ranks = (1 << number) - 1 << first
         groups.append(Group(ranks, (1 << len(graph.cores)) - 1, idset.of(graph.gpu)))
         first += number
-    resources = ResourceSet(groups, {rank: f"node{rank}" for rank in range(total)})
+    wiring = wiring or network_files.read(config.network)
+    resources = ResourceSet(groups, dict(enumerate(wiring.names_for(total))))
     inventory = Inventory(resources, config)
+    if wiring.layouts:
+        inventory.set_network(wiring.network(inventory.hosts))
     for group, (graph, _) in zip(groups, nodes):
         inventory.set_machine(group.ranks, Machine(graph))
     inventory.set_up(resources.ranks, True)
     return inventory
 
 
-def engine_for(nodes: Nodes, config: Config) -> Engine:
+def engine_for(nodes: Nodes, config: Config, wiring: NetworkFiles | None = None) -> Engine:
     """An engine for these nodes that writes no annotations."""
-    return Engine(inventory_of(nodes, config), annotate=False)
+    return Engine(inventory_of(nodes, config, wiring), annotate=False)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from fluxsched_py.engine import Engine, Start, report
 from fluxsched_py.sim.workload import Job
+from fluxsched_py.topology.network import LEAF
 
 SLOWDOWN_FLOOR = 10.0  # seconds; keeps very short jobs from dominating the slowdown
 _SAMPLES = 400
@@ -48,6 +50,10 @@ class Metrics:
         self._used_by_last_start = self._used
         self._slowdown = self._reach = 0.0
         self._gpu_jobs = self._ideal = 0
+        self._levels: list[str] = engine.answer(self.began, report.network_status)["levels"]
+        self._wide_jobs = 0  # of several nodes, in a network
+        self._domains_used: Counter[str] = Counter()  # by level
+        self._domains_least: Counter[str] = Counter()
 
     def started(self, job: Job, start: Start, runtime: float) -> None:
         """Count a start."""
@@ -60,6 +66,10 @@ class Metrics:
         if reach is not None:
             self._gpu_jobs += 1
             self._reach += reach
+        if self._levels and sum(len(part.ranks) for part in start.placement.parts) > 1:
+            self._wide_jobs += 1
+            self._domains_used.update(dict(zip(self._levels, start.placement.spread)))
+            self._domains_least.update(dict(zip(self._levels, start.placement.ideal_spread)))
         self._in_use[start.job] = (cores, gpus)
         self._busy = [self._busy[0] + cores, self._busy[1] + gpus]
 
@@ -98,6 +108,14 @@ class Metrics:
         def mean(total: float, over: float, digits: int) -> float | None:
             return round(total / over, digits) if over else None
 
+        domains = {
+            level: {
+                "used": mean(self._domains_used[level], self._wide_jobs, 3),
+                "least": mean(self._domains_least[level], self._wide_jobs, 3),
+            }
+            for level in self._levels
+        }
+        leaves = domains.get(LEAF) or next(reversed(domains.values()), {})
         return {
             "jobs": len(waits),
             "refused": len(self.refused),
@@ -112,4 +130,7 @@ class Metrics:
             "ideal_share": mean(self._ideal, len(waits), 4),
             "stranded_gpus": mean(sum(s.stranded for s in self.samples), len(self.samples), 2),
             "unusable_gpus": mean(sum(s.unusable for s in self.samples), len(self.samples), 2),
+            "mean_leaves": leaves.get("used"),
+            "mean_least_leaves": leaves.get("least"),
+            "mean_domains": domains,
         }

@@ -7,7 +7,7 @@ from typing import NamedTuple, Union
 
 from fluxsched_py.options import matches
 from fluxsched_py.topology.network import MAX_LEVELS, OUTSIDE, Group, Network
-from fluxsched_py.topology.wiring import slurm_conf
+from fluxsched_py.topology.wiring import lines, slurm_conf
 from fluxsched_py.topology.wiring.layout import BLOCK, Layout, Path, counted, some_of
 from fluxsched_py.topology.wiring.merge import Nesting, merged
 from fluxsched_py.topology.wiring.steps import Steps
@@ -37,13 +37,13 @@ class Nodes(NamedTuple):
 
 
 def read(
-    entries: Iterable[str | Mapping[str, str]], pipes: bool = False
+    entries: Iterable[str | Mapping[str, str]], loader: lines.Loader = lines.load
 ) -> Steps[list[Description]]:
     """Each entry is a file's path, or a glob for each level. This finds all that is refused."""
     found: list[Description] = []
     for entry in entries:
         if isinstance(entry, str):
-            found += yield from slurm_conf.read(entry, pipes)
+            found += yield from slurm_conf.read(entry, loader)
         else:
             found.append(PropertyLevels(tuple(entry), tuple(entry.values())))
     if len(found) > 1:
@@ -75,9 +75,8 @@ def _without_implied_levels(descriptions: list[Description]) -> Steps[list[Descr
     ]
 
 
-def network(descriptions: Sequence[Description], nodes: Nodes) -> Steps[tuple[Network, list[str]]]:
-    """The network, and notes on what is odd about it."""
-    notes: list[str] = []
+def nested(descriptions: Sequence[Description], nodes: Nodes, notes: list[str]) -> Steps[Nesting]:
+    """All the descriptions as one. Blocks are laid over the rest, so that they stay whole."""
     nesting = Nesting((), {})
     for description in sorted(descriptions, key=lambda d: BLOCK in d.levels):
         if isinstance(description, Layout):
@@ -86,6 +85,13 @@ def network(descriptions: Sequence[Description], nodes: Nodes) -> Steps[tuple[Ne
             own = yield from _of_properties(description, nodes, notes)
         yield from _note_missing(description.source, own, nodes, notes)
         nesting = (yield from merged(own, nesting, notes)) if nesting.levels else own
+    return nesting
+
+
+def network(descriptions: Sequence[Description], nodes: Nodes) -> Steps[tuple[Network, list[str]]]:
+    """The network, and notes on what is odd about it."""
+    notes: list[str] = []
+    nesting = yield from nested(descriptions, nodes, notes)
     members: dict[Path, list[int]] = {}
     for rank, path in nesting.paths.items():
         members.setdefault(path, []).append(rank)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fluxsched_py.topology import files
@@ -19,6 +19,8 @@ _INCLUDE = re.compile(r"include\s+([^\s=].*)", re.IGNORECASE)
 _KEY = re.compile(r"(?<!\S)([A-Za-z]+)\s*=")
 _TWO_WORDS = re.compile(r"[^\s,]\s+[^\s,]")
 
+Loader = Callable[[str], bytes]
+
 
 class Line(NamedTuple):
     """A line without its comment."""
@@ -31,11 +33,16 @@ class Line(NamedTuple):
         return InputError(f"{self.place}: {reason}")
 
 
+def load(path: str, pipes: bool = False) -> bytes:
+    """The bytes of one file."""
+    return files.read_bytes(path, MAX_BYTES, pipes)
+
+
 class Reader:
     """Reads one file and those that it includes, which share its limits."""
 
-    def __init__(self, pipes: bool = False) -> None:
-        self._pipes = pipes
+    def __init__(self, loader: Loader) -> None:
+        self._load = loader
         self._bytes = self._files = 0
         self._open: list[str] = []
 
@@ -44,11 +51,13 @@ class Reader:
         return self._lines(path, self._text(path))
 
     def _text(self, path: str) -> str:
-        data = files.read_bytes(path, MAX_BYTES, self._pipes)
+        data = self._load(path)
         self._bytes += len(data)
         self._files += 1
         if self._bytes > MAX_BYTES or self._files > MAX_FILES:
-            raise InputError(f"past the limit of {MAX_FILES} files or {MAX_BYTES >> 20} MiB in all")
+            raise InputError(
+                f"{path}: past the limit of {MAX_FILES} files or {MAX_BYTES >> 20} MiB in all"
+            )
         if os.path.realpath(path) in self._open:
             raise InputError(f"{path} includes itself")
         text = files.text_of(data)
@@ -93,7 +102,10 @@ def pairs(line: Line) -> Iterator[tuple[str, str]]:
     """Each key as it was typed, and its value without quotes."""
     key = _KEY.match(line.text)
     if not key:
-        raise line.refusal(f"expected SwitchName=... or BlockName=..., not {quote(line.text)}")
+        raise line.refusal(
+            f"expected SwitchName=... or BlockName=..., not {quote(line.text)}; "
+            "`flux topo network import` converts topology.yaml and ibnetdiscover's output"
+        )
     while key:
         following = _KEY.search(line.text, key.end())
         value = line.text[key.end() : following.start() if following else None].strip()

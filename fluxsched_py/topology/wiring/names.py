@@ -15,6 +15,12 @@ MAX_BRACKETS = 8  # in one name
 _TERM = re.compile(rf"[^\[\],\s]*(?:\[[^\[\]]+\][^\[\],\s]*){{0,{MAX_BRACKETS}}}")
 _SEPARATORS = re.compile(r"[,\s]*")
 _BRACKET = re.compile(r"[\[\]]")
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def natural(name: str) -> tuple[str, str]:
+    """A key that sorts node2 before node10."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name), name
 
 
 def checked(name: str) -> str:

@@ -25,9 +25,9 @@ _SPELLING = {key.lower(): key for first, rest in _KEYS.items() for key in (first
 _NOTHING = "(null)"  # how scontrol prints an empty list
 
 
-def read(path: str, pipes: bool = False) -> Steps[list[Layout]]:
+def read(path: str, loader: lines.Loader = lines.load) -> Steps[list[Layout]]:
     """A file's switches, its blocks, or both."""
-    return (yield from parse(path, lines.Reader(pipes).lines(path)))
+    return (yield from parse(path, lines.Reader(loader).lines(path)))
 
 
 def parse(source: str, found: Iterable[Line]) -> Steps[list[Layout]]:

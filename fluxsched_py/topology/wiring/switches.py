@@ -55,6 +55,19 @@ def layout(source: str, switches: dict[str, Switch]) -> Steps[Layout]:
     return Layout(source, levels, paths, notes)
 
 
+def adopt(switch: str, children: set[str], parents: dict[str, str]) -> str:
+    """Put a switch's children that have no parent yet under its domain, and return that.
+
+    It joins the domain that has most of them already, so that a lost cable splits none.
+    """
+    taken = Counter(parents[child] for child in children if child in parents)
+    free = [child for child in children if child not in parents]
+    rival = max(sorted(taken), key=taken.__getitem__, default=switch)
+    domain = rival if not free or 2 * taken[rival] > len(children) else switch
+    parents.update(dict.fromkeys(free, domain))
+    return domain
+
+
 def _tiers(switches: dict[str, Switch]) -> Steps[list[list[str]]]:
     """The switches of each height, in the file's order. As in Slurm, the tallest child counts."""
     heights: dict[str, int] = {}
@@ -119,7 +132,7 @@ class _Tree:
             yield
 
     def add_parents(self, tier: list[str]) -> Steps[None]:
-        """A switch joins the domain that has most of its children, so a lost cable splits none."""
+        """Those with the most children go first."""
         parents: dict[str, str] = {}
         for name in sorted(tier, key=lambda name: -len(self._switches[name].children)):
             below: set[str] = set()
@@ -127,13 +140,8 @@ class _Tree:
                 if child in self._domain_of:
                     below.add(self.path(self._domain_of[child])[0])
                 yield
-            taken = Counter(parents[domain] for domain in below if domain in parents)
-            free = [domain for domain in below if domain not in parents]
-            rival = max(sorted(taken), key=taken.__getitem__, default=name)
             if below:
-                joins = not free or 2 * taken[rival] > len(below)
-                self._domain_of[name] = rival if joins else name
-                parents.update(dict.fromkeys(free, self._domain_of[name]))
+                self._domain_of[name] = adopt(name, below, parents)
             yield
         self._parents.append(parents)
 

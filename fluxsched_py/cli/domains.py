@@ -1,0 +1,76 @@
+"""The network's report as a tree, in which each domain sums up those below it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fluxsched_py.topology.network import OUTSIDE
+from fluxsched_py.topology.wiring import names
+from rlite import hostlist
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Domain:
+    """A switch or a block, or the whole network."""
+
+    level: str
+    path: tuple[str, ...]
+    groups: list[Json]
+    children: list[Domain] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """What to call it."""
+        return f"(no {self.level})" if self.path[-1] == OUTSIDE else self.path[-1]
+
+    @property
+    def hosts(self) -> str:
+        """Those of all its groups."""
+        found = {host for group in self.groups for host in hostlist.expand(group["hosts"])}
+        return hostlist.compress(sorted(found, key=names.natural))
+
+    def count(self, key: str) -> int | None:
+        """Of nodes, those up or those idle; None if only an instance would know."""
+        if all(key in group for group in self.groups):
+            return sum(group[key] for group in self.groups)
+        return None
+
+    def amount(self, kind: str, part: str) -> int | None:
+        """The free or the total of cores or GPUs."""
+        if all(kind in group for group in self.groups):
+            return sum(group[kind][part] for group in self.groups)
+        return None
+
+    def ratio(self, kind: str) -> str:
+        """Free over total, or nothing if there are none."""
+        total = self.amount(kind, "total")
+        return f"{self.amount(kind, 'free')}/{total}" if total else ""
+
+    def below(self, depth: int = 0) -> Iterator[tuple[int, Domain]]:
+        """All domains under it, each after its parent, with their depths."""
+        for child in self.children:
+            yield depth, child
+            yield from child.below(depth + 1)
+
+
+def tree(levels: list[str], groups: list[Json]) -> Domain:
+    """The whole network, down to the last of these levels."""
+    return Domain("", (), groups, _children(levels, groups, 0))
+
+
+def _children(levels: list[str], groups: list[Json], depth: int) -> list[Domain]:
+    if depth == len(levels):
+        return []
+    by_path: dict[tuple[str, ...], list[Json]] = {}
+    for group in groups:
+        by_path.setdefault(tuple(group["path"][: depth + 1]), []).append(group)
+    found = []
+    for path, own in by_path.items():
+        children = _children(levels, own, depth + 1)
+        stands_in = len(children) == 1 and children[0].path[-1] == path[-1]
+        found.append(children[0] if stands_in else Domain(levels[depth], path, own, children))
+    return found
