@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from fluxsched_py import config, options, values
-from fluxsched_py.cli import job, policy, why
+from fluxsched_py.cli import job, job_network, policy, why
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, cost_text
 from fluxsched_py.engine import Ask, JobspecReader, record, report
@@ -183,6 +183,8 @@ def _show_start(out: Output, answer: dict[str, Any]) -> None:
         out.line("note", "other places cost no more; this one keeps more GPU usable for later jobs")
     if not answer["exact"]:
         out.line("note", "the search stopped at its work budget, so a better placement may exist")
+    if answer.get("network"):
+        job_network.show(out, answer["network"])
     rows = [{**part, "cost": cost_text(part["cost"])} for part in answer["runners_up"]]
     if rows:
         out.table(rows, ("hosts", "cores", "gpus", "cost", "lost_on"), "Runners-up")

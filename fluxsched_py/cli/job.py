@@ -8,7 +8,7 @@ import json
 import os
 from typing import Any
 
-from fluxsched_py.cli import node
+from fluxsched_py.cli import job_network, node
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output, add_table_options, cost_text, job_name
 from fluxsched_py.engine import record
@@ -60,7 +60,10 @@ def run(args: argparse.Namespace, out: Output) -> None:
     with Instance() as instance:
         jobid = instance.jobid(args.id)
         resources, here = _lookup(instance, jobid), instance.rank
-    ours = record.ours(jobid, resources)
+        ours = record.ours(jobid, resources)
+        network = ours.get("network")
+        if network and not args.cpuset:
+            network = job_network.of_job(instance, jobid, resources, network)
     # A job that another scheduler placed has no slots, so each node is shown as one.
     groups = ours.get("groups") or [
         {
@@ -86,11 +89,14 @@ def run(args: argparse.Namespace, out: Output) -> None:
     ]
     if out.as_json:
         facts = {"pools": ours.get("pools", {}), "exact": not ours.get("inexact") if ours else None}
+        facts["network"] = network
         out.json({"id": jobid, "jobid": job_name(jobid), "nodes": nodes, **facts})
         return
     out.listing([{**entry, **row} for entry in nodes for row in slot_rows(entry["slots"])], _FIELDS)
     if out.chatty:
         _verdict(out, ours, resources)
+        if network:
+            job_network.show(out, network)
 
 
 def _verdict(out: Output, ours: dict[str, Any], resources: rset.ResourceSet) -> None:

@@ -18,13 +18,16 @@ _INHERITED_MEMBIND = "FLUXSCHED_MEMBIND"
 _VALUES = {
     "locality": ("RULE", "what to wait for: best (nothing), ideal, numa, socket or spread"),
     "max-distance": ("N", "wait until no core is further than NUMA distance N from its GPUs"),
-    "wait": ("FSD", "insist on locality this long, then take the best that is free"),
+    "wait": ("FSD", "insist this long, then take the best that is free"),
     "near": ("GLOB[,GLOB...]", "prefer cores near these devices, by name, type or PCI address"),
     "gres": ("TYPE[:N][,...]", "site-defined resources: for each slot, or from a pool for the job"),
     "mem": ("SIZE", "memory for each slot, such as 16G"),
     "gpu-mem": ("SIZE", "only GPUs with at least this much memory, such as 80G"),
     "gpu-model": ("GLOB,...", "only GPUs whose model name contains a GLOB, the first that is free"),
     "gpu-share": ("PART", "a part of one GPU for each slot, such as 1/4"),
+    "switches": ("N", "wait for nodes under at most N leaf switches; 0 declines a default"),
+    "within": ("LEVEL", "wait for nodes in one domain of LEVEL, such as leaf; any declines"),
+    "segment": ("S", "with -N: each S consecutive nodes share a lowest domain; 1 declines"),
 }
 _LISTS = ("near", "gres")
 _FLAGS = {
@@ -67,6 +70,9 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
       --topo-locality=ideal    as good as on an idle node
       --topo-locality=numa     each slot inside one NUMA node; `socket` likewise
       --topo-locality=spread   cores evenly over the NUMA nodes
+      --topo-switches=2        under at most two leaf switches
+      --topo-within=block      all nodes in one block; `flux topo network` names the levels
+      --topo-segment=8         each 8 consecutive nodes in one block or leaf
       --topo-wait=10m          insist that long, then take the best that is free
 
     --topo-gres takes filters on attributes: 'fpga[model=U280*,memory>=8G]:1,license:2'.

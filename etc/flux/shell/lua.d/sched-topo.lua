@@ -104,17 +104,43 @@ local function report (ok, problem)
     if not ok then shell.log_error ("sched-topo: " .. tostring (problem)) end
 end
 
+-- Put the tasks in the network's order, and return the variables of those on this node. An
+-- instance's brokers keep the order of its R; it is the jobs inside that are reordered.
+local function follow_network (info, record)
+    local network = part "network"
+    local nodes = network.groups_of_nodes (info.R, record.network.groups)
+    local ours_to_order = info.size > 1 and not record.instance and not shell.options.taskmap
+    local order = ours_to_order and part "order" (info, nodes)
+    return network.variables (info.rank + 1, nodes, order, record.network.segment)
+end
+
+-- A site's resource type may be named "network" or "segment". It keeps its variable.
+local function export_network (variables)
+    for name, value in pairs (variables) do
+        if not task.getenv (name) then
+            task.setenv (name, value)
+        elseif task.info.rank == 0 then
+            shell.log_error ("sched-topo: " .. name .. " holds the site's resource of that name")
+        end
+    end
+end
+
 local function main ()
     forget_inherited ()
     local info = shell.info
     local record = our_record (info.R)
     if not record then return end
+    -- This comes first: a shell that failed before it would number its tasks unlike the others.
+    local in_network = {}
+    if record.network then
+        report (pcall (function () in_network = follow_network (info, record) end))
+    end
     local group, ids = find_group (info, record)
     if not group then return end
 
     local bind = record.bind and not record.instance
     local own_gpus = bind or shell.options["gpu-affinity"] == "per-task"
-    local node = part "divide" (record, group, ids, own_gpus, part "count" (info))
+    local node = part "divide" (record, group, ids, own_gpus, part "count".here (info))
     local membind = not record.instance and wants_membind (info.jobspec)
     -- Flux trims cores and GPUs apart, and in a nested instance may not number cores as R does.
     local flux_would_err = node.trimmed or record.nested or #ids.core > LONGEST_CORE_LIST
@@ -130,6 +156,7 @@ local function main ()
             task.setenv (name, value)
             table.insert (marks, name .. "=" .. value)
         end
+        export_network (in_network)
         task.setenv (MARK, table.concat (marks, " "))
     end
     plugin.register {

@@ -1,10 +1,12 @@
--- How many tasks the shell will start on this node.
+-- How many tasks the shell will start on each node.
 --
 -- The shell cannot be asked. It would cache its answer, shell.rankinfo, from before --taskmap is
 -- applied, and no plugin is called between that and the binding. So this works it out likewise.
 
 local part = ...
 local idset = part "idset"
+
+local count = {}
 
 -- The number of cores of each of the job's nodes, in rank order.
 local function core_counts (R)
@@ -36,26 +38,27 @@ local function largest_first (cores)
 end
 
 -- Tasks go to the nodes in turn until each is full, and then the same again.
-local function by_turns (cores, here, ntasks, nslots)
+local function by_turns (cores, ntasks, nslots)
     local total, smallest, room, all_room = 0, math.huge, {}, 0
-    for _, count in ipairs (cores) do
-        total, smallest = total + count, math.min (smallest, count)
+    for _, size in ipairs (cores) do
+        total, smallest = total + size, math.min (smallest, size)
     end
     local each = math.max (1, math.min (smallest, math.floor (total / nslots)))
-    for n, count in ipairs (cores) do
-        room[n] = math.floor (count / each)
+    for n, size in ipairs (cores) do
+        room[n] = math.floor (size / each)
         all_room = all_room + room[n]
     end
-    local mine, left, turn = math.floor (ntasks / all_room) * room[here], ntasks % all_room, 1
+    local tasks, left, turn = {}, ntasks % all_room, 1
+    for n = 1, #cores do tasks[n] = math.floor (ntasks / all_room) * room[n] end
     local order = left > 0 and largest_first (cores)
     while left > 0 do
         for _, n in ipairs (order) do
             if left == 0 or room[n] < turn then break end
-            mine, left = mine + (n == here and 1 or 0), left - 1
+            tasks[n], left = tasks[n] + 1, left - 1
         end
         turn = turn + 1
     end
-    return mine
+    return tasks
 end
 
 -- An RFC 34 task map: blocks in JSON or PMI's form, or each node's tasks between semicolons.
@@ -101,9 +104,19 @@ local function by_hostfile (path, R, here, ntasks)
     return mine
 end
 
--- The number of tasks, and whether the shell will then trim the node to one slot for each.
-return function (info)
-    local cores, here, R = core_counts (info.R), info.rank + 1, info.R
+-- The number of tasks on each node, in rank order, if there is no task map.
+function count.by_default (info)
+    local cores, per, tasks = core_counts (info.R), shell.options["per-resource"], {}
+    if not per then return by_turns (cores, info.ntasks, info.R.execution.nslots) end
+    for n, size in ipairs (cores) do
+        tasks[n] = (per.count or 1) * (per.type == "core" and size or 1)
+    end
+    return tasks
+end
+
+-- The number of tasks here, and whether the shell will then trim the node to one slot for each.
+function count.here (info)
+    local here, R = info.rank + 1, info.R
     local per, map = shell.options["per-resource"], shell.options["taskmap"]
     local nslots, top = R.execution.nslots, info.jobspec.resources[1]
     local mine
@@ -111,13 +124,13 @@ return function (info)
         mine = by_map (tostring (map.value), here)
     elseif type (map) == "table" and map.scheme == "hostfile" then
         mine = by_hostfile (tostring (map.value), R, here, info.ntasks)
-    elseif per then
-        mine = (per.count or 1) * (per.type == "core" and cores[here] or 1)
     else
-        mine = by_turns (cores, here, info.ntasks, nslots)
+        mine = count.by_default (info)[here]
     end
-    local shares_nodes = top.type == "node" and not top.exclusive and #cores > 1
+    local shares_nodes = top.type == "node" and not top.exclusive and info.size > 1
     -- The shell itself refuses a map that is wrong, so any count will do for one.
     return math.max (1, math.min (mine, info.ntasks)),
         info.jobspec.version == 1 and shares_nodes and not per and nslots > info.ntasks
 end
+
+return count
