@@ -1,0 +1,148 @@
+#!/bin/sh
+test_description='jobs on a network: rank order, variables, nesting and insisting'
+. "$(dirname "$0")/lib.sh"
+pose_as gpu4
+test_under_flux 6 full --test-hosts='node[0-5]'
+. "$T/scripts/tasks.sh"
+
+OFF="-o cpu-affinity=off"
+SITE="[[sched-topo.network]]
+path = \"$PWD/topology.conf\""
+
+# wire [TOML]: use the network on standard input.
+wire() {
+	cat >topology.conf && printf '%s\n' "$1" "$SITE" | configure
+}
+
+interleaved() {
+	wire "$1" <<-EOF
+	SwitchName=top Switches=odd.1,even.0
+	SwitchName=odd.1 Nodes=node[1,3,5]
+	SwitchName=even.0 Nodes=node[0,2,4]
+	EOF
+}
+
+# each WORDS OPTION...: what each task of a job makes of some words, in task order, on one line.
+# $node is the number in its host's name. Nothing may go to standard error.
+cat >each <<'EOF'
+#!/bin/sh
+words=$1
+shift
+flux run -l -o cpu-affinity=off "$@" sh -c \
+	"node=\$(flux getattr hostlist | flux hostlist -n \$(flux getattr rank) - | tr -d a-z); echo $words" \
+	>each.out 2>each.err || { cat each.err >&2; exit 1; }
+! grep . each.err >&2 && sort -n each.out | cut -d" " -f2- | paste -sd" "
+EOF
+chmod +x each
+NODE='$node'
+PLACE='$node:${FLUX_TOPO_NETWORK-unset}'
+SEGMENT='$node:${FLUX_TOPO_SEGMENT-unset}'
+
+nodes_of() {
+	./each "$NODE" "$@"
+}
+
+# in_batch OPTIONS COMMAND...: what a command prints inside `flux batch`.
+in_batch() {
+	options=$1
+	shift
+	{ echo "#!/bin/sh" && printf "'%s' " "$@"; } >batch.sh && rm -f batch.out &&
+	flux batch $OFF $options --output=batch.out batch.sh >batch.id &&
+	flux job status $(cat batch.id) && cat batch.out
+}
+
+test_expect_success 'without a network, tasks keep their order and get no variable' '
+	prints "0:unset 1:unset 2:unset" ./each "$PLACE" -N3 --requires=rank:0-2 \
+		--env=FLUX_TOPO_NETWORK=stale &&
+	refused "need a network" flux run -N2 --topo-switches=1 true
+'
+test_expect_success 'consecutive tasks are in one leaf, and task 0 is on the first host' '
+	interleaved &&
+	prints "0:top/even.0 2:top/even.0 4:top/even.0 1:top/odd.1 3:top/odd.1 5:top/odd.1" \
+		./each "$PLACE" -N6 &&
+	record $(flux job last) . | python3 "$T/scripts/validate.py" topo-record &&
+	prints "1 1 3 3 2 2" nodes_of -N3 -n6 --requires=rank:1-3
+'
+test_expect_success 'PMI tells the tasks the same' '
+	flux run $OFF -N6 -n12 flux pmi get PMI_process_mapping >out &&
+	prints "(vector,(0,1,2),(2,1,2),(4,1,2),(1,1,2),(3,1,2),(5,1,2))" sed "s/^[0-9]*: //" out
+'
+test_expect_success 'flux topo job shows the domains, their hosts and their tasks' '
+	flux topo job $(flux job last) >out && cat out &&
+	grep "^network  *1 spine, 2 leaves, as on an idle cluster" out &&
+	grep "^top/even.0  *node\[0,2,4\]  *0,2,4  *0-5$" out && ! grep ^note out &&
+	flux topo job --json $(flux job last) >out &&
+	prints "6-11 0-5" jq -r "[.network.groups[].tasks] | join(\" \")" out
+'
+for shape in "-N5 -n7" "-N6 -n9 -x" "-N4 --tasks-per-node=2" "-n9 -c30"; do
+	test_expect_success "with $shape, each node has as many tasks as Flux gives it" '
+		nodes_of $shape >ours && ranks=$(field ranks $(flux job last)) &&
+		test $(xargs -n1 <ours | awk "{ print \$1 % 2 }" | uniq | wc -l) = 2 &&
+		prints "$(xargs -n1 <ours | sort -n | xargs)" \
+			nodes_of $shape --requires=rank:$ranks --taskmap=block
+	'
+done
+test_expect_success 'each task is bound to its own slot, on nodes that differ' '
+	held -n2 -c8 -g1 --requires=rank:1 && held -c8 -g1 --requires=rank:2 &&
+	tasks -N3 -n6 -g1 --requires=rank:0-2 $BIND --taskmap=block | tr ";" "\n" >in-order &&
+	test $(paste -d";" - - <in-order | sort -u | wc -l) = 3 &&
+	prints "$(for n in 1 2 5 6 3 4; do sed -n ${n}p in-order; done | paste -sd";")" \
+		tasks -N3 -n6 -g1 --requires=rank:0-2 $BIND &&
+	end_all
+'
+test_expect_success 'a task map of the user wins' '
+	prints "0 1 2 3 4 5" nodes_of -N6 --taskmap=block &&
+	flux topo job $(flux job last) | grep "^note .*not in network order" &&
+	prints "0 1 2 0 1 2" nodes_of -N3 -n6 --requires=rank:0-2 --taskmap=cyclic &&
+	flux topo job $(flux job last) | grep "^DOMAIN  *HOSTS  *RANKS$" &&
+	prints "2:top/even.0 1:top/odd.1 0:top/even.0" ./each "$PLACE" -N3 --requires=rank:0-2 \
+		--taskmap="manual:2;1;0"
+'
+test_expect_success 'where the order is right already, no map is set' '
+	echo "shell.log (\"map \" .. type (shell.options.taskmap))" >look.lua &&
+	flux run $OFF -N3 --requires=rank:0,2,3 -o userrc=$PWD/look.lua true 2>&1 | grep "map nil" &&
+	flux run $OFF -N3 --requires=rank:0,1,2 -o userrc=$PWD/look.lua true 2>&1 | grep "map table"
+'
+test_expect_success 'inside flux batch, brokers keep their order and tasks follow the network' '
+	prints "1:top/odd.1 3:top/odd.1 2:top/even.0 4:top/even.0" \
+		in_batch "-N4 --requires=rank:1-4" ./each "$PLACE" -N4 &&
+	prints "[[0,4,1,1]]" flux job taskmap $(cat batch.id)
+'
+test_expect_success 'so they do two levels down, after a reload of the scheduler there' '
+	prints "2:top/even.0 4:top/even.0 3:top/odd.1" in_batch "-N4 --requires=rank:1-4" \
+		flux run $OFF -N3 --requires=rank:1-3 flux start \
+		sh -c "flux module reload sched-topo && ./each \"\$0\" -N3" "$PLACE"
+'
+test_expect_success 'an instance whose brokers are in another order knows where each is' '
+	prints "3:top/odd.1 1:top/odd.1 2:top/even.0" flux run $OFF -N3 --requires=rank:1-3 \
+		--taskmap="manual:2;1;0" flux start ./each "$PLACE" -N3 &&
+	prints "1:top/odd.1 3:top/odd.1 2:top/even.0" flux run $OFF -N3 --requires=rank:1-3 \
+		sh -c "exec flux start ./each \"\$0\" -N3" "$PLACE"
+'
+test_expect_success 'a stock scheduler inside passes on no stale place' '
+	prints "0:unset 1:unset 2:unset" \
+		in_batch "-N3 --requires=rank:0-2 --conf=modules.alternatives.sched=sched-simple" \
+		./each "$PLACE" -N3
+'
+test_expect_success 'upper levels are kept together too; odd names and unlisted nodes work' '
+	wire <<-"EOF" &&
+	SwitchName=top Switches=s0,a/b%
+	SwitchName=s0 Switches=l0,l1
+	SwitchName=l0 Nodes=node0
+	SwitchName=l1 Nodes=node[2,4]
+	SwitchName=a/b% Nodes=node[1,5]
+	EOF
+	prints "0:top/s0/l0 2:top/s0/l1 4:top/s0/l1 1:top/a%2Fb%25 5:top/a%2Fb%25 3:" \
+		./each "$PLACE" -N6
+'
+test_expect_success 'a resource named network keeps its variable, and the job is told' '
+	interleaved "[[sched-topo.pools]]
+	type = \"network\"
+	count = 5" &&
+	flux run $OFF --topo-gres=network:2 printenv FLUX_TOPO_NETWORK >out 2>err &&
+	prints 2 cat out && grep "FLUX_TOPO_NETWORK holds the site" err
+'
+test_expect_success 'nothing is left over' '
+	all_free && no_errors_logged
+'
+test_done
