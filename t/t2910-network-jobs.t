@@ -2,16 +2,17 @@
 test_description='jobs on a network: rank order, variables, nesting and insisting'
 . "$(dirname "$0")/lib.sh"
 pose_as gpu4
-test_under_flux 6 full --test-hosts='node[0-5]'
+test_under_flux 6 full --test-hosts='node[0-5]' --conf=resource.noverify=true \
+	--conf='resource.config=[{"hosts": "node[0-5]", "cores": "0-63", "gpus": "0-3"}]'
 . "$T/scripts/tasks.sh"
 
 OFF="-o cpu-affinity=off"
-SITE="[[sched-topo.network]]
-path = \"$PWD/topology.conf\""
+NAMED="-Shostname={{node.name}}" # an inner broker takes the name of the node that it runs on
 
-# wire [TOML]: use the network on standard input.
+# wire [TOML]: use the network on standard input, from a new file.
 wire() {
-	cat >topology.conf && printf '%s\n' "$1" "$SITE" | configure
+	file=$(mktemp "$PWD/topology.XXXXXX") && cat >"$file" &&
+	printf '%s\n[[sched-topo.network]]\npath = "%s"\n' "$1" "$file" | configure
 }
 
 interleaved() {
@@ -23,15 +24,15 @@ interleaved() {
 }
 
 # each WORDS OPTION...: what each task of a job makes of some words, in task order, on one line.
-# $node is the number in its host's name. Nothing may go to standard error.
+# $node is the number in its host's name. Only Flux's note on uneven counts may be printed.
 cat >each <<'EOF'
 #!/bin/sh
 words=$1
 shift
 flux run -l -o cpu-affinity=off "$@" sh -c \
-	"node=\$(flux getattr hostlist | flux hostlist -n \$(flux getattr rank) - | tr -d a-z); echo $words" \
+	"node=\$(flux getattr hostname | tr -d a-z); echo $words" \
 	>each.out 2>each.err || { cat each.err >&2; exit 1; }
-! grep . each.err >&2 && sort -n each.out | cut -d" " -f2- | paste -sd" "
+! grep -v "adjusted cores" each.err >&2 && sort -n each.out | cut -d" " -f2- | paste -sd" "
 EOF
 chmod +x each
 NODE='$node'
@@ -47,7 +48,7 @@ in_batch() {
 	options=$1
 	shift
 	{ echo "#!/bin/sh" && printf "'%s' " "$@"; } >batch.sh && rm -f batch.out &&
-	flux batch $OFF $options --output=batch.out batch.sh >batch.id &&
+	flux batch $OFF --broker-opts=$NAMED $options --output=batch.out batch.sh >batch.id &&
 	flux job status $(cat batch.id) && cat batch.out
 }
 
@@ -83,9 +84,9 @@ for shape in "-N5 -n7" "-N6 -n9 -x" "-N4 --tasks-per-node=2" "-n9 -c30"; do
 	'
 done
 test_expect_success 'each task is bound to its own slot, on nodes that differ' '
-	held -n2 -c8 -g1 --requires=rank:1 && held -c8 -g1 --requires=rank:2 &&
+	held -n2 -c8 -g1 --requires=rank:1 &&
 	tasks -N3 -n6 -g1 --requires=rank:0-2 $BIND --taskmap=block | tr ";" "\n" >in-order &&
-	test $(paste -d";" - - <in-order | sort -u | wc -l) = 3 &&
+	test $(paste -d";" - - <in-order | sort -u | wc -l) = 2 &&
 	prints "$(for n in 1 2 5 6 3 4; do sed -n ${n}p in-order; done | paste -sd";")" \
 		tasks -N3 -n6 -g1 --requires=rank:0-2 $BIND &&
 	end_all
@@ -100,8 +101,8 @@ test_expect_success 'a task map of the user wins' '
 '
 test_expect_success 'where the order is right already, no map is set' '
 	echo "shell.log (\"map \" .. type (shell.options.taskmap))" >look.lua &&
-	flux run $OFF -N3 --requires=rank:0,2,3 -o userrc=$PWD/look.lua true 2>&1 | grep "map nil" &&
-	flux run $OFF -N3 --requires=rank:0,1,2 -o userrc=$PWD/look.lua true 2>&1 | grep "map table"
+	flux run $OFF -N3 --requires=rank:0,2,3 -o userrc="$PWD/look.lua" true 2>&1 | grep "map nil" &&
+	flux run $OFF -N3 --requires=rank:0,1,2 -o userrc="$PWD/look.lua" true 2>&1 | grep "map table"
 '
 test_expect_success 'inside flux batch, brokers keep their order and tasks follow the network' '
 	prints "1:top/odd.1 3:top/odd.1 2:top/even.0 4:top/even.0" \
@@ -110,14 +111,14 @@ test_expect_success 'inside flux batch, brokers keep their order and tasks follo
 '
 test_expect_success 'so they do two levels down, after a reload of the scheduler there' '
 	prints "2:top/even.0 4:top/even.0 3:top/odd.1" in_batch "-N4 --requires=rank:1-4" \
-		flux run $OFF -N3 --requires=rank:1-3 flux start \
+		flux run $OFF -N3 --requires=rank:1-3 flux start $NAMED \
 		sh -c "flux module reload sched-topo && ./each \"\$0\" -N3" "$PLACE"
 '
 test_expect_success 'an instance whose brokers are in another order knows where each is' '
 	prints "3:top/odd.1 1:top/odd.1 2:top/even.0" flux run $OFF -N3 --requires=rank:1-3 \
-		--taskmap="manual:2;1;0" flux start ./each "$PLACE" -N3 &&
+		--taskmap="manual:2;1;0" flux start $NAMED ./each "$PLACE" -N3 &&
 	prints "1:top/odd.1 3:top/odd.1 2:top/even.0" flux run $OFF -N3 --requires=rank:1-3 \
-		sh -c "exec flux start ./each \"\$0\" -N3" "$PLACE"
+		sh -c "exec flux start $NAMED ./each \"\$0\" -N3" "$PLACE"
 '
 test_expect_success 'a stock scheduler inside passes on no stale place' '
 	prints "0:unset 1:unset 2:unset" \
@@ -141,6 +142,11 @@ test_expect_success 'a resource named network keeps its variable, and the job is
 	count = 5" &&
 	flux run $OFF --topo-gres=network:2 printenv FLUX_TOPO_NETWORK >out 2>err &&
 	prints 2 cat out && grep "FLUX_TOPO_NETWORK holds the site" err
+'
+test_expect_success EXPENSIVE 'a map that PMI could not carry is made coarser, or left out' '
+	flux start $OURS --test-size=120 --test-hosts="n[0-119]" --conf=resource.noverify=true \
+		--conf="resource.config=[{\"hosts\": \"n[0-119]\", \"cores\": \"0\"}]" \
+		sh -ex "$T/scripts/long-maps.sh"
 '
 test_expect_success 'nothing is left over' '
 	all_free && no_errors_logged

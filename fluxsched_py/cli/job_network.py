@@ -72,7 +72,9 @@ def show(out: Output, network: Json) -> None:
     """Print the domains used beside the ideal, and a row for each lowest domain."""
     levels, groups = network["levels"], network["groups"]
     used, ideal = _spread(network["used"], levels), _spread(network["ideal"], levels)
-    if used == ideal:
+    if not any(name for group in groups for name in group["path"]):
+        out.line("network", "its nodes are in no domain", "yellow")
+    elif used == ideal:
         out.line("network", f"{used}, as on an idle cluster", "green")
     else:
         out.line("network", f"{used}; on an idle cluster, {ideal}", "yellow")

@@ -15,6 +15,7 @@ from rlite import jobspec
 # Every scheduler tracks these, or the cores that they stand for.
 _EVERYWHERE = ("node", "slot", "core", "gpu", "numa", "numanode", "socket", "package")
 _NEEDS_OURS = ("gres", "mem", "gpu-mem", "gpu-model", "gpu-share")  # a job may fail without them
+_NETWORK = {"switches": "0", "within": "any", "segment": "1"}  # the same, but for these values
 _AMOUNTS = {"memory": "memory", "shares": "GPU shares"}  # keys of our record
 _BEARS_ON_FIT = ("constraints", "duration", "queue", "topo")
 
@@ -117,8 +118,10 @@ def _needs(asked: dict[str, Any], old: str, new: str) -> set[str]:
     if new == OURS or old not in (OURS, FLUXION, ""):
         return set()
     topo = jobspec.system_attributes(asked).get("topo") if old != FLUXION else None
-    options = {f"topo.{key}" for key in _NEEDS_OURS if isinstance(topo, dict) and key in topo}
-    return options | set(_other_types(asked.get("resources")))
+    topo = topo if isinstance(topo, dict) else {}
+    keys = [key for key in _NEEDS_OURS if key in topo]
+    keys += [key for key, off in _NETWORK.items() if str(topo.get(key, off)).lower() != off]
+    return {f"topo.{key}" for key in keys} | set(_other_types(asked.get("resources")))
 
 
 def _other_types(tree: object) -> Iterator[str]:
