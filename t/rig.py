@@ -1,5 +1,6 @@
 """A small machine builder, and an engine with a clock of its own."""
 
+import itertools
 import math
 
 from fluxsched_py import config
@@ -20,6 +21,7 @@ from fluxsched_py.engine import (
 )
 from fluxsched_py.engine.model.work import SLICE
 from fluxsched_py.topology.graph import Core, Device, Graph, Numa
+from fluxsched_py.topology.network import Group, Network
 from rlite import idset, rset
 
 
@@ -54,6 +56,21 @@ def machine(cores, gpus=(), distances=None, ids=None, links=None, packages=None,
     )
 
 
+def network(tree, levels=("level4", "level3", "spine", "leaf"), ranks=None):
+    """Nested lists, with a number of nodes for each lowest domain. `ranks` are dealt in order."""
+    groups, ranks = [], iter(ranks or itertools.count())
+
+    def walk(branch, path):
+        if isinstance(branch, int):
+            groups.append(Group(path, idset.of(itertools.islice(ranks, branch))))
+            return
+        for number, child in enumerate(branch):
+            walk(child, (*path, f"{path[-1] if path else 's'}{number}"))
+
+    walk(tree, ())
+    return Network(tuple(levels[-len(groups[0].path) :]), tuple(groups))
+
+
 def jobspec(n=1, c=1, g=0, nodes=None, time=0, exclusive=False, requires=None, queue=None, **topo):
     """As from `flux run`, except that with `nodes`, `n` is the slots on each."""
     inside = [{"type": "core", "count": c}] + [{"type": "gpu", "count": g}] * bool(g)
@@ -68,7 +85,8 @@ def jobspec(n=1, c=1, g=0, nodes=None, time=0, exclusive=False, requires=None, q
 class Rig:
     """One graph for each rank. `work` is the size of a slice, and `turn` that of a pass's turn."""
 
-    def __init__(self, *graphs, properties=None, work=SLICE, turn=SLICE, **table):
+    def __init__(self, *graphs, properties=None, network=None, work=SLICE, turn=SLICE, **table):
+        self.network = network or Network()
         self.graphs, self.properties, self.work, self.turn = graphs, properties or {}, work, turn
         self.table = {key.replace("_", "-"): value for key, value in table.items()}
         self.now, self.last = 1000.0, 0
@@ -91,6 +109,7 @@ class Rig:
         for graph, ranks in alike.items():
             self.inventory.set_machine(ranks, Machine(graph))
         self.inventory.set_up(resources.ranks, True)
+        self.inventory.set_network(self.network)
         self.engine = Engine(self.inventory, encode=record.encode, turn=self.turn)
         self.situation = self.engine._situation
         self.queue, self.ledger = self.situation.queue, self.situation.ledger

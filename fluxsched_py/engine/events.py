@@ -52,7 +52,6 @@ class Events:
         if job.id in self._queue.jobs:
             yield from self.cancel(job.id)
         self._enqueue(job, ask, insists=True)
-        self._situation.count_demand(job.job_class.verdict, 1)
         if self._meter.spend(_EVENT_WORK):
             yield
 
@@ -177,7 +176,7 @@ class Events:
 
     def _doubt_verdicts(self, change: Change) -> Steps[None]:
         queue, judge = self._queue, self._situation.judge
-        if change.reinstalled or change.properties or change.rules:
+        if change.reinstalled or change.properties or change.rules or change.rewired:
             classes = list(queue.classes.values())
         else:
             classes = list(queue.doubtful) if change.discovered else []

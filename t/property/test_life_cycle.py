@@ -6,7 +6,7 @@ import random
 from collections import Counter
 
 import pytest
-from rig import Rig, jobspec, machine
+from rig import Rig, jobspec, machine, network
 
 from fluxsched_py.engine import Answer, JobspecReader, Start, report
 from fluxsched_py.engine.matching.feasibility import Feasible
@@ -47,6 +47,20 @@ EXTRAS = [
     {"requires": {"properties": ["x"]}},
     {"requires": {"properties": ["^x"]}},
 ]
+NETWORKS = [
+    network([[2, 1], [2]]),
+    network([[3], [1, 1]], ranks=[0, 2, 4, 1, 3]),
+    network([[2, 2]]),
+]
+NETWORK_RULES = [
+    {},
+    {"switches": 1},
+    {"switches": 2},
+    {"within": "spine"},
+    {"within": "leaf", "wait": 40},
+    {"segment": 2},
+    {"locality": "ideal"},
+]
 
 # Small jobs that contend for one resource alone, so that it and not the cores decides who waits.
 CONTESTS = [
@@ -63,6 +77,7 @@ class History:
         self.rng = rng = random.Random(seed)
         self.rig = Rig(
             TWO, TWO, FOUR, PLAIN, FOUR,
+            network=rng.choice(NETWORKS) if seed % 4 == 2 else None,
             properties={"x": "1-2"}, work=work, turn=turn,
             queue_policy=rng.choice(["easy", "easy", "conservative", "conservative", "fcfs"]),
             reservation_depth=rng.choice([3, 8, 24]),
@@ -72,6 +87,8 @@ class History:
             **SITE,
         )  # fmt: skip
         self.menu = [self.shape() for _ in range(10)]
+        if self.rig.network.levels:
+            self.menu[:5] = [self.shape_in_network() for _ in range(5)]
         if seed % 2:
             contest = CONTESTS[seed // 2 % len(CONTESTS)]
             ranks = rng.choice(["0", "01"])
@@ -86,6 +103,18 @@ class History:
         if rng.random() < 0.3:
             shape.update(n=1, nodes=rng.randint(1, 3), exclusive=rng.random() < 0.5)
         return {**shape, **(rng.choice(EXTRAS) if rng.random() < 0.6 else {})}
+
+    def shape_in_network(self):
+        rng = self.rng
+        shape = {
+            "nodes": rng.choice([2, 2, 3, 4]),
+            "c": rng.randint(1, 4),
+            "exclusive": rng.random() < 0.4,
+        }
+        if rng.random() < 0.3:
+            shape = {"n": rng.randint(3, 7), "c": 2}
+        extra = rng.choice(EXTRAS) if rng.random() < 0.3 else {}
+        return {**shape, **extra, **rng.choice(NETWORK_RULES)}
 
     def limit(self):
         return self.rng.choice([10, 30, 30, 100, 300, 0])
@@ -182,6 +211,12 @@ class History:
     def extend_instance(self):
         self.promise = None
         self.rig.inventory.set_expiration(self.rng.choice([0, self.rig.now + 250]))
+
+    def rewire(self):
+        if self.rig.network.levels:
+            self.promise = None
+            self.rig.network = self.rng.choice(NETWORKS)
+            self.rig.inventory.set_network(self.rig.network)
 
     def reload(self):
         self.settle()
@@ -365,6 +400,7 @@ EVENTS = {
     History.reload: 1,
     History.reconfigure: 0.6,
     History.extend_instance: 0.4,
+    History.rewire: 0.5,
     History.shrink: 0.3,
 }
 

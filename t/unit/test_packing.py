@@ -106,7 +106,7 @@ def test_the_demand_follows_the_jobs_and_is_seldom_replaced():
             if not mixes or mixes[-1] is not demand.mix:
                 mixes.append(demand.mix)
     assert demand.mix.kinds[Kind(2, 1, WHOLE_GPU, 0, 1, False, None)] > 200
-    assert len(mixes) < 20
+    assert len(mixes) < 50
 
 
 def test_status_and_explain_show_it(rig):

@@ -80,16 +80,28 @@ class PieceCounter:
             for shard in shards:
                 if found >= enough and roomiest >= limit:
                     break
-                nodes, room = self.with_room(shard, usable(shard, ranks), min(1, limit)), 1
-                while nodes:
-                    roomier = self.with_room(shard, nodes, room + 1) if room < limit else 0
-                    if roomier != nodes:
-                        rooms[room] += count(nodes ^ roomier)
-                        found, roomiest = found + room * count(nodes ^ roomier), max(roomiest, room)
-                    nodes, room = roomier, room + 1
-                if meter.spend(2 + room // 2):
+                for room, nodes in self.by_room(shard, usable(shard, ranks), meter, limit):
+                    rooms[room] += count(nodes)
+                    found, roomiest = found + room * count(nodes), max(roomiest, room)
+                if meter.spend(2):
                     yield
         return rooms
+
+    def by_room(
+        self, shard: Shard, nodes: Positions, meter: WorkMeter, limit: int | None = None
+    ) -> list[tuple[int, Positions]]:
+        """Those of some nodes that have room, by how much. `limit` is that of an idle one."""
+        if not nodes:
+            return []
+        limit = self.on_node(shard.node_type, IDLE) if limit is None else limit
+        found, nodes, room = [], self.with_room(shard, nodes, min(1, limit)), 1
+        while nodes:
+            roomier = self.with_room(shard, nodes, room + 1) if room < limit else 0
+            if roomier != nodes:
+                found.append((room, nodes ^ roomier))
+            nodes, room = roomier, room + 1
+        meter.spend(room // 2)
+        return found
 
     def with_room(self, shard: Shard, nodes: Positions, pieces: int) -> Positions:
         """Those of some nodes that have room for a number of pieces that an idle one has."""

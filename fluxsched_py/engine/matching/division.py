@@ -13,12 +13,15 @@ from fluxsched_py.engine.matching.picker import Picker
 from fluxsched_py.engine.matching.picks import Pick, bundles_in, nodes_in
 from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.state.fabric import Spread
 from fluxsched_py.engine.state.index import Shard
 from rlite import idset
+from rlite.count import Count
 
 _MAX_STEPS = 60_000
 _MAX_REDIVIDED = 8  # nodes among which a remainder is divided anew, and that may be added for it
 _TERM_BITS = 64
+_MAX_COUNTS_TRIED = 8  # numbers of a count range that have room but cannot be divided
 
 _Options = dict[tuple[Shard, int], list[Pick]]  # by node: a pick for each number, most first
 
@@ -28,12 +31,29 @@ class Division(NamedTuple):
 
     picks: list[Pick]
     exact: bool = True
+    spread: Spread = ()  # if there is a network
 
 
 class _Step(NamedTuple):
     earlier: _Step | None
     pick: Pick
     position: int
+
+
+def anywhere(picker: Picker, shape: Shape, bundles: Count, most_nodes: int) -> Steps[Division]:
+    """The most of some numbers of bundles that fit, on at most so many nodes unless that is 0."""
+    shape = shape._replace(networked=bool(shape.gpus))
+    wanted = bundles.up_to(counting.total((yield from rooms(picker, shape, bundles.most))))
+    tries = _MAX_COUNTS_TRIED
+    while wanted and tries:
+        full = yield from largest_first(picker, shape, wanted, most_nodes)
+        if bundles_in(full) >= wanted:
+            found = yield from divide(picker, shape, full, wanted)
+            if found.picks and not 0 < most_nodes < nodes_in(found.picks):
+                return found
+            tries -= 1
+        wanted = bundles.up_to(min(bundles_in(full), wanted - 1))
+    return Division([])
 
 
 def rooms(picker: Picker, shape: Shape, wanted: int) -> Steps[counting.Rooms]:

@@ -15,6 +15,7 @@ from fluxsched_py.engine.model.request import Ask, Request
 from fluxsched_py.engine.model.resolve import resolve
 from fluxsched_py.engine.model.work import Steps, WorkMeter
 from fluxsched_py.engine.state.cluster import Change, Cluster
+from fluxsched_py.engine.state.fabric import Spread
 from rlite.errors import InputError
 
 _MEMO_BYTES = 16 << 20
@@ -32,16 +33,17 @@ class Feasible(NamedTuple):
     fewest_on_a_node: int  # a node with room for fewer pieces is of no use to it
     kind: Kind | None  # what they add to the demand for GPUs
     nodes: int  # on an empty cluster
+    spread: Spread  # likewise; empty for a count range
 
     @property
     def target(self) -> Target:
         """What a start looks for."""
-        return Target(self.request, self.eligible_ranks, self.most_nodes)
+        return Target(self.request, self.eligible_ranks, self.most_nodes, self.spread)
 
     @property
     def least_target(self) -> Target:
         """What a reservation looks for."""
-        return Target(self.smallest, self.eligible_ranks, self.most_nodes)
+        return Target(self.smallest, self.eligible_ranks, self.most_nodes, self.spread)
 
 
 class Refusal(NamedTuple):
@@ -93,14 +95,14 @@ class Judge:
 
     def take_in(self, change: Change) -> None:
         """Forget what a change may have made untrue."""
-        if change.lost or change.gained or change.retyped:
+        if change.lost or change.gained or change.retyped or change.rewired:
             self._runnable.clear()
-        if change.reinstalled or change.properties or change.rules:
+        if change.reinstalled or change.properties or change.rules or change.rewired:
             self._verdicts.clear()
 
     def still_holds(self, verdict: Verdict, ask: Ask, insists: bool, change: Change) -> bool:
         """Whether a verdict is sure to have outlasted a change."""
-        if isinstance(verdict, Refusal) or (change.properties and ask.constraint):
+        if isinstance(verdict, Refusal) or change.rewired or (change.properties and ask.constraint):
             return False
         # `topo.near` may name a device that only other nodes have.
         if change.reinstalled.overlaps(verdict.allowed) or (
@@ -147,8 +149,9 @@ class Judge:
             fewest = max(1, request.needed - (most_nodes - 1) * roomiest)
         smallest = request.exactly(extent.pieces)
         kind = self._kind(request, extent, allowed, eligible)
+        spread = extent.spread if smallest is request else ()
         return Feasible(
-            request, allowed, eligible, smallest, most_nodes, fewest, kind, extent.nodes
+            request, allowed, eligible, smallest, most_nodes, fewest, kind, extent.nodes, spread
         )
 
     def _kind(

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.matching import counting, division, preferences
 from fluxsched_py.engine.matching.division import Division
+from fluxsched_py.engine.matching.network import search
+from fluxsched_py.engine.matching.network.idle import IdleNodes
 from fluxsched_py.engine.matching.order import BEST, ORDERS, Order
 from fluxsched_py.engine.matching.picker import Picker
 from fluxsched_py.engine.matching.picks import Pick, bundles_in, nodes_in
@@ -24,10 +26,10 @@ from fluxsched_py.engine.model.request import Request, Shape
 from fluxsched_py.engine.model.work import Steps, WorkMeter
 from fluxsched_py.engine.node.cache import PlacerCache
 from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine.state.fabric import Spread
 from fluxsched_py.engine.state.view import View
 
 _MATCH_WORK = 30
-_MAX_COUNTS_TRIED = 8  # numbers of a count range that have room but cannot be divided
 
 
 class Extent(NamedTuple):
@@ -35,6 +37,7 @@ class Extent(NamedTuple):
 
     nodes: int
     pieces: int
+    spread: Spread
 
 
 class Matcher:
@@ -43,22 +46,19 @@ class Matcher:
     def __init__(self, cluster: Cluster, demand: Demand, meter: WorkMeter) -> None:
         self._cluster, self._meter = cluster, meter
         self.cache = PlacerCache(demand, meter)
+        self._idle_nodes: IdleNodes | None = None  # made when a network is first used
 
     def place(self, view: View, target: Target) -> Steps[Placement | None]:
         """The best placement."""
         request = target.request
-        picks, exact = yield from self._preferred(view, target)
+        picks, exact, spread = yield from self._preferred(view, target)
         if not picks:
             return None
         parts = []
         for pick in picks:
             parts.append((yield from self._part(pick, pick.positions)))
             exact = exact and parts[-1].allocation.exact
-        pools = request.pools and request.pools_for(_extent(request, picks).pieces)
-        fabric = self._cluster.fabric
-        if not fabric:
-            return Placement(parts, pools, exact)
-        spread = fabric.spread({fabric.end_of[rank] for part in parts for rank in part.ranks})
+        pools = request.pools and request.pools_for(_pieces(request, picks))
         return Placement(parts, pools, exact, spread, min(spread, target.ideal_spread or spread))
 
     def _part(self, pick: Pick, positions: Positions) -> Steps[Part]:
@@ -82,13 +82,13 @@ class Matcher:
                 found.append((yield from self._choose(view, rival, order)))
             found = [each for each in found if each.picks]
             if found:
-                return min(found, key=lambda each: order.of_all(each.picks))
+                return min(found, key=lambda each: order.of_all(each.picks, each.spread))
         return Division([])
 
     def fits(self, view: View, target: Target) -> Steps[Extent | None]:
         """Whether there is a placement, without choosing its ids."""
-        picks, _ = yield from self._choose(view, target, BEST)
-        return _extent(target.request, picks) if picks else None
+        picks, _, spread = yield from self._choose(view, target, BEST)
+        return Extent(nodes_in(picks), _pieces(target.request, picks), spread) if picks else None
 
     def rooms(self, view: View, target: Target) -> Steps[counting.Rooms]:
         """Room by count."""
@@ -159,10 +159,8 @@ class Matcher:
         """What a shape would get on one node under some load."""
         placer = yield from self.cache.placer(node_type, shape)
         (block, position), free = locate(rank), node_type.free(load)
-        rater = self.cache.rater()
-        audience = next(it for nodes, it in rater.audiences(block) if nodes >> position & 1)
-        growths = rater.growths(placer, free, audience)
-        offer = yield from self.cache.offer(placer, load, free, audience, growths)
+        audience = self.cache.rater().audience(rank)
+        offer = yield from self.cache.offer(placer, load, free, audience)
         if offer is None:
             return None
         allocation = yield from self.cache.allocation(placer, load, free, offer)
@@ -186,23 +184,50 @@ class Matcher:
         return ORDERS[self._cluster.config.node_order]
 
     def _choose(self, view: View, target: Target, order: Order) -> Steps[Division]:
-        request = target.request
+        request, fabric = target.request, self._cluster.fabric
         last = preferences.last_resorts(request, self._cluster)
         picker = Picker(view, target.ranks, self.cache, order, last)
         if self._meter.spend(_MATCH_WORK):
             yield
         if request.pieces.most == (1 if request.nodes else request.shape.bundles):
             picks = yield from picker.one(request.shape)
+            if picks and fabric:
+                return (yield from self._one_in_network(picker, picks[0]))
             if picks or request.needed == 1 or target.most_nodes == 1:
                 return Division(picks)
+        if fabric:
+            return (yield from self._in_network(picker, target, last))
         if request.nodes:
             return Division((yield from _on_nodes(picker, request)))
-        return (yield from _anywhere(picker, request, target.most_nodes))
+        shape, bundles = request.shape, request.bundles
+        return (yield from division.anywhere(picker, shape, bundles, target.most_nodes))
+
+    def _one_in_network(self, picker: Picker, pick: Pick) -> Steps[Division]:
+        fabric = self._cluster.fabric
+        if pick.load == IDLE:
+            if self._idle_nodes is None or self._idle_nodes.fabric is not fabric:
+                self._idle_nodes = IdleNodes(self._cluster)
+            pick = yield from self._idle_nodes.tightest(picker, pick)
+        return Division([pick], spread=(1,) * len(fabric.levels))
+
+    def _in_network(self, picker: Picker, target: Target, last: list[RankSet]) -> Steps[Division]:
+        """Last resorts, and nodes that the network does not name, are used only if they must be."""
+        fabric, turns = self._cluster.fabric, [target.ranks]
+        if target.request.pieces.least == target.request.pieces.most:
+            for ranks in (*reversed(last), fabric.unlisted):
+                if ranks.overlaps(turns[0]):
+                    turns.insert(0, turns[0] - ranks)
+        for ranks in turns:
+            found = yield from search.place(
+                picker.among(ranks), target._replace(ranks=ranks), fabric
+            )
+            if found.picks:
+                break
+        return found
 
 
-def _extent(request: Request, picks: list[Pick]) -> Extent:
-    nodes = nodes_in(picks)
-    return Extent(nodes, nodes if request.nodes else bundles_in(picks))
+def _pieces(request: Request, picks: list[Pick]) -> int:
+    return nodes_in(picks) if request.nodes else bundles_in(picks)
 
 
 def _on_nodes(picker: Picker, request: Request) -> Steps[list[Pick]]:
@@ -217,19 +242,3 @@ def _on_nodes(picker: Picker, request: Request) -> Steps[list[Pick]]:
             return picks
         wanted = nodes.up_to(nodes_in(picks))
     return []
-
-
-def _anywhere(picker: Picker, request: Request, most_nodes: int) -> Steps[Division]:
-    bundles = request.bundles
-    shape = request.shape._replace(networked=bool(request.shape.gpus))
-    wanted = bundles.up_to(counting.total((yield from division.rooms(picker, shape, bundles.most))))
-    tries = _MAX_COUNTS_TRIED
-    while wanted and tries:
-        full = yield from division.largest_first(picker, shape, wanted, most_nodes)
-        if bundles_in(full) >= wanted:
-            found = yield from division.divide(picker, shape, full, wanted)
-            if found.picks and not 0 < most_nodes < nodes_in(found.picks):
-                return found
-            tries -= 1
-        wanted = bundles.up_to(min(bundles_in(full), wanted - 1))
-    return Division([])

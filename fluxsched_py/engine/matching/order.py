@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fluxsched_py.engine.matching.picks import Pick, nodes_in
+from fluxsched_py.engine.matching.picks import Pick, nodes_in, total_cost
 from fluxsched_py.engine.model.cost import Cost
 from fluxsched_py.engine.model.node_type import FREE_CORES, Free
 from fluxsched_py.engine.node.cache import Offer
-from fluxsched_py.engine.node.placer import NodePlacer
 from rlite.idset import count
 
 
@@ -26,25 +25,18 @@ class Order(NamedTuple):
         """A key that no node with this ideal beats."""
         return () if self.packs else (ideal,)
 
-    def surely_beats(self, pick: Pick, placer: NodePlacer, growth: int) -> bool:
-        """Whether a pick beats all that a placer could offer with this much growth."""
-        tie, ideal = pick.offer.tie, placer.ideal
-        if self.packs or ideal is None:
-            return False
-        return (pick.offer.choice.cost, tie.wasted, tie.growth) < (ideal.cost, 0, growth)
-
     def of(self, offer: Offer, free: Free, place: tuple[int, int]) -> tuple[object, ...]:
         """The whole key. `place` settles what nothing else does."""
         if self.packs:
             return self.fullness(free), offer.choice.cost, offer.tie, place
         return offer.choice.cost, offer.tie, free.idle, free.gpu, free.counts[FREE_CORES], place
 
-    def of_all(self, picks: list[Pick]) -> tuple[object, ...]:
-        """The key of a whole job."""
+    def of_all(self, picks: list[Pick], spread: tuple[int, ...]) -> tuple[object, ...]:
+        """The key of a whole job, given how many domains of the network it uses."""
         if self.packs:
-            return nodes_in(picks), picks[0].order
-        terms = [[count(p.positions) * n for n in (*p.cost, *p.offer.tie)] for p in picks]
-        return nodes_in(picks), [sum(column) for column in zip(*terms)], picks[0].order
+            return nodes_in(picks), spread, picks[0].order
+        ties = [[count(pick.positions) * term for term in pick.offer.tie] for pick in picks]
+        return nodes_in(picks), spread, total_cost(picks), [*map(sum, zip(*ties))], picks[0].order
 
 
 BEST, PACK = Order(packs=False), Order(packs=True)

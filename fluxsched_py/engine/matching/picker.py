@@ -17,7 +17,7 @@ from collections.abc import Iterable, Sequence
 from fluxsched_py.engine.matching.counting import PieceCounter
 from fluxsched_py.engine.matching.order import Order
 from fluxsched_py.engine.matching.picks import Family, Pick, better
-from fluxsched_py.engine.matching.sampling import FULLEST, Candidates, Sampler
+from fluxsched_py.engine.matching.sampling import SAMPLE, Candidates, Sampler
 from fluxsched_py.engine.model.cost import Cost
 from fluxsched_py.engine.model.load import IDLE
 from fluxsched_py.engine.model.node_type import FREE_CORES, Free
@@ -51,6 +51,19 @@ class Picker:
         other.taken = dict(self.taken)
         self.meter.spend(4 + len(self.taken) // 32)
         return other
+
+    def among(self, ranks: RankSet) -> Picker:
+        """A copy for some of its ranks."""
+        other = self.copy()
+        other.ranks = ranks
+        return other
+
+    def peers_of(self, rank: int) -> RankSet:
+        """Its ranks, less the last resorts that this one is not among."""
+        ranks = self.ranks
+        for last in self._last:
+            ranks = ranks & last if rank in last else ranks - last
+        return ranks
 
     def exclude(self, shard: Shard, nodes: Positions) -> None:
         """Never pick these nodes. The picker must be a copy."""
@@ -170,7 +183,7 @@ class Picker:
                 if nodes != unused and not sure:
                     nodes ^= unused
                     sure = shard.meeting(placer.patterns, nodes)
-                    if sure and (placer.ideal_plans_complete or count(nodes) > FULLEST):
+                    if sure and (placer.ideal_plans_complete or count(nodes) > SAMPLE):
                         nodes = sure
                     if sure or not busy:
                         busy = Candidates(family, shard, nodes)
@@ -253,7 +266,7 @@ class Picker:
         shard.set_floor(placer, nodes, pick.cost if pick else None)
         if pick is None:
             return None
-        if placer.amounts_suffice and count(nodes) > FULLEST + 1:
+        if placer.amounts_suffice and count(nodes) > SAMPLE:
             nodes = shard.meeting(map(placer.pattern, pick.offer.choice.plans), nodes)
         nodes &= ~pick.positions
         if not nodes:
@@ -263,7 +276,7 @@ class Picker:
     def _fullest(self, family: Family, shard: Shard) -> Steps[Pick | None]:
         """The fullest node that can hold the shape at all; among equally full, the best."""
         nodes = shard.with_room(family.placer) & self.usable(shard, family.ranks)
-        best, first_fullness, for_ties = None, None, FULLEST + 1
+        best, first_fullness, for_ties = None, None, SAMPLE
         while nodes and for_ties:
             same, load, free = shard.like_first(shard.gauges.fullest(nodes), nodes)
             nodes ^= same

@@ -53,3 +53,14 @@ def nodes_in(picks: list[Pick]) -> int:
 def bundles_in(picks: list[Pick]) -> int:
     """How many bundles they hold."""
     return sum([count(pick.positions) * pick.placer.shape.bundles for pick in picks])
+
+
+def ranks_of(picks: list[Pick]) -> RankSet:
+    """Their ranks."""
+    return RankSet.from_blocks([(pick.shard.block, pick.positions) for pick in picks])
+
+
+def total_cost(picks: list[Pick]) -> Cost:
+    """The sum of their nodes' costs, term by term."""
+    terms = [[count(pick.positions) * term for term in pick.cost] for pick in picks]
+    return tuple(map(sum, zip(*terms)))

@@ -5,12 +5,14 @@ from __future__ import annotations
 from fluxsched_py import values
 from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.matching.matcher import Matcher
+from fluxsched_py.engine.matching.network import stock
+from fluxsched_py.engine.matching.network.limits import Limits, Sums
 from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model import devices
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.model.request import Ask, Request, Shape
-from fluxsched_py.engine.model.words import cores_and_gpus, plural
+from fluxsched_py.engine.model.request import Ask, NetworkRule, Request, Shape
+from fluxsched_py.engine.model.words import cores_and_gpus, network_rule, plural
 from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.options import Want
@@ -28,7 +30,8 @@ class Refuser:
     def __init__(
         self, ask: Ask, request: Request, allowed: RankSet, cluster: Cluster, matcher: Matcher
     ) -> None:
-        self._ask, self._request, self._allowed = ask, request.least(), allowed
+        self._ask, self._rule, self._allowed = ask, request.network, allowed
+        self._request = request.least()._replace(network=NetworkRule())
         self._cluster, self._matcher = cluster, matcher
 
     def short_pool(self) -> str:
@@ -66,7 +69,37 @@ class Refuser:
             return (yield from self._too_few(self._request._replace(shape=bare))), False
         if self.short_pool():
             return self.short_pool(), False
-        return (yield from self.unmatched_near()) or (yield from self._first_unmet()), True
+        unmatched = yield from self.unmatched_near()
+        if (
+            not unmatched
+            and self._rule.insists
+            and not (yield from self._fails(self._request.shape))
+        ):
+            return (yield from self._network()), False
+        return unmatched or (yield from self._first_unmet()), True
+
+    def _network(self) -> Steps[str]:
+        """Name the largest domain, or the roomiest few."""
+        request, rule, fabric = (
+            self._request._replace(network=self._rule),
+            self._rule,
+            self._cluster.fabric,
+        )
+        target, meter = Target(request, self._allowed), self._matcher.cache.meter
+        ranks = yield from self._matcher.eligible_ranks(target)
+        found = yield from stock.by_count(self._cluster.whole, target._replace(ranks=ranks), meter)
+        limits = Limits.of(target, fabric)
+        sums = Sums(limits.usable(fabric, (yield from stock.by_end(found, fabric, meter))))
+        area = max(limits.areas(fabric), key=lambda area: limits.room_in(area, sums))
+        domains, room = limits.roomiest(area, sums), limits.room_in(area, sums)
+        if not area.parent and not rule.switches:
+            domains = [max(fabric.ends, key=sums.of)]
+        noun, largest = "node" if request.nodes else "slot", domains[0]
+        return (
+            f"need {plural(request.needed, noun)} {network_rule(rule)}, but there is room for "
+            f"{room} that way; the largest {fabric.levels[largest.level]} is "
+            f"{quote(largest.path[-1])}, with room for {sums.of(largest)}"
+        )
 
     def _fails(self, shape: Shape) -> Steps[bool]:
         target = Target(self._request._replace(shape=shape), self._allowed)

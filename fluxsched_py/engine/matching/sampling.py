@@ -1,6 +1,6 @@
 """Compare a few of the nodes that offer one cost. Rating them all would gain next to nothing.
 
-The few are the fullest, the one with the most cores for each free GPU, the one with the fewest,
+The few are the three fullest, the one with the most cores for each free GPU, the one with the fewest,
 and the fullest of those that jobs insist on least.
 """
 
@@ -20,7 +20,8 @@ from fluxsched_py.engine.node.placer import NodePlacer
 from fluxsched_py.engine.state.gauges import Gauges
 from fluxsched_py.engine.state.index import Shard
 
-FULLEST = 3
+_FULLEST = 3
+SAMPLE = _FULLEST + 2
 _MAX_REFUSALS = 32
 
 
@@ -55,13 +56,7 @@ class Sampler:
             if not some:
                 continue
             offer = cache.known_offer(placer, load, free, audience)
-            if offer is None:
-                growths = self._rater.growths(placer, free, audience)
-                if self._meter.spend(4 + 3 * len(growths)):
-                    yield
-                if best and order.surely_beats(best, placer, min(growths.values(), default=0)):
-                    continue
-                offer = yield from cache.offer(placer, load, free, audience, growths)
+            offer = offer or (yield from cache.offer(placer, load, free, audience))
             if offer is None:
                 return None
             key = order.of(offer, free, (shard.block, some & -some))
@@ -91,7 +86,7 @@ class Sampler:
         nodes = sum([some.nodes for some in candidates])
         probes: list[Callable[[Positions], Positions]] = [gauges.fullest]
         if self._thorough:
-            probes *= FULLEST
+            probes *= _FULLEST
             if self._rater.mix.kinds:
                 probes += [gauges.cores_per_gpu.highest, gauges.cores_per_gpu.lowest]
         if self._rater.mix.insisted:

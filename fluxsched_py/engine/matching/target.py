@@ -18,6 +18,10 @@ class Target(NamedTuple):
     most_nodes: int = 0  # for an ideal job that names no number of nodes; 0 is any
     ideal_spread: Spread = ()  # on an idle cluster, if that is known
 
+    def with_most(self) -> Target:
+        """With its count range held at the maximum."""
+        return self._replace(request=self.request.exactly(self.request.pieces.most))
+
     def counter(self) -> PieceCounter:
         """Counts room for its pieces."""
         request = self.request

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fluxsched_py import values
-from fluxsched_py.engine.model.request import Request
+from fluxsched_py.engine.model.request import NetworkRule, Request
 
 
 def plural(number: int, noun: str) -> str:
@@ -14,6 +14,18 @@ def plural(number: int, noun: str) -> str:
 def cores_and_gpus(cores: int, gpus: int) -> str:
     """Such as "4 cores and 1 GPU"."""
     return plural(cores, "core") + (f" and {plural(gpus, 'GPU')}" if gpus else "")
+
+
+def network_rule(rule: NetworkRule) -> str:
+    """Such as "within one spine, in segments of 8"."""
+    parts = []
+    if rule.within:
+        parts.append(f"within one {rule.within}")
+    if rule.switches:
+        parts.append(f"under at most {rule.switches} {'leaf' if rule.switches == 1 else 'leaves'}")
+    if rule.segment:
+        parts.append(f"in segments of {rule.segment}")
+    return ", ".join(parts)
 
 
 def needs(request: Request) -> str:
@@ -36,4 +48,6 @@ def needs(request: Request) -> str:
         rules.append(f"distance at most {shape.max_distance}")
     if shape.near:
         rules.append(f"near {','.join(shape.near)}")
+    if request.network.insists:
+        rules.append(network_rule(request.network))
     return "; ".join([text, *rules])

@@ -15,7 +15,7 @@ from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.model.work import Steps, WorkMeter
 from fluxsched_py.engine.node import assign, exclusive, plans
 from fluxsched_py.engine.node.placer import CacheStats, Choice, NodePlacer
-from fluxsched_py.engine.node.rating import Audience, Growths, Preference, Rater, Tie
+from fluxsched_py.engine.node.rating import STEPS, Audience, Rater, Score, Tie
 from fluxsched_py.engine.solver.problem import Problem, Search
 
 MAX_PLACER_BYTES = 48 << 20
@@ -29,7 +29,7 @@ class Offer(NamedTuple):
 
     choice: Choice
     tie: Tie
-    preference: Preference
+    scores: tuple[Score, ...]  # of its plans
 
 
 class PlacerCache:
@@ -41,7 +41,7 @@ class PlacerCache:
         self._offers: Memo[tuple[NodePlacer, Free | Load, Audience], Offer] = Memo(MAX_OFFER_BYTES)
         self._searches: Memo[Problem, Search] = Memo(MAX_SEARCH_BYTES)
         self._placers: OrderedDict[Shape, dict[NodeType, NodePlacer]] = OrderedDict()
-        self._allocations: Memo[tuple[NodePlacer, Load, Preference], NodeAllocation] = Memo(
+        self._allocations: Memo[tuple[NodePlacer, Load, tuple[Score, ...]], NodeAllocation] = Memo(
             MAX_ALLOCATION_BYTES
         )
 
@@ -94,14 +94,15 @@ class PlacerCache:
         return offer
 
     def offer(
-        self, placer: NodePlacer, load: Load, free: Free, audience: Audience, growths: Growths
+        self, placer: NodePlacer, load: Load, free: Free, audience: Audience
     ) -> Steps[Offer | None]:
-        """What a node would give a shape. The last two arguments are from the present `rater`."""
+        """What a node would give a shape. The audience is from the present `rater`."""
         choice = yield from placer.choose(load, free)
         if choice is None:
             return None
-        preference = self._rater.rate(placer, load, free, choice, growths)
-        offer = Offer(choice, preference.tie(audience), preference)
+        scores = self._rater.rate(placer, load, free, choice.plans, audience)
+        wasted, growth, _ = min(scores)
+        offer = Offer(choice, Tie(wasted, round(STEPS * growth), audience.insisted), scores)
         key = (placer, free if placer.amounts_suffice else load, audience)
         self._offers.put(key, offer, 1000 + 200 * len(choice.plans))
         self.meter.spend(8 + 8 * len(choice.plans))
@@ -111,10 +112,10 @@ class PlacerCache:
         self, placer: NodePlacer, load: Load, free: Free, offer: Offer
     ) -> Steps[NodeAllocation]:
         """The ids for an offer."""
-        key = (placer, load, offer.preference)
+        key = (placer, load, offer.scores)
         allocation = self._allocations.get(key)
         if allocation is None:
-            options = plans.in_order(placer, load, free, offer.choice, offer.preference)
+            options = plans.in_order(placer, load, free, offer.choice.plans, offer.scores)
             allocation = assign.allocation_for(placer, load, offer.choice, options)
             if placer.shape.exclusive:
                 allocation = exclusive.widen(allocation)

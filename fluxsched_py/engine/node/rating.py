@@ -9,8 +9,8 @@ from fluxsched_py.engine.model.demand import Kind, Mix
 from fluxsched_py.engine.model.geometry import Geometry
 from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, FREE_CORES, FREE_GPUS, Free, NodeType
-from fluxsched_py.engine.model.ranks import BLOCK, Positions, RankSet
-from fluxsched_py.engine.node.placer import Choice, NodePlacer
+from fluxsched_py.engine.model.ranks import BLOCK, Positions, RankSet, locate
+from fluxsched_py.engine.node.placer import NodePlacer
 from fluxsched_py.engine.node.usable import Tally, Yardstick
 from fluxsched_py.engine.solver.problem import Plan
 from fluxsched_py.values import WHOLE_GPU
@@ -18,37 +18,25 @@ from rlite import idset
 from rlite.idset import count
 
 # Growth is compared in steps of a GPU, so that a node which is nearly as good wins if it is fuller.
-NODE_STEPS, LOCAL_STEPS = 25, 8
+STEPS = 25
+_LOCAL = 0.5  # how much the growth in a home or a socket counts beside that on the whole node
 _MAX_AUDIENCES = 16  # in a block; the nodes of any further ones are rated as if all could use them
 
 
 class Tie(NamedTuple):
-    """Lower is better."""
+    """Of a node. Lower is better."""
 
     wasted: int  # GPUs that are taken along with a whole node or cell
-    growth: int  # of the node's unusable GPU, in steps
+    growth: int  # of unusable GPU, in steps
     insisted: int  # the weight of the jobs that insist on nodes like this one
-    local_growth: int  # of the same measure, taken in each home and socket alone
 
 
 class Score(NamedTuple):
     """Of one plan. Lower is better."""
 
     wasted: int
-    growth: int
-    local_growth: int  # in thousandths of a GPU
-
-
-class Preference(NamedTuple):
-    """How the plans of a choice compare on their node."""
-
-    scores: tuple[Score, ...]  # for each plan
-    parts: tuple[int, ...]  # for each, the units left of the GPU for a lone share; 0 is any
-
-    def tie(self, audience: Audience) -> Tie:
-        """How the node compares with others."""
-        wasted, growth, local_growth = min(self.scores)
-        return Tie(wasted, growth, audience.insisted, round(LOCAL_STEPS * local_growth / 1000))
+    growth: float  # in GPUs
+    part: int  # the units left of the GPU for a lone share; 0 if there is no choice
 
 
 class Audience(NamedTuple):
@@ -67,9 +55,7 @@ class _Group(NamedTuple):
     domains: list[int]
     classes: list[int]
     yardstick: Yardstick
-
-
-Growths = dict[int, int]  # in steps, by the part of a GPU that is used, as in `Preference`
+    kinds: Tally
 
 
 class Rater:
@@ -82,7 +68,7 @@ class Rater:
         self._node_sticks: dict[int, Yardstick] = {}  # by the number of GPUs
         self._group_sticks: dict[tuple[int, int], Yardstick] = {}  # by those of cores and GPUs
         self._masks: dict[tuple[int, Audience, bool], tuple[Yardstick, Tally]] = {}
-        self._groups: dict[Geometry, list[_Group]] = {}
+        self._groups: dict[tuple[Geometry, Audience], list[_Group]] = {}
 
     def audiences(self, block: int) -> list[tuple[Positions, Audience]]:
         """The nodes of a block by their audience, the least insisted on first."""
@@ -98,6 +84,11 @@ class Rater:
             self._audiences[block] = sorted(cells, key=lambda cell: cell[1].insisted)
         return self._audiences[block]
 
+    def audience(self, rank: int) -> Audience:
+        """That of one node."""
+        block, position = locate(rank)
+        return next(it for nodes, it in self.audiences(block) if nodes >> position & 1)
+
     def unusable(self, node_type: NodeType, free: Free, audience: Audience) -> float:
         """Of a node's free GPUs."""
         if not (self.mix.kinds and free.gpu):
@@ -107,55 +98,38 @@ class Rater:
         usable = stick.usable(kinds, cores, sum(free.memory), whole, free.all_parts)
         return max(0.0, free.gpu / 1000 - usable / stick.per_gpu)
 
-    def growths(self, placer: NodePlacer, free: Free, audience: Audience) -> Growths:
-        """By how much a node's unusable GPU would grow. It is empty if the shape cannot fit."""
-        shape, node_type = placer.shape, placer.node_type
-        if not (self.mix.kinds and free.gpu):
-            return {0: 0}
-        stick, kinds = self._mask(node_type, audience, free.idle)
-        cores, memory = free.counts[FREE_CORES], sum(free.memory)
-        whole, parts, share = free.counts[FREE_GPUS], free.all_parts, shape.gpu_share
-        before = stick.usable(kinds, cores, memory, whole, parts) - placer.gpu_taken * stick.per_gpu
-        if shape.exclusive:
-            return {0: round(NODE_STEPS * before / stick.per_gpu)}
-        if free.idle:
-            _, kinds = self._mask(node_type, audience, False)
-        cores, memory = cores - placer.need_cores, memory - placer.need_memory
-        if min(cores, memory, whole - placer.need_gpus) < 0:
-            return {}
-        options = [0]
-        if placer.chooses_part:
-            options = [units for units in parts if units >= share]
-            if whole:
-                options.append(WHOLE_GPU)
-        found = {}
-        for part in options:
-            left = _after(whole, parts, shape.units * shape.gpus, share, part)
-            after = stick.usable(kinds, cores, memory, *left)
-            found[part] = round(NODE_STEPS * (before - after) / stick.per_gpu)
-        return found
-
     def rate(
-        self, placer: NodePlacer, load: Load, free: Free, choice: Choice, growths: Growths
-    ) -> Preference:
-        """How the plans of a choice compare."""
-        scores, parts = [], []
+        self, placer: NodePlacer, load: Load, free: Free, plans: list[Plan], audience: Audience
+    ) -> tuple[Score, ...]:
+        """Growth is measured on the whole node, and again in each home and socket alone."""
+        shape = placer.shape
+        if not (self.mix.kinds and free.gpu):
+            return tuple([Score(_wasted(placer, plan), 0, 0) for plan in plans])
+        stick, kinds = self._mask(placer.node_type, audience, free.idle)
+        cores, memory = free.counts[FREE_CORES], sum(free.memory)
+        whole, parts = free.counts[FREE_GPUS], free.all_parts
+        before = stick.usable(kinds, cores, memory, whole, parts)
+        if shape.exclusive:
+            growth = before / stick.per_gpu - placer.gpu_taken
+            return tuple([Score(_wasted(placer, plan), growth, 0) for plan in plans])
+        if free.idle:
+            _, kinds = self._mask(placer.node_type, audience, False)
+        cores, memory = cores - placer.need_cores, memory - placer.need_memory
+        groups = self._groups.get((placer.geometry, audience)) or self._groups_of(placer, audience)
         supply = placer.cores_by_domain(load, free), placer.memory_by_domain(load, free)
-        for plan in choice.plans:
-            options = [0]
-            if 0 not in growths:
-                options = _parts(free, plan.gpus.index(1), placer.shape.gpu_share)
-            growth = min([growths[part] for part in options])
-            local, part = min(
-                [
-                    (self._local_growth(placer, free, supply, plan, part), part)
-                    for part in options
-                    if growths[part] == growth
-                ]
-            )
-            scores.append(Score(_wasted(placer, plan), growth, round(1000 * local)))
-            parts.append(part)
-        return Preference(tuple(scores), tuple(parts))
+        on_node: dict[int, float] = {}  # by the part that is used
+        scores = []
+        for plan in plans:
+            options = []
+            for part in _parts(placer, free, plan):
+                if part not in on_node:
+                    left = _after(whole, parts, shape.units * shape.gpus, shape.gpu_share, part)
+                    loss = before - stick.usable(kinds, cores, memory, *left)
+                    on_node[part] = loss / stick.per_gpu - (1 + _LOCAL) * placer.gpu_taken
+                local = _local_loss(placer, free, supply, groups, plan, part)
+                options.append((round(on_node[part] + _LOCAL * local, 2), part))
+            scores.append(Score(_wasted(placer, plan), *min(options)))
+        return tuple(scores)
 
     def _mask(self, node_type: NodeType, audience: Audience, idle: bool) -> tuple[Yardstick, Tally]:
         """A node's yardstick, and the kinds that may use the node."""
@@ -169,51 +143,18 @@ class Rater:
             found = self._masks[gpus, audience, idle] = (stick, kinds)
         return found
 
-    def _local_growth(
-        self,
-        placer: NodePlacer,
-        free: Free,
-        supply: tuple[Sequence[int], Sequence[int]],
-        plan: Plan,
-        part: int,
-    ) -> float:
-        """Of the GPU that is unusable with local cores and memory."""
-        shape, growth = placer.shape, -placer.gpu_taken
-        if shape.exclusive or not (self.mix.kinds and free.gpu):
-            return 0
-        first_class, (all_cores, all_memory) = FIRST_DOMAIN + len(free.memory), supply
-        for domains, classes, stick in self._groups_of(placer.geometry):
-            cores = used = memory = whole = gpus = 0
-            for domain in domains:
-                cores, memory = cores + all_cores[domain], memory + all_memory[domain]
-                used += plan.cores[domain]
-            parts: tuple[int, ...] = ()
-            for number in classes:
-                whole, gpus = whole + free.counts[first_class + number], gpus + plan.gpus[number]
-                parts += free.parts[number]
-            if (used or gpus) and (whole or parts):
-                before = stick.usable(stick.all_kinds, cores, memory, whole, parts)
-                memory = max(0, memory - placer.need_memory * used // placer.need_cores)
-                rest = _after(whole, parts, gpus, shape.gpu_share, part)
-                after = stick.usable(stick.all_kinds, cores - used, memory, *rest)
-                growth += (before - after) / stick.per_gpu
-        return growth
-
-    def _groups_of(self, geometry: Geometry) -> list[_Group]:
-        if geometry not in self._groups:
-            groups = list(zip(geometry.local, geometry.home_gpus))
-            sockets = [cell for cell in geometry.packages if cell not in geometry.local]
-            groups += [(cell, geometry.contents(cell)[1]) for cell in sockets]
-            self._groups[geometry] = [
-                _Group(
-                    idset.members(domains),
-                    [n for n, alike in enumerate(geometry.class_gpus) if alike & gpus],
-                    self._group_stick(count(geometry.contents(domains)[0]), count(gpus)),
-                )
-                for domains, gpus in groups
-                if domains and gpus
-            ]
-        return self._groups[geometry]
+    def _groups_of(self, placer: NodePlacer, audience: Audience) -> list[_Group]:
+        geometry, groups = placer.geometry, []
+        places = list(zip(geometry.local, geometry.home_gpus))
+        sockets = [cell for cell in geometry.packages if cell not in geometry.local]
+        for domains, gpus in places + [(cell, geometry.contents(cell)[1]) for cell in sockets]:
+            if domains and gpus:
+                classes = [n for n, alike in enumerate(geometry.class_gpus) if alike & gpus]
+                stick = self._group_stick(count(geometry.contents(domains)[0]), count(gpus))
+                kinds = stick.only(lambda kind: kind.ranks not in audience.barred)
+                groups.append(_Group(idset.members(domains), classes, stick, kinds))
+        self._groups[geometry, audience] = groups
+        return groups
 
     def _group_stick(self, cores: int, gpus: int) -> Yardstick:
         """For the units of each kind, or as much of one as a group of this size could hold."""
@@ -223,7 +164,9 @@ class Rater:
                 here = min(gpus, kind.gpus // kind.units)
                 its_cores = max(1, min(cores, kind.cores * here // kind.gpus))
                 memory = kind.memory * here // kind.gpus
-                kinds.append((Kind(its_cores, here, kind.share, memory, 1, False, None), weight))
+                kinds.append(
+                    (Kind(its_cores, here, kind.share, memory, 1, False, kind.ranks), weight)
+                )
             self._group_sticks[cores, gpus] = Yardstick(kinds, gpus)
         return self._group_sticks[cores, gpus]
 
@@ -236,10 +179,44 @@ def _wasted(placer: NodePlacer, plan: Plan) -> int:
     return 0
 
 
-def _parts(free: Free, number: int, share: int) -> list[int]:
-    """The units that are left of each GPU of a class that has room for a share."""
+def _parts(placer: NodePlacer, free: Free, plan: Plan) -> list[int]:
+    """The GPUs among which a lone share may choose, by the units that are left of them."""
+    if not placer.chooses_part:
+        return [0]
+    number, share = plan.gpus.index(1), placer.shape.gpu_share
     parts = [units for units in free.parts[number] if units >= share]
     return [*parts, WHOLE_GPU] if free.counts[FIRST_DOMAIN + len(free.memory) + number] else parts
+
+
+def _local_loss(
+    placer: NodePlacer,
+    free: Free,
+    supply: tuple[Sequence[int], Sequence[int]],
+    groups: list[_Group],
+    plan: Plan,
+    part: int,
+) -> float:
+    """The fall in GPU that is usable with local cores and memory."""
+    loss, first_class, (all_cores, all_memory) = 0.0, FIRST_DOMAIN + len(free.memory), supply
+    for domains, classes, stick, kinds in groups:
+        cores = used = memory = whole = gpus = 0
+        for domain in domains:
+            used += plan.cores[domain]
+        for number in classes:
+            gpus += plan.gpus[number]
+        if not (used or gpus):
+            continue
+        parts: tuple[int, ...] = ()
+        for domain in domains:
+            cores, memory = cores + all_cores[domain], memory + all_memory[domain]
+        for number in classes:
+            whole, parts = whole + free.counts[first_class + number], parts + free.parts[number]
+        before = stick.usable(kinds, cores, memory, whole, parts)
+        if before:
+            memory = max(0, memory - placer.need_memory * used // placer.need_cores)
+            left = _after(whole, parts, gpus, placer.shape.gpu_share, part)
+            loss += (before - stick.usable(kinds, cores - used, memory, *left)) / stick.per_gpu
+    return loss
 
 
 def _after(

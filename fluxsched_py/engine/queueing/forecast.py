@@ -19,6 +19,7 @@ from collections.abc import Iterable, Sequence
 
 from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.matching.matcher import Matcher
+from fluxsched_py.engine.matching.network.tally import NetworkTally
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import IDLE, Load, add, combine, subtract
 from fluxsched_py.engine.model.node_type import NodeType
@@ -73,6 +74,7 @@ class Forecast:
         self._tally = _Tally.BY_COUNT
         self._rooms: counting.Rooms = Counter()
         self._room = 0  # their total
+        self._network = NetworkTally(cluster.fabric, self._target, meter)
         self._exact_rooms = self._failures = 0
 
     def reserve(self, rivals: Sequence[Reservation], now: float) -> Steps[Reservation]:
@@ -81,6 +83,7 @@ class Forecast:
         reservation.had_rivals = bool(rivals)
         self._coming.extend(sorted(rivals, key=lambda rival: rival.start))
         self._set_rooms((yield from self._matcher.rooms(self._cluster.view, self._target)))
+        yield from self._network.begin(self._cluster.view)
         placement, stride = None, 1
         skipped: list[ExpectedEnd] = []
         for moment in self._moments(rivals):
@@ -186,6 +189,7 @@ class Forecast:
         future.seen, self._unshown[rank] = new, future
         node_type, counter = future.node_type, self._counter
         before, after = counter.on_node(node_type, old), counter.on_node(node_type, new)
+        self._network.add(rank, after - before)
         if self._tally is _Tally.EXACT and max(before, after) >= self._fewest:
             before = yield from self._matcher.exact_room(node_type, old, self._target, self._fewest)
             after = yield from self._matcher.exact_room(node_type, new, self._target, self._fewest)
@@ -209,6 +213,8 @@ class Forecast:
                 room = counting.on_roomiest(self._rooms, most_nodes)
             if room < request.needed:
                 return False
+        if not self._network.may_fit():
+            return False
         totals = self._cluster.catalog.pools
         return all(
             pool_in_use(kind, self._pools, self._beside) + amount <= totals[kind]

@@ -203,7 +203,6 @@ class Pass:
                 if situation.meter.spend(25):
                     yield
             return
-        situation.count_demand(verdict, job_class.members)
         yield from self._queue.adopt(job_class, verdict)
         if job_class.wait is not None and self._queue.next_wait_ends <= situation.now:
             self.over = self.needs_another = True
@@ -243,6 +242,10 @@ class Pass:
     def _try(self, job: PendingJob) -> Steps[None]:
         book, situation, job_class = self._book, self._situation, job.job_class
         self.on_trial = job
+        # Not on arrival, when the verdict is known only if somebody happens to have asked for it.
+        arrivals, kind = self._queue.take_arrivals(job_class), job.feasible.kind
+        if arrivals and kind:
+            situation.demand.add(kind, job.feasible.nodes, arrivals)
         obstacles = book.obstacles(job, situation.now)
         if obstacles.behind:
             return

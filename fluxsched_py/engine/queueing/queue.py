@@ -62,14 +62,15 @@ class JobClass:
     """Jobs that differ only in priority and duration. Only the queue changes it."""
 
     __slots__ = (
-        "ask", "filed_at", "insists", "jobs", "members", "need", "state", "tried_at", "turn",
-        "verdict", "wait",
+        "arrivals", "ask", "filed_at", "insists", "jobs", "members", "need", "state", "tried_at",
+        "turn", "verdict", "wait",
     )  # fmt: skip
 
     def __init__(self, ask: Ask, insists: bool, verdict: Verdict | None) -> None:
         self.ask, self.insists, self.verdict = ask, insists, verdict
         self.jobs: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # marked by duration
         self.members = 0  # held jobs included
+        self.arrivals = 0  # its jobs that are yet to be counted in the demand
         self.wait = _wait(verdict)  # the `topo.wait` for which its jobs are watched
         self.filed_at = 0  # the place of its first job, as its two lines know it
         self.state: Line[JobClass, Any] | None = None
@@ -117,8 +118,14 @@ class Queue:
             job_class = self.classes[ask, insists] = JobClass(ask, insists, verdict)
         job.job_class = job_class
         job_class.members += 1
+        job_class.arrivals += 1
         self.jobs[job.id] = job
         self._enqueue(job)
+
+    def take_arrivals(self, job_class: JobClass) -> int:
+        """How many jobs have joined a class since this was last asked."""
+        arrivals, job_class.arrivals = job_class.arrivals, 0
+        return arrivals
 
     def remove(self, job: PendingJob) -> None:
         """Take a job out, and its class too if it was the last."""

@@ -11,7 +11,8 @@ from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.load import collide
 from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.request import NetworkRule, Shape
+from fluxsched_py.engine.model.words import network_rule
 from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.book import NO_OBSTACLES
 from fluxsched_py.engine.queueing.queue import PendingJob
@@ -45,6 +46,12 @@ def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
     placement = yield from book.place(job, NO_OBSTACLES)
     if placement:
         return (yield from _in_the_queue(job, placement, situation))
+    rule, request = request.network, request._replace(network=NetworkRule())
+    if rule.insists or (request.shape.ideal and verdict.nodes > 1 and verdict.spread):
+        anywhere = Target(request, verdict.eligible_ranks, verdict.most_nodes)
+        if (yield from situation.matcher.fits(situation.cluster.view, anywhere)):
+            how = network_rule(rule) or "under as few switches as on an idle cluster"
+            return Reason("network", f"enough is free, but not {how}")
 
     def fails(shape: Shape) -> Steps[bool]:
         target = Target(request._replace(shape=shape), verdict.allowed)
@@ -65,8 +72,8 @@ def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
             return Reason(TOO_FEW, want.type)
     if full.memory and (not full.strict or (yield from fails(shape._replace(memory=full.memory)))):
         return Reason(TOO_FEW, "memory")
-    rule = f"whole {full.level}" if full.whole_cell else full.locality or "max-distance"
-    return Reason("locality", f"enough is free, but not {rule}")
+    how = f"whole {full.level}" if full.whole_cell else full.locality or "max-distance"
+    return Reason("locality", f"enough is free, but not {how}")
 
 
 def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -> Steps[Reason]:

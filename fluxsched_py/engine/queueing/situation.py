@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fluxsched_py.engine.matching.feasibility import Feasible, Judge, Verdict
+from fluxsched_py.engine.matching.feasibility import Judge
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.model.demand import Demand
 from fluxsched_py.engine.model.work import WorkMeter
@@ -26,8 +26,3 @@ class Situation:
         self.judge = Judge(self.cluster, self.matcher, meter)
         self.queue = Queue(meter)
         self.book = ReservationBook(self.cluster, self.ledger, self.matcher, meter)
-
-    def count_demand(self, verdict: Verdict | None, jobs: int) -> None:
-        """Add some jobs to the demand, once their verdict is known."""
-        if isinstance(verdict, Feasible) and verdict.kind:
-            self.demand.add(verdict.kind, verdict.nodes, jobs)

@@ -225,5 +225,4 @@ def _deciding_term(winner: Part, rival: Part) -> str:
             return name
     if rival.tie <= winner.tie:
         return "tie-break"
-    only_insisted = (rival.tie.wasted, rival.tie.growth) == (winner.tie.wasted, winner.tie.growth)
-    return _INSISTED if only_insisted and rival.tie.insisted > winner.tie.insisted else _USABLE
+    return _INSISTED if rival.tie._replace(insisted=winner.tie.insisted) == winner.tie else _USABLE

@@ -34,7 +34,7 @@ class Change(NamedTuple):
     discovered: bool  # some rank's topology has become known
     properties: bool
     rules: bool  # an ask may now make another request
-    policy: bool  # how the queue is served, or until when
+    policy: bool  # how the queue is served, over which network, or until when
     rewired: bool  # the network is another
     warnings: list[str]
 
@@ -177,7 +177,8 @@ class Cluster:
             properties=old.properties != new.properties,
             rules=catalog != self.catalog
             or _differ(old.config, new.config, "defaults", "queues", "contained"),
-            policy=old.expiration != new.expiration
+            policy=rewired
+            or old.expiration != new.expiration
             or _differ(old.config, new.config, "queue_policy", "reservation_depth", "node_order"),
             rewired=rewired,
             warnings=[

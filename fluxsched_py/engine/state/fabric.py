@@ -23,11 +23,6 @@ class Domain:
         self.children: list[Domain] = []
         self.first = self.stop = 0  # its ends are from the first up to but without the other
 
-    @property
-    def is_real(self) -> bool:
-        """False if it only gathers the ranks that are in no domain of its level."""
-        return self.path[-1] != OUTSIDE
-
 
 class Fabric:
     """It is empty until `build` has run, and never changes after."""
@@ -36,6 +31,7 @@ class Fabric:
         self.levels = levels
         self.root = Domain(None, ())
         self.by_level: list[list[Domain]] = [[] for _ in levels]  # each in network order
+        self.unnamed: list[list[Domain]] = [[] for _ in levels]  # gather the ranks in no domain
         self.ranks: list[RankSet] = []  # of each end
         self.end_of: dict[int, int] = {}  # by rank
         self.unlisted = NO_RANKS  # the network does not name them
@@ -79,6 +75,8 @@ class Fabric:
         domain.first = len(self.ends)
         if domain.parent:
             self.by_level[domain.level].append(domain)
+            if domain.path[-1] == OUTSIDE:
+                self.unnamed[domain.level].append(domain)
         if domain.parent and not domain.children:
             yield domain
         for child in domain.children:

@@ -1,0 +1,1 @@
+"""Which switches and blocks a job goes under. `search` is the way in."""

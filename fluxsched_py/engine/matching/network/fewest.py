@@ -1,0 +1,195 @@
+"""The fewest domains that hold an amount, level by level from the top, by counts alone.
+
+A domain that gives some amount does so with as few children as it can, since their number ranks
+above all lower levels. So each chosen child must give nearly all that it has, and the knapsack
+at each domain has few states.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from typing import NamedTuple
+
+from fluxsched_py.engine.matching.network.limits import Limits, Sums
+from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.state.fabric import Domain, Fabric
+
+_LEVEL_BITS = 32
+_TIE_BITS = 2 * _LEVEL_BITS
+
+Amounts = dict[int, int]  # by end
+
+
+class _Option(NamedTuple):
+    """A way to get at least some amount. A list of them ascends in both amount and weight."""
+
+    amount: int
+    weight: int  # the domains of each level, and then the tie-break, as one number
+    parents: tuple[Domain, ...]  # of the ends that it uses
+
+
+def fewest(
+    fabric: Fabric, by_end: list[int], wanted: int, limits: Limits, meter: WorkMeter
+) -> Steps[tuple[Amounts, bool]]:
+    """What to take from each end, if the limits allow any choice, and whether none is better."""
+    sums = Sums(limits.usable(fabric, by_end))
+    if meter.spend(len(by_end) // 8):
+        yield
+    if limits.within is not None or limits.most:
+        areas = [area for area in limits.areas(fabric) if limits.room_in(area, sums) >= wanted]
+        sums = _only(areas, sums)
+    found = yield from _Search(fabric, sums, by_end, meter).run(wanted)
+    if not (found and 0 < limits.most < fabric.spread(found)[limits.counted]):
+        return found, True
+    # Too many leaves. Take the roomiest ones of the lowest domain in which that is enough.
+    for areas in (*reversed(fabric.by_level[: limits.counted]), [fabric.root]):
+        area = next((area for area in areas if limits.room_in(area, sums) >= wanted), None)
+        if meter.spend(len(by_end) // 4):
+            yield
+        if area:
+            sums = _only(limits.roomiest(area, sums), sums)
+            break
+    return (yield from _Search(fabric, sums, by_end, meter).run(wanted)), False
+
+
+def _only(domains: list[Domain], sums: Sums) -> Sums:
+    kept = [0] * len(sums.by_end)
+    for domain in domains:
+        kept[domain.first : domain.stop] = sums.by_end[domain.first : domain.stop]
+    return Sums(kept)
+
+
+class _Search:
+    def __init__(self, fabric: Fabric, sums: Sums, free: list[int], meter: WorkMeter) -> None:
+        self._free = free  # by end, with what is left over from whole segments
+        self._fabric, self._sums, self._meter = fabric, sums, meter
+        self._rooms, self._lowest = sums.by_end, len(fabric.levels) - 1
+
+    def run(self, wanted: int) -> Steps[Amounts]:
+        fabric, rooms = self._fabric, self._rooms
+        if self._sums.of(fabric.root) < wanted:
+            return {}
+        tightest = min([room for room in set(rooms) if room >= wanted], default=0)
+        if tightest:
+            parents = fabric.by_level[-2] if self._lowest else [fabric.root]
+            parents = [p for p in parents if tightest in rooms[p.first : p.stop]]
+            parent = min(parents, key=self._sums.of)
+            ends = [end for end in range(parent.first, parent.stop) if rooms[end] == tightest]
+            return {min(ends, key=self._free.__getitem__): wanted}
+        [best] = yield from self._options(fabric.root, wanted, wanted)
+        ends = [end for p in best.parents for end in range(p.first, p.stop) if rooms[end]]
+        ends.sort(key=lambda end: (-rooms[end], self._free[end]))
+        found = {}
+        for at in _tight(list(map(rooms.__getitem__, ends)), wanted):
+            found[ends[at]] = min(wanted, rooms[ends[at]])
+            wanted -= found[ends[at]]
+        return found
+
+    def _weight(self, level: int) -> int:
+        return 1 << _TIE_BITS + _LEVEL_BITS * (self._lowest - level)
+
+    def _options(self, domain: Domain, least: int, most: int) -> Steps[list[_Option]]:
+        """The best ways to get from `least` to `most` out of a domain that has `least`."""
+        if domain.level + 1 == self._lowest:
+            if self._meter.spend(4 + len(domain.children) // 4):
+                yield
+            return self._from_ends(domain, least, most)
+        children = sorted(domain.children, key=self._sums.of, reverse=True)
+        rooms = list(map(self._sums.of, children))
+        before = [0, *itertools.accumulate(rooms)]
+        numbers = range(_enough(before, least), _enough(before, min(most, before[-1])) + 1)
+        floors = {number: max(least, before[number - 1] + 1) for number in numbers}
+        states: dict[int, list[_Option]] = {0: [_Option(0, 0, ())]}  # by the children used
+        for at, child in enumerate(children):
+            # What some children must have given, if the roomiest of the rest are to complete it.
+            needs = {
+                used: min(
+                    [
+                        floor - before[min(at + 1 + number - used, len(rooms))] + before[at + 1]
+                        for number, floor in floors.items()
+                        if number >= used
+                    ],
+                    default=math.inf,
+                )
+                for used in {*states, *[used + 1 for used in states]}
+            }
+            its_least = min([needs[used + 1] - some[-1].amount for used, some in states.items()])
+            if not rooms[at] or its_least > rooms[at]:
+                break
+            options = yield from self._options(child, max(1, int(its_least)), most)
+            states = self._merge(states, options, self._weight(child.level), needs, most)
+            if self._meter.spend(3 + len(states) * len(floors)):
+                yield
+        return _pareto([o for n in numbers for o in states.get(n, ()) if o.amount >= least])
+
+    def _merge(
+        self,
+        states: dict[int, list[_Option]],
+        options: list[_Option],
+        weight: int,
+        needs: dict[int, float],
+        most: int,
+    ) -> dict[int, list[_Option]]:
+        """The states with or without one more child."""
+        merged = {}
+        for used, need in needs.items():
+            found = [option for option in states.get(used, ()) if option.amount >= need]
+            for amount, had, parents in states.get(used - 1, ()):
+                found += [
+                    _Option(min(most, amount + more), had + weight + its, parents + others)
+                    for more, its, others in options
+                    if amount + more >= need
+                ]
+            if found:
+                merged[used] = _pareto(found)
+                self._meter.spend(1 + len(found))
+        return merged
+
+    def _from_ends(self, domain: Domain, least: int, most: int) -> list[_Option]:
+        rooms = sorted(self._rooms[domain.first : domain.stop], reverse=True)
+        before, each = [0, *itertools.accumulate(rooms)], self._weight(self._lowest)
+        found = []
+        for number in range(_enough(before, least), _enough(before, min(most, before[-1])) + 1):
+            amount, tie = before[number], 0
+            if amount >= most:
+                used = sum([rooms[at] for at in _tight(rooms, most)])
+                amount, tie = most, (used << _LEVEL_BITS) + before[-1]
+            found.append(_Option(amount, number * each + tie, (domain,)))
+        return found
+
+
+def _enough(before: list[int], amount: int) -> int:
+    """How many of the roomiest it takes, given their running sums."""
+    return bisect.bisect_left(before, amount)
+
+
+def _pareto(options: list[_Option]) -> list[_Option]:
+    kept: list[_Option] = []
+    for option in sorted(options, key=lambda option: (option.weight, -option.amount)):
+        if not kept or option.amount > kept[-1].amount:
+            kept.append(option)
+    return kept
+
+
+def _tight(rooms: list[int], wanted: int) -> list[int]:
+    """Which of some descending rooms to use: as few as can be, so that whole ones stay free.
+
+    They are the roomiest and then the tightest that completes them, unless a last two fit exactly.
+    """
+    before = [0, *itertools.accumulate(rooms)]
+    number = _enough(before, wanted)
+    rest = wanted - before[number - 1]
+    last = number - 1
+    for at in range(number, len(rooms)):
+        if rest <= rooms[at] < rooms[last]:
+            last = at
+    if number > 1 and rooms[last] > rest:
+        pair = wanted - before[number - 2]
+        for at in range(number - 1, len(rooms) - 1):
+            if 2 * rooms[at] < pair:
+                break
+            if pair - rooms[at] in rooms[at + 1 :]:
+                return [*range(number - 2), at, rooms.index(pair - rooms[at], at + 1)]
+    return [*range(number - 1), last]

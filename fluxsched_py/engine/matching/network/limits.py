@@ -1,0 +1,96 @@
+"""What a job insists on in the network, and how much room that leaves it."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fluxsched_py.engine.matching.target import Target
+from fluxsched_py.engine.state.fabric import Domain, Fabric, Spread
+
+
+class Sums:
+    """Some amount for each end, summed over any domain."""
+
+    def __init__(self, by_end: list[int]) -> None:
+        self.by_end = by_end
+        self._before = [0, *itertools.accumulate(by_end)]
+
+    def of(self, domain: Domain) -> int:
+        """The sum over one domain."""
+        return self._before[domain.stop] - self._before[domain.first]
+
+
+class Limits(NamedTuple):
+    """Levels are numbered from the top."""
+
+    within: int | None  # the level of which one domain must hold the job
+    counted: int  # the level of which it may use only
+    most: int  # this many domains; 0 is any number
+    segment: int  # each end that it uses gives it a multiple of this many nodes
+    named: tuple[int, ...]  # the levels at which it cannot use ranks that are in no domain
+    spread: Spread  # the most that it accepts; empty is any
+
+    @classmethod
+    def of(cls, target: Target, fabric: Fabric) -> Limits:
+        """Those of a job."""
+        rule, lowest = target.request.network, len(fabric.levels) - 1
+        within = fabric.levels.index(rule.within) if rule.within else None
+        counted, most = fabric.leaf_level, rule.switches
+        asked = ((within, rule.within), (counted, most), (lowest, rule.segment))
+        named = tuple([level for level, value in asked if value and level is not None])
+        spread = target.ideal_spread if target.request.shape.ideal else ()
+        if spread and spread[0] == 1:
+            within = max(within or 0, spread.count(1) - 1)
+        if spread and not most:
+            counted, most = lowest, spread[-1]
+        return cls(within, counted, most, rule.segment or 1, named, spread)
+
+    @property
+    def any(self) -> bool:
+        """Whether the job insists on anything."""
+        return bool(self.named or self.spread)
+
+    def allow(self, spread: Spread) -> bool:
+        """Whether the job accepts so many domains."""
+        return not (
+            (self.within is not None and spread[self.within] > 1)
+            or 0 < self.most < spread[self.counted]
+            or (self.spread and spread > self.spread)
+        )
+
+    def usable(self, fabric: Fabric, by_end: list[int]) -> list[int]:
+        """The room in each end that the job can make use of."""
+        if self.segment > 1:
+            by_end = [room - room % self.segment for room in by_end]
+        for domain in [d for level in self.named for d in fabric.unnamed[level]]:
+            by_end = by_end.copy()
+            by_end[domain.first : domain.stop] = [0] * (domain.stop - domain.first)
+        return by_end
+
+    def areas(self, fabric: Fabric) -> list[Domain]:
+        """The job lies inside one of these."""
+        return [fabric.root] if self.within is None else fabric.by_level[self.within]
+
+    def roomiest(self, area: Domain, sums: Sums) -> list[Domain]:
+        """The domains of an area that give the job the most room."""
+        if not self.most or area.level >= self.counted:
+            return [area]
+        return heapq.nlargest(self.most, _below(area, self.counted), key=sums.of)
+
+    def room_in(self, area: Domain, sums: Sums) -> int:
+        """The most that the job can have in an area."""
+        return sum(map(sums.of, self.roomiest(area, sums)))
+
+    def room(self, fabric: Fabric, by_end: list[int]) -> int:
+        """The most that it can have anywhere."""
+        sums = Sums(self.usable(fabric, by_end))
+        return max([self.room_in(area, sums) for area in self.areas(fabric)], default=0)
+
+
+def _below(domain: Domain, level: int) -> Iterator[Domain]:
+    if domain.level + 1 == level:
+        return iter(domain.children)
+    return itertools.chain.from_iterable(_below(child, level) for child in domain.children)
