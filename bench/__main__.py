@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from bench import brokers, engine, queue
+from bench import brokers, engine, network, queue
 from fluxsched_py.sim import cluster
 
 _MEASURES = {
@@ -102,6 +102,15 @@ def _queue() -> None:
         _say(f"  {title:<38}{', '.join(times)} ({large['us'] / small['us']:.2f}), {pause}")
 
 
+def _network() -> None:
+    _say(f"\n{network.NODES} nodes without and with a network; in brackets, with over without")
+    for title, widest in (("a one-node job", 1), ("a job of up to 1024 nodes", 1024)):
+        plain, wired = (_fresh(functools.partial(network.job_time, widest), n) for n in (0, 1))
+        times = f"{plain['us']:.0f} us, {wired['us']:.0f} us ({wired['us'] / plain['us']:.2f})"
+        inexact = f"inexact {plain['inexact']:.0%}, {wired['inexact']:.0%}"
+        _say(f"  {title:<38}{times}, {inexact}, longest pause {wired['pause_ms']:.0f} ms")
+
+
 def _plot(path: str, results: Results) -> None:
     from matplotlib.figure import Figure
 
@@ -122,7 +131,7 @@ def _plot(path: str, results: Results) -> None:
 def main() -> None:
     """Run the parts that were asked for."""
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--only", choices=("brokers", "engine", "queue"))
+    parser.add_argument("--only", choices=("brokers", "engine", "queue", "network"))
     parser.add_argument("--nodes", type=int, nargs="+", default=[1024, 4096, 16384])
     parser.add_argument(
         "--xml", nargs="+", default=[], help="more machines to try the hardest requests on"
@@ -136,6 +145,8 @@ def main() -> None:
         _engine(["numa64", *args.xml], args.replay)
     if args.only in (None, "queue"):
         _queue()
+    if args.only in (None, "network"):
+        _network()
     if args.only not in (None, "brokers"):
         return
     names = brokers.installed()

@@ -9,6 +9,10 @@ import pytest
 from random_cases import achieved, occupy, random_machine, total
 from rig import Rig, machine, network
 
+from fluxsched_py.engine.matching.network.fewest import fewest
+from fluxsched_py.engine.matching.network.limits import Limits
+from fluxsched_py.engine.model.work import WorkMeter, finish
+from fluxsched_py.engine.state.fabric import Fabric
 from rlite import idset
 
 
@@ -138,3 +142,29 @@ def test_whole_nodes_in_deeper_networks(seed):
         job = rig.submit(nodes=nodes, exclusive=True, **rule)
         found = outcome(rig, job, net, rule)
         assert (found and found[1]) == min(filter(None, ways), default=None), (net, nodes, rule)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_spines(seed):
+    """Every set of spines is tried."""
+    rng = random.Random(seed)
+    for _ in range(60):
+        most = rng.choice([3, 6, 16])
+        tree = [[rng.randint(0, most) for _ in range(rng.randint(1, 6))] for _ in range(9)]
+        fabric, net = Fabric(("spine", "leaf")), network([[1] * len(spine) for spine in tree])
+        finish(fabric.build(net, (1 << len(net.groups)) - 1, WorkMeter()))
+        rooms = list(itertools.chain(*tree))
+        wanted = rng.randint(1, sum(rooms))
+        ways = [
+            (
+                number,
+                next(n for n, held in enumerate(itertools.accumulate(leaves), 1) if held >= wanted),
+            )
+            for number in range(1, 10)
+            for spines in itertools.combinations(tree, number)
+            if sum(leaves := sorted(itertools.chain(*spines), reverse=True)) >= wanted
+        ]
+        limits = Limits(None, 1, 0, 1, (), ())
+        amounts, _ = finish(fewest(fabric, rooms, wanted, limits, WorkMeter()))
+        assert (fabric.spread(amounts), sum(amounts.values())) == (min(ways), wanted), tree
+        assert all(0 < amount <= rooms[end] for end, amount in amounts.items())

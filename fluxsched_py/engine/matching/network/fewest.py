@@ -12,6 +12,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+from fluxsched_py.engine.matching.network import bounds
 from fluxsched_py.engine.matching.network.limits import Limits, Sums
 from fluxsched_py.engine.model.work import Steps, WorkMeter
 from fluxsched_py.engine.state.fabric import Domain, Fabric
@@ -97,6 +98,31 @@ class _Search:
                 yield
             return self._from_ends(domain, least, most)
         children = sorted(domain.children, key=self._sums.of, reverse=True)
+        before = [0, *itertools.accumulate(map(self._sums.of, children))]
+        number = _enough(before, min(most, before[-1]))
+        if number == 1:
+            options, weight = [], self._weight(domain.level + 1)
+            for child in itertools.takewhile(lambda it: self._sums.of(it) >= least, children):
+                options += yield from self._options(child, least, most)
+            return [option._replace(weight=option.weight + weight) for option in _pareto(options)]
+        if least < most or domain.level + 2 < self._lowest:
+            return (yield from self._knapsack(children, set(), least, most))
+        leaves = [self._rooms[child.first : child.stop] for child in children]
+        found = bounds.guess(leaves, number, most)
+        if self._meter.spend((domain.stop - domain.first) // 2):
+            yield
+        weight = number * self._weight(domain.level + 1) + found.leaves * self._weight(self._lowest)
+        options = [_Option(most, weight, tuple([children[n] for n in found.spines]))]
+        possible = [children[n] for n in found.possible]
+        if sum(map(self._sums.of, possible)) >= most:
+            certain = {children[n] for n in found.certain}
+            options += yield from self._knapsack(possible, certain, least, most)
+        return _pareto(options)
+
+    def _knapsack(
+        self, children: list[Domain], certain: set[Domain], least: int, most: int
+    ) -> Steps[list[_Option]]:
+        """The same, from some children, the roomiest first. Those that are `certain` are used."""
         rooms = list(map(self._sums.of, children))
         before = [0, *itertools.accumulate(rooms)]
         numbers = range(_enough(before, least), _enough(before, min(most, before[-1])) + 1)
@@ -119,7 +145,10 @@ class _Search:
             if not rooms[at] or its_least > rooms[at]:
                 break
             options = yield from self._options(child, max(1, int(its_least)), most)
-            states = self._merge(states, options, self._weight(child.level), needs, most)
+            without = {} if child in certain else states
+            states = self._merge(states, without, options, self._weight(child.level), needs, most)
+            if not states:
+                break
             if self._meter.spend(3 + len(states) * len(floors)):
                 yield
         return _pareto([o for n in numbers for o in states.get(n, ()) if o.amount >= least])
@@ -127,15 +156,16 @@ class _Search:
     def _merge(
         self,
         states: dict[int, list[_Option]],
+        without: dict[int, list[_Option]],
         options: list[_Option],
         weight: int,
         needs: dict[int, float],
         most: int,
     ) -> dict[int, list[_Option]]:
-        """The states with or without one more child."""
+        """The states with one more child, and those that may go `without` it."""
         merged = {}
         for used, need in needs.items():
-            found = [option for option in states.get(used, ()) if option.amount >= need]
+            found = [option for option in without.get(used, ()) if option.amount >= need]
             for amount, had, parents in states.get(used - 1, ()):
                 found += [
                     _Option(min(most, amount + more), had + weight + its, parents + others)
