@@ -13,7 +13,7 @@ from fluxsched_py.engine.matching import counting, division, preferences
 from fluxsched_py.engine.matching.division import Division
 from fluxsched_py.engine.matching.network import search
 from fluxsched_py.engine.matching.network.idle import IdleNodes
-from fluxsched_py.engine.matching.order import BEST, ORDERS, Order
+from fluxsched_py.engine.matching.order import ANY, ORDERS, Order
 from fluxsched_py.engine.matching.picker import Picker
 from fluxsched_py.engine.matching.picks import Pick, bundles_in, nodes_in
 from fluxsched_py.engine.matching.placement import Part, Placement
@@ -87,7 +87,7 @@ class Matcher:
 
     def fits(self, view: View, target: Target) -> Steps[Extent | None]:
         """Whether there is a placement, without choosing its ids."""
-        picks, _, spread = yield from self._choose(view, target, BEST)
+        picks, _, spread = yield from self._choose(view, target, ANY)
         return Extent(nodes_in(picks), _pieces(target.request, picks), spread) if picks else None
 
     def rooms(self, view: View, target: Target) -> Steps[counting.Rooms]:

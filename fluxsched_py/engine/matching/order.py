@@ -15,6 +15,7 @@ class Order(NamedTuple):
     """Each key is lower for the better node."""
 
     packs: bool  # fullness comes before cost
+    compares: bool = True  # if not, it is only asked whether a job fits
 
     @staticmethod
     def fullness(free: Free) -> tuple[bool, int, int]:
@@ -39,5 +40,5 @@ class Order(NamedTuple):
         return nodes_in(picks), spread, total_cost(picks), [*map(sum, zip(*ties))], picks[0].order
 
 
-BEST, PACK = Order(packs=False), Order(packs=True)
+BEST, PACK, ANY = Order(packs=False), Order(packs=True), Order(packs=False, compares=False)
 ORDERS = {"best": BEST, "pack": PACK}

@@ -30,6 +30,7 @@ from fluxsched_py.engine.state.view import View
 from rlite.idset import count, lowest
 
 _MAX_TYPES_TIED = 32  # how many node types that offer the lowest cost are compared
+_IDEAL = operator.attrgetter("ideal")
 _FEW_NODES = 4  # a job that wants more takes the fullest nodes of the lowest cost as they come
 
 
@@ -42,7 +43,7 @@ class Picker:
         self.view, self.ranks, self.cache, self.order = view, ranks, cache, order
         self.meter = cache.meter
         self._last = last  # picked only when no other node will do, and the last set last of all
-        self._sampler = Sampler(cache, order)
+        self._sampler = Sampler(cache, order, order.compares)
         self.taken = view.hidden
 
     def copy(self) -> Picker:
@@ -76,28 +77,34 @@ class Picker:
 
     def families(self, shape: Shape) -> Steps[list[Family]]:
         """The types of node that could hold the shape when idle, the best first."""
-        found, known = [], self.cache.known(shape)
+        found, known, ranks = [], self.cache.known(shape), self.ranks
+        sees_equipment = shape.sees_equipment
         for base, shards in self.view.families.items():
-            if base.idle_counts[FREE_CORES] < shape.bundles * shape.cores:
-                continue
-            variants = [(base, self.ranks)]
-            if shape.sees_equipment:
-                held = self.view.index.variants[base].items()
-                variants = [(node_type, ranks & self.ranks) for node_type, ranks in held]
-            for node_type, ranks in variants:
-                placer = known.get(node_type)
+            if not sees_equipment:
+                placer = known.get(base)
                 if placer is None and self._has_room(shape, shards, ranks):
-                    placer = yield from self.cache.placer(node_type, shape)
-                if placer and placer.ideal and ranks.blocks:
+                    placer = yield from self.cache.placer(base, shape)
+                if placer and placer.ideal:
                     found.append(Family(placer.ideal.cost, placer, shards, ranks))
-                if self.meter.spend(2):
+                continue
+            for node_type, held in self.view.index.variants[base].items():
+                placer, held = known.get(node_type), held & ranks
+                if placer is None and self._has_room(shape, shards, held):
+                    placer = yield from self.cache.placer(node_type, shape)
+                if placer and placer.ideal and held:
+                    found.append(Family(placer.ideal.cost, placer, shards, held))
+                if self.meter.spend(3):
                     yield
-        if len(found) > 1 and not self.order.packs:
-            found.sort(key=lambda family: family.ideal)
+        if self.meter.spend(len(self.view.families)):
+            yield
+        if not self.order.packs:
+            found.sort(key=_IDEAL)
         return found
 
     def _has_room(self, shape: Shape, shards: list[Shard], ranks: RankSet) -> bool:
         """By count, which is far quicker than making a placer."""
+        if shards[0].node_type.idle_counts[FREE_CORES] < shape.all_cores:
+            return False
         counter = PieceCounter(shape, 1)
         return bool(counter.on_node(shards[0].node_type, IDLE)) and any(
             counter.with_room(shard, self.usable(shard, ranks), 1) for shard in shards
@@ -106,7 +113,9 @@ class Picker:
     def take(self, shape: Shape, wanted: int) -> Steps[list[Pick]]:
         """Up to `wanted` nodes, best first. The picker must be a copy."""
         picks = []
-        self._sampler = Sampler(self.cache, self.order, thorough=wanted <= _FEW_NODES)
+        self._sampler = Sampler(
+            self.cache, self.order, self.order.compares and wanted <= _FEW_NODES
+        )
         for families in self._in_turn((yield from self.families(shape))):
             # Each family's next pick, or a bound on it. Picking from one changes no other's.
             offers: list[tuple[tuple[object, ...], int, Pick | None]] = sorted(
@@ -150,12 +159,12 @@ class Picker:
                     best = better(best, (yield from self._fullest(family, shard)))
             return best
         hard: list[Family] = []
-        for ideal, alike in itertools.groupby(families, operator.attrgetter("ideal")):
-            if best and ideal > best.cost:
+        for ideal, alike in itertools.groupby(families, _IDEAL):
+            if best and (ideal > best.cost or not self.order.compares):
                 break
             best = yield from self._at_ideal(alike, hard, best)
         for family in hard:
-            if best is None or family.ideal < best.cost:
+            if best is None or (family.ideal < best.cost and self.order.compares):
                 limit = best.cost if best else None
                 best = better(best, (yield from self._exhaustive(family, limit)))
         return best
@@ -169,6 +178,7 @@ class Picker:
         """
         likely: list[Candidates] = []
         idle: list[Candidates] = []
+        most = _MAX_TYPES_TIED if self.order.compares else 1
         for family in families:
             placer, busy, sure, has_idle = family.placer, None, 0, False
             for shard in family.shards:
@@ -195,7 +205,7 @@ class Picker:
                     likely.append(busy)
             if self.meter.spend(2 + len(family.shards)):
                 yield
-            if max(len(likely), len(idle)) == _MAX_TYPES_TIED:
+            if len(likely) == most or len(idle) == most:
                 hard += families
                 break
         return (yield from self._sampler.best_of(likely, idle, best))

@@ -74,7 +74,7 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
     hosts = [known.hosts[rank] for first, last in everyone for rank in range(first, last + 1)]
     execution = {
         "R_lite": r_lite,
-        "nodelist": [hostlist.compress(hosts)],
+        "nodelist": [hostlist.compress(hosts)] if len(hosts) > 1 else hosts,
         "nslots": start.placement.nslots,
         "starttime": start.time,
         "expiration": start.expiration,
@@ -82,7 +82,7 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
     if meter.spend(len(hosts)):
         yield
     if known.properties:
-        ranks = idset.decode(_idset(everyone))
+        ranks = idset.decode(_idset(everyone)) if len(hosts) > 1 else 1 << everyone[0][0]
         properties = {
             name: idset.encode(held & ranks)
             for name, held in known.properties.items()

@@ -65,12 +65,13 @@ class _Search:
         for room, ranks in stock.items():
             room = min(room, self._wanted)
             self._stock[room] = self._stock[room] | ranks if room in self._stock else ranks
+        self._minds_cost = picker.order.compares and not picker.order.packs
         self.is_hopeless = False  # it has failed, and would with a smaller stock too
 
     def on_nodes(self) -> Steps[Division]:
         """For a job that names its number of nodes."""
         roomy = best = self._stock[1]
-        if not self._picker.order.packs:
+        if self._minds_cost:
             best = yield from stocks.as_on_idle(self._picker, self._shape, roomy)
         amounts, is_fewest = yield from self._fewest(best, self._wanted)
         is_cheapest = True
@@ -88,7 +89,7 @@ class _Search:
         found = yield from self._take(amounts, best, as_counted=is_cheapest)
         ideals = {pick.placer.ideal and pick.placer.ideal.cost for pick in found.picks}
         is_cheapest = is_cheapest and ideals == {pick.cost for pick in found.picks}
-        if found.picks and not ((is_fewest and is_cheapest) or self._picker.order.packs):
+        if found.picks and not (is_fewest and (is_cheapest or not self._minds_cost)):
             found = yield from self._improve(found, 1, is_fewest)
         return found if found.picks and self._limits.allow(found.spread) else _NOTHING
 
@@ -122,7 +123,8 @@ class _Search:
             is_fewest = is_fewest and found.spread == self._fabric.spread(amounts)
         else:
             is_fewest = bool(found.picks) and nodes_in(found.picks) == nodes
-        if is_fewest and total_cost(found.picks) <= total_cost(unbound.picks):
+        is_cheapest = not self._minds_cost or total_cost(found.picks) <= total_cost(unbound.picks)
+        if is_fewest and is_cheapest:
             return found._replace(exact=unbound.exact)
         if self._picker.order.packs or not found.picks:
             return found._replace(exact=is_fewest)
