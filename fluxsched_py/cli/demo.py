@@ -1,25 +1,20 @@
-"""flux topo demo: a few GPU jobs on a built-in machine, beside what lowest-id-first would give."""
+"""flux topo demo: a few jobs on built-in machines, beside what lowest-id-first would give."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import os
-import shutil
-import subprocess
-import tempfile
 from typing import Any
 
-from fluxsched_py.cli import live
+from fluxsched_py.cli import demo_jobs, demo_network
+from fluxsched_py.cli.demo_jobs import MODEL, Job
 from fluxsched_py.cli.output import Output, text
 from fluxsched_py.config import Config
-from fluxsched_py.engine import Engine, JobspecReader, Start, report
-from fluxsched_py.sim import cluster, jobspecs
+from fluxsched_py.engine import Engine, report
+from fluxsched_py.sim import cluster
 from fluxsched_py.topology import models
-from rlite import idset, rset
-from rlite.errors import InputError
+from rlite import idset
 
-MODEL, NODES = "gpu4", 2
+NODES = 2
 JOBS = ((1, 8, 1), (1, 4, 1), (2, 8, 1), (1, 12, 2), (1, 6, 1), (1, 8, 1))  # tasks, cores, GPUs
 _FIELDS = ("job", "sched-topo", "distance", "lowest ids first", "its distance")
 
@@ -28,43 +23,6 @@ Where = tuple[int, int, int]  # rank, cores, GPUs
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The demo has no options of its own."""
-
-
-def _options(job: tuple[int, int, int]) -> str:
-    return "-N1 -n{} -c{} -g{}".format(*job)
-
-
-def _in_flux() -> list[Where]:
-    script = "set -e\n" + "\n".join(
-        f"id=$(flux submit {_options(job)} -S system.exec.test.run_duration=60s true)\n"
-        'flux job wait-event -q -t 30 "$id" start; flux job info "$id" R'
-        for job in JOBS
-    )
-    with tempfile.NamedTemporaryFile("w", suffix=".xml") as xml:
-        xml.write(models.xml(models.MODELS[MODEL]))
-        xml.flush()
-        settings = ["modules.alternatives.sched=sched-topo", f"fake-resources.nnodes={NODES}"]
-        settings.append(f"fake-resources.hwloc-xml-path={xml.name}")
-        done = subprocess.run(
-            ["flux", "start", *[f"--conf={s}" for s in settings], "sh", "-c", script],
-            env={**os.environ, **dict([live.setup_variable()])},
-            stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False,
-        )  # fmt: skip
-    if done.returncode:
-        raise InputError(f"the Flux instance failed: {' '.join(done.stderr.split())[-300:]}")
-    groups = [rset.decode(json.loads(line)).groups[0] for line in done.stdout.splitlines() if line]
-    return [(idset.first(ranks), cores, gpus) for ranks, cores, gpus in groups]
-
-
-def _in_process(engine: Engine) -> list[Where]:
-    found = []
-    for jobid, (tasks, cores, gpus) in enumerate(JOBS, 1):
-        engine.submit(jobid, *JobspecReader().read(jobspecs.build(1, tasks, cores, gpus)), 16, 0.0)
-        for start in engine.schedule(0.0, float("inf")):
-            assert isinstance(start, Start)
-            part = start.placement.parts[0]
-            found.append((part.ranks[0], part.allocation.grant.cores, part.allocation.grant.gpus))
-    return found
 
 
 def _lowest_ids(all_cores: int, all_gpus: int) -> list[Where]:
@@ -97,22 +55,22 @@ def run(_: argparse.Namespace, out: Output) -> None:
     graph = models.graph(MODEL)
     engine = cluster.engine_for([(graph, NODES)], Config())
     lowest_ids = _lowest_ids((1 << len(graph.cores)) - 1, idset.of(graph.gpu))
-    driver = (
-        "a real Flux instance"
-        if shutil.which("flux")
-        else "the engine in this process (flux is not on PATH)"
-    )
-    placed = _in_flux() if shutil.which("flux") else _in_process(engine)
+    driver = demo_jobs.driver()
+    placed = [
+        (idset.first(ranks), cores, gpus)
+        for [(ranks, cores, gpus)] in demo_jobs.place([Job(1, *job) for job in JOBS], NODES)
+    ]
     jobs: list[dict[str, Any]] = [
         {
-            "job": _options(job),
+            "job": Job(1, *job).options,
             "ours": _describe(engine, job, ours),
             "lowest": _describe(engine, job, lowest),
         }
         for job, ours, lowest in zip(JOBS, placed, lowest_ids)
     ]
+    wide_jobs = demo_network.place()
     if out.as_json:
-        out.json({"driver": driver, "jobs": jobs})
+        out.json({"driver": driver, "jobs": jobs, "network_jobs": wide_jobs})
         return
     out.show(
         f"{NODES} nodes of the model {MODEL}: {models.MODELS[MODEL].about}.\nPlaced by {driver}.\n"
@@ -129,3 +87,4 @@ def run(_: argparse.Namespace, out: Output) -> None:
         rows.append(dict(zip(_FIELDS, cells)))
     out.table(rows, _FIELDS)
     out.show("\nDistance is the mean NUMA distance from a task's cores to its GPUs; 10 is local.")
+    demo_network.show(out, wide_jobs)

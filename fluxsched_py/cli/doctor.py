@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +17,10 @@ from fluxsched_py.broker import containment
 from fluxsched_py.cli import fluxion_settings, live, policy
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, plain, text
-from fluxsched_py.sim import cluster, documents
+from fluxsched_py.engine import plural
+from fluxsched_py.sim import cluster, documents, network_files
 from fluxsched_py.topology import codec
-from fluxsched_py.topology.graph import Graph
+from fluxsched_py.topology.graph import CUDA_NAME, OPENCL_NAME, SYSTEM_NAME, Device, Graph
 from rlite import idset
 from rlite.errors import InputError
 
@@ -81,8 +82,29 @@ def _config_file(path: str) -> Iterator[Finding]:
         yield Finding("config", "ok", f"{path} parses")
     except InputError as error:
         yield Finding("config", "error", str(error), "correct the file")
+    try:
+        levels, members, notes = network_files.read(ours.network).domains()
+        yield from _network(levels, len(members), notes)
+    except InputError as error:
+        yield Finding("network", "error", str(error), "correct the file")
     with contextlib.suppress(InputError):
         yield from _fluxion(fluxion_settings.ignored(documents.toml_in(path), ours))
+
+
+def _network(levels: Sequence[str], lowest: int, notes: list[str]) -> Iterator[Finding]:
+    if levels:
+        message = f"levels {', '.join(levels)}, with {plural(lowest, 'lowest domain')}"
+        yield Finding("network", "ok", message)
+    yield from (Finding("network", "note", note) for note in notes)
+
+
+def _live_network(instance: Instance) -> Iterator[Finding]:
+    status = instance.scheduler("network")
+    if status["error"]:
+        fix = "correct the file, then `flux topo network reload`"
+        yield Finding("network", "error", status["error"], fix)
+    lowest = [group for group in status["groups"] if any(group["path"])]
+    yield from _network(status["levels"], len(lowest), status["notes"])
 
 
 def _fluxion(settings: Iterator[fluxion_settings.Ignored]) -> Iterator[Finding]:
@@ -147,6 +169,7 @@ def _instance(instance: Instance) -> Iterator[Finding]:
         )
     elif not status["problems"]:
         yield Finding("topology", "ok", "every rank's topology agrees with R")
+    yield from _live_network(instance)
     for group in status["groups"][:_MAX_GROUPS]:
         node = instance.scheduler("node", {"target": str(idset.ranges(group["ranks"])[0][0])})
         graph = codec.decode(node["graph"])
@@ -173,20 +196,31 @@ def _machine(name: str, graph: Graph, gpu_order: str, contained: bool = False) -
             yield Finding("GPU order", "note", message, "none: ids go by the bus, as jobs do")
         else:
             yield Finding("GPU order", "warning", message, 'set gpu-order = "pci"')
-    elif order:
+    elif any(map(_has_backend, graph.gpus)):
         yield Finding("GPU order", "ok", f"{name}: hwloc's GPU order is bus order")
     unseen = [
         device.pci
         for device in graph.devices
         if device.pci_id.startswith(_GPU_VENDORS) and device.pci_class.startswith(_GPU_CLASSES)
     ]
+    # The scheduler gives R's GPUs a place even where hwloc has only the bus, or nothing.
+    assumed = [gpu for gpu in graph.gpus if not _has_backend(gpu)]
+    unseen += dict.fromkeys(gpu.pci for gpu in assumed if gpu.pci)
+    fix = "install hwloc's CUDA, NVML, RSMI or OpenCL plugin, and the driver"
     if unseen:
         message = f"{name}: Flux cannot see the GPU at {', '.join(unseen)}"
-        yield Finding(
-            "GPUs",
-            "warning",
-            message,
-            "install hwloc's CUDA, NVML, RSMI or OpenCL plugin, and the driver",
+        yield Finding("GPUs", "warning", message, fix)
+    elif assumed:
+        message = (
+            f"{name}: Flux cannot see GPU {idset.encode(idset.of(g.id for g in assumed))} of R"
         )
+        yield Finding("GPUs", "warning", message, fix)
+    elif not graph.gpus:
+        yield Finding("GPUs", "ok", f"{name}: there is no GPU on the bus")
     else:
         yield Finding("GPUs", "ok", f"{name}: Flux sees every GPU on the bus ({len(graph.gpus)})")
+
+
+def _has_backend(gpu: Device) -> bool:
+    forms = (CUDA_NAME, OPENCL_NAME, SYSTEM_NAME)
+    return any(form.fullmatch(name) for form in forms for name in gpu.names)

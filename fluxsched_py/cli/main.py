@@ -26,7 +26,7 @@ _COMMANDS = {
     "simulate": ("simulate", "replay a workload and compare policies"),
     "switch": ("switch", "change the scheduler of a running instance, and keep its jobs"),
     "doctor": ("doctor", "check the installation, the config and the topologies"),
-    "demo": ("demo", "place a few GPU jobs on a built-in machine"),
+    "demo": ("demo", "place a few GPU jobs and multi-node jobs on built-in machines"),
 }
 
 

@@ -127,7 +127,7 @@ def _of_properties(wanted: PropertyLevels, nodes: Nodes, notes: list[str]) -> St
         domain_of: dict[int, str] = {}
         repeated: dict[str, None] = {}
         for name in sorted(nodes.properties):
-            if matches(glob, name):
+            if matches(name, glob):
                 for rank in idset.members(nodes.properties[name]):
                     if domain_of.setdefault(rank, name) != name and rank in nodes.hosts:
                         repeated[nodes.hosts[rank]] = None
