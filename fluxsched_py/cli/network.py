@@ -82,7 +82,7 @@ def _row(depth: int, domain: Domain) -> dict[str, Any]:
     return {
         "domain": "  " * depth + domain.name,
         "name": domain.name,
-        "path": ".".join(domain.path),
+        "path": "/".join(domain.path),
         "level": domain.level,
         "hosts": "" if domain.children else domain.hosts,
         **{key: domain.count(key) for key in ("nodes", "up", "idle")},
