@@ -4,10 +4,9 @@
 
 local part = ...
 
--- Flux drops a PMI_process_mapping of over 1,024 characters with a warning, and some MPIs fail
--- without it. The line that carries it to a task is kept within as many.
-local PMI_LIMIT = 1024
-local OUR_LIMIT = PMI_LIMIT - #"cmd=get_result rc=0 value=\n\0"
+-- The shell puts the map into PMI twice, and a value there has at most 1,024 bytes. If the key
+-- flux.taskmap is longer, the job fails. PMI_process_mapping is the shorter of the two.
+local LONGEST_MAP = 1024 - #'{"version":1,"map":}\0'
 
 local function flatten (domain, order)
     for _, member in ipairs (domain) do
@@ -45,47 +44,36 @@ local function is_ascending (order)
     return true
 end
 
--- The blocks of an RFC 34 task map, each as "first node,nodes,tasks on each".
-local function blocks_of (order, counts)
-    local blocks, first = {}, 1
+-- An RFC 34 task map: a block for each run of neighbours that have equally many tasks.
+local function map_of (order, counts)
+    local blocks, size = {}, 0
     for at, node in ipairs (order) do
+        size = size + 1
         if order[at + 1] ~= node + 1 or counts[node + 1] ~= counts[node] then
-            local size = at - first + 1
-            blocks[#blocks + 1] = ("%d,%d,%d"):format (node - size, size, counts[node])
-            first = at + 1
+            table.insert (blocks, ("[%d,%d,%d,1]"):format (node - size, size, counts[node]))
+            size = 0
         end
     end
-    return blocks
+    return "[" .. table.concat (blocks, ",") .. "]"
 end
 
-local function pmi_mapping (blocks)
-    return "(vector,(" .. table.concat (blocks, "),(") .. "))"
-end
-
--- Whether the job would have a PMI_process_mapping, if it kept Flux's order.
-local function has_mapping (counts)
-    local simple, ascending = shell.options["pmi-simple"], {}
-    if shell.options.pmi == "off" then return false end
-    if type (simple) == "table" and (simple.nomap or 0) ~= 0 then return false end
-    for node = 1, #counts do ascending[node] = node end
-    return #pmi_mapping (blocks_of (ascending, counts)) <= PMI_LIMIT
+local function pmi_gets_map ()
+    local simple = shell.options["pmi-simple"]
+    local nomap = type (simple) == "table" and (simple.nomap or 0) ~= 0
+    return shell.options.pmi ~= "off" and not nomap
 end
 
 -- Set the task map, and return the order of the nodes; or nothing, where Flux's order stands.
 -- If the map for all levels is too long, one for fewer may do.
 return function (info, nodes)
-    local counts, limited
+    local counts
     for bottom = #nodes[1].path, 1, -1 do
         for _, top in ipairs (bottom > 1 and { 1, bottom } or { 1 }) do
             local order = gathered (nodes, top, bottom)
             if is_ascending (order) then return nil end
-            if not counts then
-                counts = part "count".by_default (info)
-                limited = has_mapping (counts)
-            end
-            local blocks = blocks_of (order, counts)
-            if not limited or #pmi_mapping (blocks) <= OUR_LIMIT then
-                local map = "[[" .. table.concat (blocks, ",1],[") .. ",1]]"
+            counts = counts or part "count".by_default (info)
+            local map = map_of (order, counts)
+            if #map <= LONGEST_MAP or not pmi_gets_map () then
                 shell.options.taskmap = { scheme = "manual", value = map }
                 return order
             end
