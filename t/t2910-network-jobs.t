@@ -143,9 +143,76 @@ test_expect_success 'a resource named network keeps its variable, and the job is
 	flux run $OFF --topo-gres=network:2 printenv FLUX_TOPO_NETWORK >out 2>err &&
 	prints 2 cat out && grep "FLUX_TOPO_NETWORK holds the site" err
 '
+test_expect_success 'segments are consecutive, and numbered in task order' '
+	interleaved &&
+	prints "0:0 0:0 2:0 2:0 1:1 1:1 3:1 3:1" \
+		./each "$SEGMENT" -N4 -n8 --topo-segment=2 --requires=rank:0-3 &&
+	flux topo job $(flux job last) | grep "^segments  *of 2 nodes" &&
+	record $(flux job last) . | python3 "$T/scripts/validate.py" topo-record &&
+	prints "0:0 1:1 2:0 3:1" ./each "$SEGMENT" -N4 --topo-segment=2 --requires=rank:0-3 \
+		--taskmap=block &&
+	prints "0:unset 2:unset" ./each "$SEGMENT" -N2 --topo-segment=4 --requires=rank:0,2 \
+		--env=FLUX_TOPO_SEGMENT=7
+'
+test_expect_success 'the segments of a batch job hold for a job inside' '
+	in_batch "-N4 --topo-segment=2" ./each "\$((node % 2)):\$FLUX_TOPO_SEGMENT" \
+		-N4 --topo-segment=2 >out &&
+	grep -x -e "0:0 0:0 1:1 1:1" -e "1:0 1:0 0:1 0:1" out
+'
+test_expect_success 'what can never be met is refused, with the largest domain' '
+	refused "largest.*\(even.0\|odd.1\)" flux run -N4 --topo-switches=1 true &&
+	refused "largest.*\(even.0\|odd.1\)" flux run -N4 --topo-within=leaf true &&
+	refused "largest.*\(even.0\|odd.1\)" flux topo explain -N4 --topo-segment=4 &&
+	refused "does not divide" flux run -N3 --topo-segment=2 true &&
+	refused "add -N" flux run -n4 --topo-segment=2 true &&
+	refused "level.*rack" flux run -N2 --topo-within=rack true &&
+	refused "topo.switches must be a whole number" flux run -N2 --topo-switches=few true
+'
+test_expect_success 'explain shows the domains beside the ideal' '
+	first=$(held -N1 -t1h --requires=rank:0) && second=$(held -N1 -t2h --requires=rank:1) &&
+	flux topo explain -N3 >out && cat out &&
+	grep "^network  *1 spine, 2 leaves; on an idle cluster, 1 spine, 1 leaf$" out &&
+	flux topo explain -N2 --topo-within=leaf | grep -E "^top/(even.0 +2,4|odd.1 +3,5)$"
+'
+test_expect_success 'a job that insists waits, and says why' '
+	waits=$(hold -N3 -t1h --topo-switches=1) &&
+	eventually network eval "reason $waits | cut -d: -f1" &&
+	flux topo why $waits >out && cat out &&
+	grep "^why  *network: " out && grep "^needs .*lea" out && grep "^start .*node\[0,2,4\]" out &&
+	as_guest flux topo why $waits >out && grep "^why  *network" out && ! grep ^needs out
+'
+test_expect_success 'short jobs pass it, and long ones keep off its leaf' '
+	short=$(held -N4 -t10m) && end $short &&
+	long=$(held -N2 -t5h) && prints 3,5 record $long ".network.groups[].ranks" &&
+	late=$(hold -N1 -t5h) && eventually "would delay $waits" reason $late && end $late $long
+'
+test_expect_success 'it is an obstacle to a switch, unlike a job that only declines a default' '
+	declines=$(hold --urgency=0 --topo-switches=0 --topo-within=any --topo-segment=1) &&
+	refused "ask for topo.switches.*: $waits$" flux topo switch sched-simple --dry-run &&
+	! grep $declines refusal && end $declines
+'
+test_expect_success 'it still insists after a reload and an update, and starts on one leaf' '
+	flux module reload sched-topo && flux update --wait $waits duration=30m &&
+	flux topo why $waits | grep "^why  *network" &&
+	end $first && starts $waits && prints 0,2,4 record $waits ".network.groups[].ranks" &&
+	end $waits
+'
+test_expect_success 'topo.wait ends the insisting' '
+	held -N1 -t1h --requires=rank:0 && waits=$(hold -N3 --topo-within=leaf --topo-wait=3s) &&
+	starts $waits && prints "[1,2]" record $waits .network.used &&
+	flux jobs --json $waits | jq -e ".t_run - .t_submit >= 3" && end $waits
+'
+test_expect_success 'a job can decline the defaults of the site' '
+	interleaved "[sched-topo]
+	switches = 1
+	within = \"leaf\"
+	segment = 3" &&
+	flux topo explain -N3 | grep "^why  *network" &&
+	held -N3 --topo-switches=0 --topo-within=any --topo-segment=1 && end_all
+'
 test_expect_success EXPENSIVE 'a map that PMI could not carry is made coarser, or left out' '
-	flux start $OURS --test-size=120 --test-hosts="n[0-119]" --conf=resource.noverify=true \
-		--conf="resource.config=[{\"hosts\": \"n[0-119]\", \"cores\": \"0\"}]" \
+	flux start $OURS --test-size=94 --test-hosts="n[0-93]" --conf=resource.noverify=true \
+		--conf="resource.config=[{\"hosts\": \"n[0-93]\", \"cores\": \"0\"}]" \
 		sh -ex "$T/scripts/long-maps.sh"
 '
 test_expect_success 'nothing is left over' '
