@@ -1,7 +1,7 @@
 """Compare a few of the nodes that offer one cost. Rating them all would gain next to nothing.
 
 The few are the three fullest, the one with the most cores for each free GPU, the one with the
-fewest, and the fullest of those that jobs insist on least.
+fewest, and the fullest of those that jobs insist on least. Among many, the first harmless one will do.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from fluxsched_py.engine.node.cache import PlacerCache
 from fluxsched_py.engine.node.placer import NodePlacer
 from fluxsched_py.engine.state.gauges import Gauges
 from fluxsched_py.engine.state.index import Shard
+from rlite.idset import count
 
 _FULLEST = 3
 SAMPLE = _FULLEST + 2
@@ -73,6 +74,8 @@ class Sampler:
             blocks.setdefault(some.shard.gauges, []).append(some)
         for gauges, alike in blocks.items():
             best = yield from self._in_block(gauges, alike, best)
+        if best and idle and _is_harmless(best) and sum([count(c.nodes) for c in busy]) > SAMPLE:
+            return best
         for family, shard, nodes in idle:
             free = shard.node_type.when_idle
             best = yield from self.pick(family.placer, shard, nodes, IDLE, free, best)
@@ -93,12 +96,16 @@ class Sampler:
             cells = self._rater.audiences(candidates[0].shard.block)
             spare = next(members for members, _ in cells if members & nodes)
             probes.append(lambda left: gauges.fullest(left & spare or left))
-        refusals = 0
+        refusals, has_plenty = 0, count(nodes) > SAMPLE
         for probe in probes:
+            if has_plenty and best and _is_harmless(best):
+                break
             while nodes and refusals < _MAX_REFUSALS:
                 found = probe(nodes)
                 found &= -found
-                family, shard, members = next(some for some in candidates if some.nodes & found)
+                family, shard, members = candidates[0]
+                if not members & found:
+                    family, shard, members = next(it for it in candidates if it.nodes & found)
                 same, load, free = shard.like_first(found, nodes & members)
                 nodes ^= same
                 pick = yield from self.pick(family.placer, shard, same, load, free, best)
@@ -109,3 +116,10 @@ class Sampler:
                     break
                 refusals += 1
         return best
+
+
+def _is_harmless(pick: Pick) -> bool:
+    """Whether it is ideal, makes no GPU unusable, and takes no node that others insist on."""
+    wasted, growth, insisted = pick.offer.tie
+    ideal = pick.placer.ideal
+    return not (wasted or insisted) and growth <= 0 and bool(ideal and pick.cost <= ideal.cost)
