@@ -54,7 +54,11 @@ test_expect_success 'GPUs that are only on the bus are placed, also after a relo
 	prints "$ALL|$ALL|$ALL" within --conf=r.toml "$EACH -n4; $PROBLEMS
 		flux module reload sched-topo; $EACH -n4; child -N1 \"$EACH -n4\""
 '
-test_expect_success 'so they are in the child of a stock scheduler' '
+test_expect_success 'doctor does not say that Flux sees them' '
+	within --conf=r.toml "flux topo doctor" >out &&
+	grep "warning  *GPUs .*Flux cannot see the GPU at" out && ! grep "sees every" out
+'
+test_expect_success 'they are placed in the child of a stock scheduler too' '
 	prints "$ALL" within --conf=r.toml $SIMPLE "child \"-N1 $OURS\" \"$EACH -n4\""
 '
 test_expect_success 'GPUs that are nowhere to be found lose their place, and the NUMA nodes stay' '

@@ -10,7 +10,7 @@ from fluxsched_py.cli.output import Output, text
 from rlite import idset
 
 LEAVES, NODES_A_LEAF = 4, 4
-SIZES = (3, 4, 2, 7)  # of the jobs, in nodes
+SIZES = (3, 8, 4)  # of the jobs, in nodes
 _FIELDS = ("job", "sched-topo", "leaves", "lowest ids first", "its leaves")
 
 

@@ -191,6 +191,8 @@ def test_the_demo_says_that_it_has_no_flux(topo):
     answer = topo("demo", "--json")
     assert "not on PATH" in answer["driver"]
     assert sum(j["lowest"]["distance"] - j["ours"]["distance"] for j in answer["jobs"]) > 0
+    assert [j["ours"]["leaves"] for j in answer["network_jobs"]] == [1, 2, 1]
+    assert [j["lowest"]["leaves"] for j in answer["network_jobs"]] == [1, 3, 2]
 
 
 @pytest.mark.parametrize("words", [["status"], ["why", "1"], ["job", "1"], ["drain", "0", "gpu:0"]])

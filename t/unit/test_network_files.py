@@ -231,6 +231,7 @@ REFUSED = {
     ":1: .*more than 65536 hosts": "SwitchName=a Nodes=n[0-99999999999]",
     f"limit of {names.MAX_NAMES} names": "SwitchName=a Nodes=r[0-9999]n[0-9999]",
     ":1: the line is longer": "SwitchName=a Nodes=" + "n,\\\n" * (lines.MAX_LINE // 4),
+    f"limit of {lines.MAX_LINES} lines": TREE + "\n" * lines.MAX_LINES,
     "larger than the limit of 4 MiB": "#" * (lines.MAX_BYTES + 1),
     f"limit of {slurm_conf.MAX_DOMAINS} switches": "".join(
         f"SwitchName=s{n}\n" for n in range(slurm_conf.MAX_DOMAINS + 1)

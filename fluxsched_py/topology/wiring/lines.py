@@ -11,7 +11,8 @@ from fluxsched_py.topology import files
 from rlite.errors import InputError, quote
 
 MAX_BYTES = 4 << 20  # of a file with all that it includes
-MAX_LINE = 1 << 19  # characters, once joined
+MAX_LINES = 1 << 18  # likewise
+MAX_LINE = 1 << 18  # characters, once joined
 MAX_FILES = 64
 
 _COMMENT = re.compile(r"#(?<!\\#)")
@@ -43,7 +44,7 @@ class Reader:
 
     def __init__(self, loader: Loader) -> None:
         self._load = loader
-        self._bytes = self._files = 0
+        self._bytes = self._files = self._newlines = 0
         self._open: list[str] = []
 
     def lines(self, path: str) -> Iterator[Line]:
@@ -63,6 +64,9 @@ class Reader:
         text = files.text_of(data)
         if "\0" in text:
             raise InputError(f"{path}: not a text file")
+        self._newlines += text.count("\n")
+        if self._newlines > MAX_LINES:
+            raise InputError(f"{path}: past the limit of {MAX_LINES} lines in all")
         return text
 
     def _lines(self, path: str, text: str) -> Iterator[Line]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rlite import hostlist
 from rlite.errors import InputError, quote
 
-MAX_NAMES = 1 << 19  # in all the lists of one file
+MAX_NAMES = 1 << 18  # in all the lists of one file
 MAX_RANGE = 1 << 16  # as in Slurm
 MAX_BRACKETS = 8  # in one name
 
