@@ -130,7 +130,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         try:
             update = updates.get()
         except OSError as error:
-            self.log.error(f"exiting, as the resource module has gone: {error}")
+            log = self.log.info if error.errno == errno.ECANCELED else self.log.error
+            log(f"exiting, as the resource module has gone: {error}")
             self.stop()
             return
         updates.reset()

@@ -11,7 +11,7 @@ from fluxsched_py.cli import job, job_network, policy, why
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, cost_text
 from fluxsched_py.engine import Ask, JobspecReader, record, report
-from fluxsched_py.sim import cluster, documents, jobspecs
+from fluxsched_py.sim import cluster, documents, jobspecs, network_files
 from rlite import idset, jobspec, rset
 from rlite.errors import InputError
 
@@ -138,8 +138,10 @@ def _live(spec: dict[str, Any], urgency: int) -> dict[str, Any]:
 
 def _offline(args: argparse.Namespace, ask: Ask, duration: float) -> dict[str, Any]:
     graph, tree = cluster.machine(args.xml), ask.resources
-    nodes = min((tree.nodes or tree.slots).least, 1 << 16)
-    engine = cluster.engine_for([(graph, nodes)], config.parse(policy.table_in(args.config)))
+    settings = config.parse(policy.table_in(args.config))
+    wiring = network_files.read(settings.network)
+    nodes = max(min((tree.nodes or tree.slots).least, 1 << 16), len(wiring.hosts))
+    engine = cluster.engine_for([(graph, nodes)], settings, wiring)
     if args.busy:
         cores, _, gpus = args.busy.partition("/")
         held = rset.Group((1 << nodes) - 1, idset.decode(cores), idset.decode(gpus))

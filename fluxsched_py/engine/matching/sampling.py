@@ -1,7 +1,8 @@
 """Compare a few of the nodes that offer one cost. Rating them all would gain next to nothing.
 
 The few are the three fullest, the one with the most cores for each free GPU, the one with the
-fewest, and the fullest of those that jobs insist on least. Among many, the first harmless one will do.
+fewest, and the fullest of those that jobs insist on least.
+Among many, the first harmless one will do.
 """
 
 from __future__ import annotations
