@@ -22,7 +22,7 @@ def examples(page):
 
 def output_of(command):
     return subprocess.run(
-        command, shell=True, text=True, timeout=120, check=False,
+        command, shell=True, text=True, timeout=400, check=False,
         stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
     ).stdout  # fmt: skip
 

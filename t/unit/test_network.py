@@ -84,6 +84,7 @@ def test_the_record_has_the_ranks_in_network_order(rig):
         ({"nodes": 6, "within": "spine"}, "the largest spine is 's1', with room for 5"),
         ({"n": 7, "within": "leaf"}, "the largest leaf is 's11', with room for 6"),
         ({"nodes": 4, "segment": 4}, "in segments of 4, but there is room for 0 that way"),
+        ({"nodes": 4, "segment": 4}, "the largest leaf is 's11', with room for 3"),
         ({"nodes": 5, "segment": 2}, "topo.segment=2 does not divide the number of nodes"),
         ({"n": 4, "segment": 2}, "topo.segment needs a number of nodes"),
         ({"nodes": 2, "within": "spin"}, "did you mean 'spine'"),

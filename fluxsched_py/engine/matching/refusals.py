@@ -89,16 +89,18 @@ class Refuser:
         ranks = yield from self._matcher.eligible_ranks(target)
         found = yield from stock.by_count(self._cluster.whole, target._replace(ranks=ranks), meter)
         limits = Limits.of(target, fabric)
-        sums = Sums(limits.usable(fabric, (yield from stock.by_end(found, fabric, meter))))
+        by_end = yield from stock.by_end(found, fabric, meter)
+        sums = Sums(limits.usable(fabric, by_end))
+        unsegmented = Sums(limits._replace(segment=1).usable(fabric, by_end))
         area = max(limits.areas(fabric), key=lambda area: limits.room_in(area, sums))
         domains, room = limits.roomiest(area, sums), limits.room_in(area, sums)
         if not area.parent and not rule.switches:
-            domains = [max(fabric.ends, key=sums.of)]
+            domains = [max(fabric.ends, key=unsegmented.of)]
         noun, largest = "node" if request.nodes else "slot", domains[0]
         return (
             f"need {plural(request.needed, noun)} {network_rule(rule)}, but there is room for "
             f"{room} that way; the largest {fabric.levels[largest.level]} is "
-            f"{quote(largest.path[-1])}, with room for {sums.of(largest)}"
+            f"{quote(largest.path[-1])}, with room for {unsegmented.of(largest)}"
         )
 
     def _fails(self, shape: Shape) -> Steps[bool]:

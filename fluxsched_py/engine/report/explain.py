@@ -53,6 +53,10 @@ def dry_run(situation: Situation, ask: Ask, duration: float, priority: int) -> S
     network = None
     if situation.cluster.fabric:
         network = yield from place_in_network(situation, placement, found.request)
+        hosts = situation.cluster.inventory.hosts
+        for group in network["groups"]:
+            ranges = idset.ranges(group["ranks"])
+            group["hosts"] = hostlist.compress(hosts[n] for a, b in ranges for n in range(a, b + 1))
     return {
         "outcome": "start",
         "network": network,
