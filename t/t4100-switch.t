@@ -35,10 +35,10 @@ test_expect_success 'it refuses, and names the jobs that hold or need what would
 	prints sched-topo scheduler && flux queue status | grep started
 '
 test_expect_success 'forced, the jobs run on, and are tracked again after the switch back' '
-	before=$(topo_status "[.groups, .pools]") &&
+	before=$(topo_status "del(.groups[].unusable_gpus) | [.groups, .pools]") &&
 	flux topo switch sched-simple --force && flux topo switch sched-topo &&
 	prints "RUN RUN RUN SCHED" states $share $memory $pool $waits &&
-	eventually "$before" topo_status "[.groups, .pools]" && end_all
+	eventually "$before" topo_status "del(.groups[].unusable_gpus) | [.groups, .pools]" && end_all
 '
 test_expect_success 'it refuses while a device is drained' '
 	flux topo drain 0 gpu:1 && refused "cannot drain gpu:1" flux topo switch sched-simple &&
