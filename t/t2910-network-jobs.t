@@ -172,7 +172,7 @@ test_expect_success 'explain shows the domains beside the ideal' '
 	first=$(held -N1 -t1h --requires=rank:0) && second=$(held -N1 -t2h --requires=rank:1) &&
 	flux topo explain -N3 >out && cat out &&
 	grep "^network  *1 spine, 2 leaves; on an idle cluster, 1 spine, 1 leaf$" out &&
-	flux topo explain -N2 --topo-within=leaf | grep -E "^top/(even.0 +2,4|odd.1 +3,5)$"
+	flux topo explain -N2 --topo-within=leaf | grep -E "^top/(even.0 +node.2,4. +2,4|odd.1 +node.3,5. +3,5)$"
 '
 test_expect_success 'a job that insists waits, and says why' '
 	waits=$(hold -N3 -t1h --topo-switches=1) &&

@@ -199,8 +199,9 @@ def _runners_up(
     # Ties say little, so the list keeps room for rivals that really cost more.
     ties = [part for part in rivals if part.allocation.cost <= winner.cost]
     shown = ties[: max(2, RUNNERS_UP - len(rivals) + len(ties))] + rivals[len(ties) :]
+    by_network = bool(placement.spread) and placement.nnodes > 1
     return [
-        {**_part(situation, part), "lost_on": _deciding_term(worst, part)}
+        {**_part(situation, part), "lost_on": _deciding_term(worst, part, by_network)}
         for part in shown[:RUNNERS_UP]
     ]
 
@@ -215,13 +216,15 @@ def _losses(winner: NodeAllocation) -> list[Load]:
     return [*map(Load, domains), all_but_its_gpus, Load(gpus=grant.gpus)]
 
 
-def _deciding_term(winner: Part, rival: Part) -> str:
+def _deciding_term(winner: Part, rival: Part, by_network: bool) -> str:
     ours, theirs = winner.allocation, rival.allocation
     if theirs.node_type.any_gpus and not ours.node_type.any_gpus:
         return _NO_GPU
     other_model = ours.node_type.gpu_models != theirs.node_type.gpu_models
     if other_model and ours.shape.networked:
         return "model"
+    if by_network and theirs.cost <= ours.cost:
+        return "network"
     if theirs.cost < ours.cost:
         return "node-order"
     for name, one, other in zip(cost.term_names(ours.cost), ours.cost, theirs.cost):
