@@ -1,4 +1,4 @@
-"""Work that can pause. It yields after each name or line, and its caller watches the clock."""
+"""Work that can pause. It yields now and then, and its caller decides whether to go on."""
 
 from __future__ import annotations
 

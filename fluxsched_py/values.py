@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 from rlite.errors import InputError, quote, unknown
 
@@ -114,3 +115,18 @@ def format_share(units: int) -> str:
 def variable(resource_type: str) -> str:
     """The environment variable that holds a task's grant of this type."""
     return "FLUX_TOPO_" + _NOT_IN_A_VARIABLE.sub("_", resource_type.upper())
+
+
+def table(
+    name: str, value: object, keys: Sequence[str], required: Sequence[str] = ()
+) -> dict[str, Any]:
+    """A table that has only these keys."""
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table, not {quote(value)}")
+    for key in value:
+        if key not in keys:
+            raise InputError(f"{name}: {unknown('key', key, keys)}")
+    for key in required:
+        if key not in value:
+            raise InputError(f"{name}.{key} is missing")
+    return value

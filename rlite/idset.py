@@ -106,6 +106,16 @@ def encode_runs(pairs: Iterable[tuple[int, int]]) -> str:
     return ",".join([str(a) if a == b else f"{a}-{b}" for a, b in pairs])
 
 
+def encode_joined(pairs: Iterable[tuple[int, int]]) -> str:
+    """The same for disjoint runs in any order, which may touch."""
+    joined: list[tuple[int, int]] = []
+    for first, last in sorted(pairs):
+        if joined and joined[-1][1] + 1 == first:
+            first = joined.pop()[0]
+        joined.append((first, last))
+    return encode_runs(joined)
+
+
 def members(ids: int, base: int = 0) -> list[int]:
     """The ids in ascending order, each raised by `base`."""
     if not ids & (ids - 1):

@@ -12,9 +12,9 @@ from fluxsched_py.broker.nesting import Parent
 from fluxsched_py.broker.tasks import Task, Tasks
 from fluxsched_py.config import NetworkEntry
 from fluxsched_py.engine import Inventory
+from fluxsched_py.steps import Steps, finish
 from fluxsched_py.topology.wiring import assembly, lines
 from fluxsched_py.topology.wiring.assembly import Description, Nodes, PropertyLevels
-from fluxsched_py.topology.wiring.steps import Steps, finish
 from rlite.errors import InputError
 
 _LOOK_EVERY = 1.0  # seconds

@@ -10,9 +10,9 @@ from flux.future import Future
 
 from fluxsched_py import values
 from fluxsched_py.broker import wire
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology.network import MAX_LEVELS, Network
 from fluxsched_py.topology.wiring.layout import Layout
-from fluxsched_py.topology.wiring.steps import Steps
 from rlite import idset
 
 KEY = b"sched-topo.network"

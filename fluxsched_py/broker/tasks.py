@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fluxsched_py.broker import wire
-from fluxsched_py.topology.wiring.steps import Steps
+from fluxsched_py.steps import Steps
 
 _SLICE = 0.005  # seconds
 

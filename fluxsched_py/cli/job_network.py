@@ -48,11 +48,7 @@ def _tasks_of_nodes(instance: Instance, jobid: int, nnodes: int) -> list[range]:
 
 
 def _joined(tasks: list[range]) -> str:
-    runs: list[tuple[int, int]] = []
-    for some in sorted(tasks, key=lambda some: some.start):
-        first = runs.pop()[0] if runs and runs[-1][1] + 1 == some.start else some.start
-        runs.append((first, some.stop - 1))
-    return idset.encode_runs(runs)
+    return idset.encode_joined((some.start, some.stop - 1) for some in tasks)
 
 
 def _domains(number: int, level: str) -> str:

@@ -7,9 +7,9 @@ import sys
 
 from fluxsched_py.cli.output import Output, plain
 from fluxsched_py.sim import documents
+from fluxsched_py.steps import finish
 from fluxsched_py.topology.wiring import cabling, ibnetdiscover, names, slurm_conf, slurm_yaml
 from fluxsched_py.topology.wiring.lines import MAX_BYTES
-from fluxsched_py.topology.wiring.steps import finish
 from rlite.errors import InputError
 
 

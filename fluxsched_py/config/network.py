@@ -26,14 +26,14 @@ def entries(name: str, value: object) -> tuple[NetworkEntry, ...]:
 
 
 def _entry(name: str, value: object) -> NetworkEntry:
-    entry = resources.table(name, value, ("path", "levels"))
+    entry = values.table(name, value, ("path", "levels"))
     if len(entry) != 1:
         raise InputError(f"{name} must have either path or levels")
     if "path" in entry:
         return values.text(f"{name}.path", entry["path"])
     globs: dict[str, str] = {}
     for label, item in resources.entries(f"{name}.levels", entry["levels"]):
-        level = resources.table(label, item, ("name", "property"), ("name", "property"))
+        level = values.table(label, item, ("name", "property"), ("name", "property"))
         if not isinstance(level["name"], str) or not _LEVEL.fullmatch(level["name"]):
             raise InputError(
                 f"{label}.name must be a small letter and then up to 31 more, digits and _-, "

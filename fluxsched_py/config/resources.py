@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fluxsched_py import options, values
 from rlite import hostlist
-from rlite.errors import InputError, quote, unknown
+from rlite.errors import InputError, quote
 
 MAX_ENTRIES = 4096
 MAX_ITEMS = 4096
@@ -45,21 +45,6 @@ class Declaration(NamedTuple):
     items: tuple[ItemSpec, ...] = ()
     discover: str = ""
     attributes: Attributes = ()
-
-
-def table(
-    name: str, value: object, keys: Sequence[str], required: Sequence[str] = ()
-) -> dict[str, Any]:
-    """A table that has only these keys."""
-    if not isinstance(value, dict):
-        raise InputError(f"{name} must be a table, not {quote(value)}")
-    for key in value:
-        if key not in keys:
-            raise InputError(f"{name}: {unknown('key', key, keys)}")
-    for key in required:
-        if key not in value:
-            raise InputError(f"{name}.{key} is missing")
-    return value
 
 
 def entries(name: str, value: object) -> Iterator[tuple[str, Any]]:
@@ -143,7 +128,7 @@ def _item(name: str, value: object, place: tuple[int | None, str], shared: Attri
     """A name, or a table that may override the place and attributes of its entry."""
     attributes = shared
     if isinstance(value, dict):
-        own = table(name, value, _ITEM_KEYS, ("name",))
+        own = values.table(name, value, _ITEM_KEYS, ("name",))
         if "numa" in own or "pci" in own:
             place = _place(name, own)
         value, attributes = own["name"], _attributes(name, own, shared)
@@ -155,7 +140,7 @@ def _item(name: str, value: object, place: tuple[int | None, str], shared: Attri
 
 def declaration(name: str, value: object, host_sets: HostSets) -> Declaration:
     """Read one node resource."""
-    entry = table(name, value, _ENTRY_KEYS, ("type",))
+    entry = values.table(name, value, _ENTRY_KEYS, ("type",))
     if len(entry.keys() & {"count", "items", "discover"}) != 1:
         raise InputError(f"{name} needs exactly one of count, items and discover")
     kind, hosts = _type(name, entry["type"]), host_sets.read(name, entry)
@@ -190,7 +175,7 @@ def declarations(name: str, value: object, host_sets: HostSets) -> tuple[Declara
 
 def pool(name: str, value: object) -> tuple[str, int]:
     """Read one instance-wide counter."""
-    entry = table(name, value, ("type", "count"), ("type", "count"))
+    entry = values.table(name, value, ("type", "count"), ("type", "count"))
     return _type(name, entry["type"]), values.integer(f"{name}.count", entry["count"], 0)
 
 

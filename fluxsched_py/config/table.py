@@ -80,14 +80,14 @@ def _queues(name: str, value: object) -> dict[str, Options]:
     found = {}
     for queue, entry in value.items():
         label = f"{name}.{values.text(f'a key of {name}', queue)}"
-        found[queue] = options.parse(resources.table(label, entry, _JOB_DEFAULTS), f"{label}.")
+        found[queue] = options.parse(values.table(label, entry, _JOB_DEFAULTS), f"{label}.")
     return found
 
 
 def _topology(name: str, value: object, host_sets: HostSets) -> tuple[TopologyFile, ...]:
     found = []
     for label, item in resources.entries(name, value):
-        entry = resources.table(label, item, ("hosts", "path"), ("path",))
+        entry = values.table(label, item, ("hosts", "path"), ("path",))
         found.append((host_sets.read(label, entry), values.text(f"{label}.path", entry["path"])))
     return tuple(found)
 
@@ -116,13 +116,13 @@ KEYS = (*_READERS, "topology", "resources", *_JOB_DEFAULTS)
 
 def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
     """Read the table and the KEY=VALUE options of `flux module load`, which win over it."""
-    settings = dict(resources.table(NAME, {} if table is None else table, KEYS))
+    settings = dict(values.table(NAME, {} if table is None else table, KEYS))
     swarm: list[str] = []
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if key == "mode":  # the stock scheduler's older name for queue-depth
             key, value = "queue-depth", value.removeprefix("limited=")
-        resources.table(f"{NAME} options", {key: value}, (*KEYS, *_SWARM))
+        values.table(f"{NAME} options", {key: value}, (*KEYS, *_SWARM))
         if not equals:
             raise InputError(f"{NAME} option {key} needs a value: {key}=VALUE")
         if key in _SWARM:

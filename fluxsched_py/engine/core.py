@@ -12,13 +12,14 @@ from fluxsched_py.engine.events import Encoder, Events
 from fluxsched_py.engine.matching.feasibility import Verdict
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.model.work import SLICE, Steps, finish
+from fluxsched_py.engine.model.work import SLICE
 from fluxsched_py.engine.queueing.annotations import Annotator
 from fluxsched_py.engine.queueing.passes import Pass
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.ledger import RunningJob
+from fluxsched_py.steps import Steps, finish
 
 T = TypeVar("T")
 Question = Callable[..., Steps[T]]  # takes the situation first, and changes nothing

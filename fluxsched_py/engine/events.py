@@ -12,7 +12,6 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.annotations import Annotator
 from fluxsched_py.engine.queueing.book import Obstacles
 from fluxsched_py.engine.queueing.queue import PendingJob
@@ -20,6 +19,7 @@ from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.state.cluster import Change
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.steps import Steps
 
 OVERRUN_GRACE = 60.0  # seconds past its due time for which a job is still expected to end at once
 _EVENT_WORK = 12
@@ -176,7 +176,7 @@ class Events:
 
     def _doubt_verdicts(self, change: Change) -> Steps[None]:
         queue, judge = self._queue, self._situation.judge
-        if change.reinstalled or change.properties or change.rules or change.rewired:
+        if change.may_change_verdicts:
             classes = list(queue.classes.values())
         else:
             classes = list(queue.doubtful) if change.discovered else []

@@ -66,7 +66,7 @@ class Metrics:
         if reach is not None:
             self._gpu_jobs += 1
             self._reach += reach
-        if self._levels and sum(len(part.ranks) for part in start.placement.parts) > 1:
+        if self._levels and start.placement.nnodes > 1:
             self._wide_jobs += 1
             self._domains_used.update(dict(zip(self._levels, start.placement.spread)))
             self._domains_least.update(dict(zip(self._levels, start.placement.ideal_spread)))

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fluxsched_py.config import NetworkEntry
+from fluxsched_py.steps import finish
 from fluxsched_py.topology.network import Network
 from fluxsched_py.topology.wiring import assembly, lines, names
 from fluxsched_py.topology.wiring.layout import Layout, Path
-from fluxsched_py.topology.wiring.steps import finish
 
 
 class NetworkFiles(NamedTuple):

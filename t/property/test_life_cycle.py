@@ -11,9 +11,10 @@ from rig import Rig, jobspec, machine, network
 from fluxsched_py.engine import Answer, JobspecReader, Start, report
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE, subtract
-from fluxsched_py.engine.model.work import SLICE, finish
+from fluxsched_py.engine.model.work import SLICE
 from fluxsched_py.engine.queueing.book import Obstacles
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import finish
 from rlite import idset
 
 SEEDS = int(os.environ.get("SEEDS", "50"))

@@ -11,8 +11,9 @@ from rig import Rig, machine, network
 
 from fluxsched_py.engine.matching.network.fewest import fewest
 from fluxsched_py.engine.matching.network.limits import Limits
-from fluxsched_py.engine.model.work import WorkMeter, finish
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.fabric import Fabric
+from fluxsched_py.steps import finish
 from rlite import idset
 
 

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from fluxsched_py import config
+from fluxsched_py.steps import finish
 from fluxsched_py.topology.wiring import assembly, lines, names, slurm_conf
-from fluxsched_py.topology.wiring.steps import finish
 from rlite import hostlist, idset
 from rlite.errors import InputError
 

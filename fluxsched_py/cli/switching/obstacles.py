@@ -126,7 +126,9 @@ def _needs(asked: dict[str, Any], old: str, new: str) -> set[str]:
 
 def _other_types(tree: object) -> Iterator[str]:
     """The leaves of a jobspec's resources that are not cores or GPUs."""
-    for vertex in tree if isinstance(tree, list) else ():
+    if not isinstance(tree, list):
+        return
+    for vertex in tree:
         if isinstance(vertex, dict) and vertex.get("with"):
             yield from _other_types(vertex["with"])
         elif isinstance(vertex, dict) and vertex.get("type") not in _EVERYWHERE:

@@ -13,9 +13,10 @@ from fluxsched_py.engine.model.load import IDLE, Load
 from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS, NodeType, thousandths
 from fluxsched_py.engine.model.ranks import Positions, RankSet
 from fluxsched_py.engine.model.request import Shape
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU
 from rlite.idset import count
 

@@ -12,9 +12,9 @@ from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.matching.picker import Picker
 from fluxsched_py.engine.matching.picks import Pick, bundles_in, nodes_in
 from fluxsched_py.engine.model.request import Shape
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.state.fabric import Spread
 from fluxsched_py.engine.state.index import Shard
+from fluxsched_py.steps import Steps
 from rlite import idset
 from rlite.count import Count
 

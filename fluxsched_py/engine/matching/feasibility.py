@@ -13,9 +13,10 @@ from fluxsched_py.engine.model.memo import Memo, size_of
 from fluxsched_py.engine.model.ranks import BLOCK, RankSet
 from fluxsched_py.engine.model.request import Ask, Request
 from fluxsched_py.engine.model.resolve import resolve
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.fabric import Spread
+from fluxsched_py.steps import Steps
 from rlite.errors import InputError
 
 _MEMO_BYTES = 16 << 20
@@ -97,7 +98,7 @@ class Judge:
         """Forget what a change may have made untrue."""
         if change.lost or change.gained or change.retyped or change.rewired:
             self._runnable.clear()
-        if change.reinstalled or change.properties or change.rules or change.rewired:
+        if change.may_change_verdicts:
             self._verdicts.clear()
 
     def still_holds(self, verdict: Verdict, ask: Ask, insists: bool, change: Change) -> bool:

@@ -23,11 +23,12 @@ from fluxsched_py.engine.model.load import IDLE, Load
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import Positions, RankSet, locate, ranks_at
 from fluxsched_py.engine.model.request import Request, Shape
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.node.cache import PlacerCache
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.fabric import Spread
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
 
 _MATCH_WORK = 30
 

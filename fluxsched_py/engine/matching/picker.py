@@ -23,10 +23,10 @@ from fluxsched_py.engine.model.load import IDLE
 from fluxsched_py.engine.model.node_type import FREE_CORES, Free
 from fluxsched_py.engine.model.ranks import Positions, RankSet
 from fluxsched_py.engine.model.request import Shape
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.node.cache import PlacerCache
 from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
 from rlite.idset import count, lowest
 
 _MAX_TYPES_TIED = 32  # how many node types that offer the lowest cost are compared

@@ -13,9 +13,9 @@ from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask, NetworkRule, Request, Shape
 from fluxsched_py.engine.model.words import cores_and_gpus, network_rule, plural
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.options import Want
+from fluxsched_py.steps import Steps
 from rlite import constraint, hostlist, idset
 from rlite.constraint import Constraint
 from rlite.errors import quote, unknown

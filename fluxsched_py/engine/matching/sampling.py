@@ -15,11 +15,11 @@ from fluxsched_py.engine.matching.picks import Family, Pick
 from fluxsched_py.engine.model.load import IDLE, Load
 from fluxsched_py.engine.model.node_type import Free
 from fluxsched_py.engine.model.ranks import Positions
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.node.cache import PlacerCache
 from fluxsched_py.engine.node.placer import NodePlacer
 from fluxsched_py.engine.state.gauges import Gauges
 from fluxsched_py.engine.state.index import Shard
+from fluxsched_py.steps import Steps
 from rlite.idset import count
 
 _FULLEST = 3

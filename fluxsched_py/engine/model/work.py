@@ -11,12 +11,6 @@ Nothing changes while it is paused, so where it pauses never changes what it ret
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from typing import TypeVar
-
-T = TypeVar("T")
-Steps = Generator[None, None, T]
-
 SLICE = 6000  # the usual work between two pauses; a unit is a microsecond or two
 
 
@@ -35,13 +29,3 @@ class WorkMeter:
         """Count some work. Returns whether it is time to pause."""
         self.done += work
         return self.done > self._slice_ends
-
-
-def finish(steps: Steps[T]) -> T:
-    """Run to the end without a pause."""
-    while True:
-        try:
-            next(steps)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result

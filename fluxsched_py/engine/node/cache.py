@@ -12,11 +12,12 @@ from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.memo import Memo, size_of
 from fluxsched_py.engine.model.node_type import Free, NodeType
 from fluxsched_py.engine.model.request import Shape
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.node import assign, exclusive, plans
 from fluxsched_py.engine.node.placer import CacheStats, Choice, NodePlacer
 from fluxsched_py.engine.node.rating import STEPS, Audience, Rater, Score, Tie
 from fluxsched_py.engine.solver.problem import Problem, Search
+from fluxsched_py.steps import Steps
 
 MAX_PLACER_BYTES = 48 << 20
 MAX_ALLOCATION_BYTES = 16 << 20

@@ -21,10 +21,11 @@ from fluxsched_py.engine.model.node_type import (
     thousandths,
 )
 from fluxsched_py.engine.model.request import Shape
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.solver.cores import MAX_TIES
 from fluxsched_py.engine.solver.gpus import BUDGET, solve
 from fluxsched_py.engine.solver.problem import Plan, Problem, Search, Solution, splits
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology.graph import LOCAL
 from fluxsched_py.values import WHOLE_GPU
 from rlite import idset

@@ -15,10 +15,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fluxsched_py.engine.decisions import Annotate, Reason
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing import reasons
 from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.steps import Steps
 
 FRONT = 1024  # jobs with a live reason, shared among the classes
 _LEAST_FRONT = 4

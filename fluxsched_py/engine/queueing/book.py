@@ -16,7 +16,7 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import IDLE, add, combine
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.queueing.forecast import Forecast
 from fluxsched_py.engine.queueing.freed import FreedSinceLastPass
 from fluxsched_py.engine.queueing.policy import Policy
@@ -25,6 +25,7 @@ from fluxsched_py.engine.queueing.reservation import Reservation, pool_in_use
 from fluxsched_py.engine.queueing.views import ClaimedViews
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, Ledger, RunningJob, ranks_held
+from fluxsched_py.steps import Steps
 
 _MAX_FREED_EARLY = 64  # nodes; past this, a new forecast is quicker than a look at each
 

@@ -23,13 +23,14 @@ from fluxsched_py.engine.matching.network.tally import NetworkTally
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import IDLE, Load, add, combine, subtract
 from fluxsched_py.engine.model.node_type import NodeType
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims, pool_in_use
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.index import Node
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Ledger, ranks_held
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
 
 _FEW_NODES = 64
 _MAX_EXACT_ROOMS = 4096

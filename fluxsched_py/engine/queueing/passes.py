@@ -17,12 +17,12 @@ from typing import NamedTuple, Protocol
 
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.book import Obstacles
 from fluxsched_py.engine.queueing.policy import Coverage, Policy
 from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.queueing.wakeups import Supply
+from fluxsched_py.steps import Steps
 
 _VISIT_WORK = 6
 _EASY = Policy(depth=1, backfills=True, window=0)

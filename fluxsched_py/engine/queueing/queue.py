@@ -15,10 +15,11 @@ from typing import Any
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.queueing import need as needs
 from fluxsched_py.engine.queueing.line import Line
 from fluxsched_py.engine.queueing.need import Need, NeedKind, Needs
+from fluxsched_py.steps import Steps
 
 MAX_PRIORITY = (1 << 32) - 1
 MAX_JOB_ID = (1 << 64) - 1

@@ -13,12 +13,12 @@ from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import NetworkRule, Shape
 from fluxsched_py.engine.model.words import network_rule
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.book import NO_OBSTACLES
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.reservation import Reservation
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.state.ledger import ranks_held
+from fluxsched_py.steps import Steps
 
 TOO_FEW = "too few resources"
 QUEUED = Reason("queued", "behind jobs that ask for the same")

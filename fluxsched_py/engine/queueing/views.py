@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
 
 _MAX_VIEWS = 8
 

@@ -8,10 +8,10 @@ from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.model.load import Load, peak
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.model.work import Steps, finish
 from fluxsched_py.engine.queueing.need import Need, NeedKind, Needs, free_amount
 from fluxsched_py.engine.queueing.reservation import Reservation, pool_in_use
 from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.steps import Steps, finish
 from rlite.count import MAX_COUNT
 
 _MAX_HOLES = 32

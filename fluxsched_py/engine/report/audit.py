@@ -8,7 +8,6 @@ from typing import Any
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import IDLE, ITEM, SHARE, Load, add, shared_gpus
 from fluxsched_py.engine.model.ranks import RankSet, ranks_at
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.line import Line
 from fluxsched_py.engine.queueing.need import need_of
 from fluxsched_py.engine.queueing.queue import JobClass, Queue
@@ -17,6 +16,7 @@ from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.gauges import Gauges
 from fluxsched_py.engine.state.index import Index, Shard
 from fluxsched_py.engine.state.ledger import Ledger
+from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU
 
 

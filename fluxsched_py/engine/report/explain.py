@@ -12,7 +12,6 @@ from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.load import Load, collide, peak
 from fluxsched_py.engine.model.ranks import bits_at
 from fluxsched_py.engine.model.request import Ask, Shape
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing import reasons
 from fluxsched_py.engine.queueing.book import Obstacles
 from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, JobClass, PendingJob
@@ -21,6 +20,7 @@ from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import record
 from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.steps import Steps
 from rlite import hostlist, idset
 
 RUNNERS_UP = 4

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Request
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.reasons import free_totals
 from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.steps import Steps
 from rlite import hostlist, idset
 
 Json = dict[str, Any]
@@ -19,11 +18,7 @@ def network_status(situation: Situation) -> Steps[Json]:
     """The levels, and what is free in each lowest domain, in network order."""
     cluster, groups = situation.cluster, []
     fabric, hosts = cluster.fabric, cluster.inventory.hosts
-    idle = RankSet.from_blocks(
-        (shard.block, shard.idle & shard.up)
-        for shards in cluster.index.families.values()
-        for shard in shards
-    )
+    idle = cluster.index.idle_ranks()
     for number, members in enumerate(fabric.ranks):
         ranks = members & cluster.ranks
         free = yield from free_totals(ranks, situation)
@@ -50,8 +45,8 @@ def place_in_network(situation: Situation, placement: Placement, request: Reques
     fabric, groups = situation.cluster.fabric, []
     by_end = fabric.split(rank for part in placement.parts for rank in part.ranks)
     for end, ranks in by_end.items():
-        ranks.sort()
-        groups.append({"path": list(fabric.ends[end].path), "ranks": _idset(ranks)})
+        encoded = idset.encode_joined(zip(ranks, ranks))
+        groups.append({"path": list(fabric.ends[end].path), "ranks": encoded})
         if situation.meter.spend(3 + len(ranks)):
             yield
     found: Json = {
@@ -63,13 +58,3 @@ def place_in_network(situation: Situation, placement: Placement, request: Reques
     if request.network.segment:
         found["segment"] = request.network.segment
     return found
-
-
-def _idset(ranks: list[int]) -> str:
-    runs: list[tuple[int, int]] = []
-    for rank in ranks:
-        if runs and runs[-1][1] + 1 == rank:
-            runs[-1] = (runs[-1][0], rank)
-        else:
-            runs.append((rank, rank))
-    return idset.encode_runs(runs)

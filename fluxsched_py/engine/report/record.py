@@ -25,12 +25,12 @@ from fluxsched_py.engine.model.load import (
 from fluxsched_py.engine.model.node_type import Item
 from fluxsched_py.engine.model.ranks import RankSet, runs_at
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import shell
 from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.state.inventory import InstanceInheritance
 from fluxsched_py.engine.state.ledger import Holding, RunningJob
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology import codec
 from rlite import hostlist, idset, rset
 from rlite.errors import InputError
@@ -60,14 +60,14 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
     groups, r_lite = [], []
     for allocation, runs in sorted(by_allocation.items(), key=lambda entry: min(entry[1])):
         by_ids.setdefault((allocation.grant.cores, allocation.grant.gpus), []).extend(runs)
-        group = {"ranks": _idset(runs), **describe(allocation)}
+        group = {"ranks": idset.encode_joined(runs), **describe(allocation)}
         if start.ask.instance:
             group["machine"] = _machine(allocation)
         groups.append(group)
         if meter.spend(10 + 8 * len(allocation.slots) + (500 if start.ask.instance else 0)):
             yield
     for ids, runs in by_ids.items():
-        r_lite.append({"rank": _idset(runs), "children": rset.children(*ids)})
+        r_lite.append({"rank": idset.encode_joined(runs), "children": rset.children(*ids)})
         if meter.spend(5 + len(runs)):
             yield
     everyone = sorted([run for runs in by_ids.values() for run in runs])
@@ -82,7 +82,9 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
     if meter.spend(len(hosts)):
         yield
     if known.properties:
-        ranks = idset.decode(_idset(everyone)) if len(hosts) > 1 else 1 << everyone[0][0]
+        ranks = (
+            idset.decode(idset.encode_joined(everyone)) if len(hosts) > 1 else 1 << everyone[0][0]
+        )
         properties = {
             name: idset.encode(held & ranks)
             for name, held in known.properties.items()
@@ -110,15 +112,6 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
     }
     record = {"version": VERSION, "job": str(start.job), "groups": groups}
     return Encoded(execution, {**record, **{key: it for key, it in optional.items() if it}})
-
-
-def _idset(runs: Runs) -> str:
-    joined: Runs = []
-    for first, last in sorted(runs):
-        if joined and joined[-1][1] + 1 == first:
-            first = joined.pop()[0]
-        joined.append((first, last))
-    return idset.encode_runs(joined)
 
 
 def describe(allocation: NodeAllocation) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE
 from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, FREE_CORES, FREE_GPUS, NodeType
 from fluxsched_py.engine.model.ranks import Positions, RankSet, bits_at
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import record
 from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.engine.state.node_types import declarations
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology import codec
 from fluxsched_py.values import WHOLE_GPU
 from rlite import hostlist, idset, rset

@@ -12,12 +12,13 @@ from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import BLOCK, NO_RANKS, RankSet
 from fluxsched_py.engine.model.resolve import Catalog
 from fluxsched_py.engine.model.site import Drained
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.fabric import Fabric
 from fluxsched_py.engine.state.index import Index
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.node_types import NodeTypes, declarations
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
 from rlite import constraint, idset
 from rlite.constraint import Constraint
 
@@ -37,6 +38,11 @@ class Change(NamedTuple):
     policy: bool  # how the queue is served, over which network, or until when
     rewired: bool  # the network is another
     warnings: list[str]
+
+    @property
+    def may_change_verdicts(self) -> bool:
+        """Whether some job may have become possible or impossible."""
+        return bool(self.reinstalled or self.properties or self.rules or self.rewired)
 
 
 class _Typing:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from fluxsched_py.engine.model.ranks import NO_RANKS, Positions, RankSet
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology.network import LEAF, OUTSIDE, Group, Network
 from rlite.idset import count
 

@@ -258,6 +258,14 @@ class Index:
                 for same, load in shard.by_load(nodes & shard.members):
                     shard.move(same, load, how(load, grant), how is subtract)
 
+    def idle_ranks(self) -> RankSet:
+        """The ranks that are up, and on which nothing is held."""
+        return RankSet.from_blocks(
+            (shard.block, shard.idle & shard.up)
+            for shards in self.families.values()
+            for shard in shards
+        )
+
     def find(self, rank: int) -> Node | None:
         """One rank, if it is here."""
         block, position = locate(rank)

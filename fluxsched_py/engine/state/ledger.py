@@ -9,8 +9,9 @@ from typing import NamedTuple
 from fluxsched_py.engine.model.load import Load, add, subtract
 from fluxsched_py.engine.model.ranks import Positions, RankSet, ranks_at
 from fluxsched_py.engine.model.request import PoolAmounts
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.index import Index
+from fluxsched_py.steps import Steps
 
 
 class ExpectedEnd(NamedTuple):

@@ -10,8 +10,9 @@ from fluxsched_py.config import Declaration
 from fluxsched_py.engine.model import site
 from fluxsched_py.engine.model.node_type import Equipment, NodeType, NodeTypeKey
 from fluxsched_py.engine.model.site import Drained, Machine
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.inventory import Inventory
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology import graph
 from rlite import idset
 

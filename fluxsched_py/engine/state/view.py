@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import Positions, RankSet
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.index import Index, Node, Shard
+from fluxsched_py.steps import Steps
 
 
 class View:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Union
 
 from fluxsched_py.options import matches
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology.network import MAX_LEVELS, OUTSIDE, Group, Network
 from fluxsched_py.topology.wiring import lines, slurm_conf
 from fluxsched_py.topology.wiring.layout import BLOCK, Layout, Path, counted, some_of
 from fluxsched_py.topology.wiring.merge import Nesting, merged
-from fluxsched_py.topology.wiring.steps import Steps
 from rlite import idset
 from rlite.errors import InputError
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fluxsched_py import values
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology.wiring.layout import BLOCK, Layout, Path, counted, some_of
 from fluxsched_py.topology.wiring.lines import Line
-from fluxsched_py.topology.wiring.steps import Steps
 from rlite.errors import InputError
 
 _RUNS = tuple(1 << power for power in range(16))  # base blocks in a larger one

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology.network import OUTSIDE
 from fluxsched_py.topology.wiring.layout import Path, counted, some_of
-from fluxsched_py.topology.wiring.steps import Steps
 
 
 class Nesting(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology.wiring import blocks, lines, names, switches
 from fluxsched_py.topology.wiring.blocks import Block
 from fluxsched_py.topology.wiring.layout import Layout
 from fluxsched_py.topology.wiring.lines import Line
-from fluxsched_py.topology.wiring.steps import Steps
 from fluxsched_py.topology.wiring.switches import Switch
 from rlite.errors import InputError, quote, unknown
 

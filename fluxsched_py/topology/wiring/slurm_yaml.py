@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fluxsched_py import values
+from fluxsched_py.steps import finish
 from fluxsched_py.topology.wiring import slurm_conf
 from fluxsched_py.topology.wiring.lines import Line
-from fluxsched_py.topology.wiring.steps import finish
 from rlite.errors import InputError, quote, unknown
 
 _KINDS = ("tree", "block", "ring", "torus3d", "flat")
@@ -45,7 +46,7 @@ def _topologies(document: object) -> dict[str, dict[str, Any]]:
         raise InputError("neither ibnetdiscover's output nor topology.yaml, a list of topologies")
     found = {}
     for number, item in enumerate(document, 1):
-        entry = _table(f"entry {number}", item, ("topology", "cluster_default", *_KINDS))
+        entry = values.table(f"entry {number}", item, ("topology", "cluster_default", *_KINDS))
         name = _name(f"entry {number}: topology", entry.get("topology"))
         if name in found:
             raise InputError(f"topology {name} is defined twice")
@@ -61,9 +62,9 @@ def _kind(name: str, entry: dict[str, Any]) -> str:
 
 
 def _tree(place: str, value: object, notes: list[str]) -> Iterator[Line]:
-    tree = _table(place, value, ("switches",))
+    tree = values.table(place, value, ("switches",))
     for label, item in _items(f"{place}.switches", tree.get("switches")):
-        switch = _table(label, item, ("switch", "children", "nodes"))
+        switch = values.table(label, item, ("switch", "children", "nodes"))
         name = _name(f"{label}.switch", switch.get("switch"))
         nodes = _list(f"{label}.nodes", switch.get("nodes"))
         children = _list(f"{label}.children", switch.get("children"))
@@ -74,24 +75,15 @@ def _tree(place: str, value: object, notes: list[str]) -> Iterator[Line]:
 
 
 def _blocks(place: str, value: object) -> Iterator[Line]:
-    table = _table(place, value, ("blocks", "block_sizes"))
+    table = values.table(place, value, ("blocks", "block_sizes"))
     for label, item in _items(f"{place}.blocks", table.get("blocks")):
-        block = _table(label, item, ("block", "nodes"))
+        block = values.table(label, item, ("block", "nodes"))
         name = _name(f"{label}.block", block.get("block"))
         nodes = _list(f"{label}.nodes", block.get("nodes"))
         yield Line(label, f"BlockName={name} Nodes={nodes}".removesuffix(" Nodes="))
     label = f"{place}.block_sizes"
     if sizes := _list(label, table.get("block_sizes")):
         yield Line(label, f"BlockSizes={sizes}")
-
-
-def _table(place: str, value: object, keys: Sequence[str]) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"{place} must be a table, not {quote(value)}")
-    for key in value:
-        if key not in keys:
-            raise InputError(f"{place}: {unknown('key', key, keys)}")
-    return value
 
 
 def _items(place: str, value: object) -> Iterator[tuple[str, object]]:

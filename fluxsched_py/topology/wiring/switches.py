@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from fluxsched_py.steps import Steps
 from fluxsched_py.topology.network import LEAF, MAX_LEVELS
 from fluxsched_py.topology.wiring.layout import Layout, Path, counted, some_of
 from fluxsched_py.topology.wiring.lines import Line
-from fluxsched_py.topology.wiring.steps import Steps
 from rlite.errors import quote
 
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.matching.network import bounds
 from fluxsched_py.engine.matching.network.limits import Limits, Sums
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.fabric import Domain, Fabric
+from fluxsched_py.steps import Steps
 
 _LEVEL_BITS = 32
 _TIE_BITS = 2 * _LEVEL_BITS

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from fluxsched_py.engine.matching.picker import Picker
 from fluxsched_py.engine.matching.picks import Pick
-from fluxsched_py.engine.model.ranks import Positions, RankSet, ranks_at
-from fluxsched_py.engine.model.work import Steps
+from fluxsched_py.engine.model.ranks import Positions, ranks_at
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.gauges import Gauge
+from fluxsched_py.steps import Steps
 from rlite.idset import count
 
 
@@ -46,11 +46,7 @@ class IdleNodes:
         return pick._replace(shard=best[1], positions=best[2]) if best else pick
 
     def _catch_up(self, picker: Picker) -> Steps[None]:
-        idle = RankSet.from_blocks(
-            (shard.block, shard.idle & shard.up)
-            for shards in self._index.families.values()
-            for shard in shards
-        ).blocks
+        idle = self._index.idle_ranks().blocks
         for block in self._gauges:
             changed = idle.get(block, 0) ^ self._seen.get(block, 0)
             if changed:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 from fluxsched_py.engine.matching.network.fewest import Amounts
 from fluxsched_py.engine.matching.network.limits import Limits, Sums
 from fluxsched_py.engine.model.cost import Cost
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.fabric import Domain, Fabric
+from fluxsched_py.steps import Steps
 
 MAX_STEPS = 40_000
 

@@ -20,8 +20,8 @@ from fluxsched_py.engine.matching.picker import Picker
 from fluxsched_py.engine.matching.picks import Pick, bundles_in, nodes_in, ranks_of, total_cost
 from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.model.work import Steps
 from fluxsched_py.engine.state.fabric import Fabric
+from fluxsched_py.steps import Steps
 from rlite.count import Count
 
 _MAX_COUNTS_TRIED = 8

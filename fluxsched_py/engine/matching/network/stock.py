@@ -11,9 +11,10 @@ from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import Positions, RankSet, ranks_at
 from fluxsched_py.engine.model.request import Shape
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.fabric import Fabric
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
 
 Stock = dict[int, RankSet]  # by a number of pieces: the nodes with room for just so many
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from fluxsched_py.engine.matching.network import stock
 from fluxsched_py.engine.matching.network.limits import Limits
 from fluxsched_py.engine.matching.target import Target
-from fluxsched_py.engine.model.work import Steps, WorkMeter
+from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.fabric import Fabric
 from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
 
 
 class NetworkTally:
