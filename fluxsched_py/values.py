@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+import signal
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -95,6 +96,17 @@ def duration(name: str, value: object) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def signal_number(name: str, value: object) -> int:
+    """A signal, given by its number or its name with or without SIG."""
+    word = text(name, value).upper()
+    if word.isdecimal():
+        return integer(name, word, 1, signal.NSIG - 1)
+    found = signal.Signals.__members__.get("SIG" + word.removeprefix("SIG"))
+    if found is None:
+        raise InputError(f"{name} must be a signal such as SIGTERM or 15, not {quote(value)}")
+    return found.value
+
+
 def share(name: str, value: object) -> int:
     """A part of one GPU, in share units."""
     match = _SHARE.fullmatch(text(name, value))
@@ -130,3 +142,14 @@ def table(
         if key not in value:
             raise InputError(f"{name}.{key} is missing")
     return value
+
+
+def fields(
+    name: str, given: Mapping[str, Any], readers: Mapping[str, Callable[[str, object], Any]]
+) -> dict[str, Any]:
+    """Those keys of a table that have a reader, read, under their names in Python."""
+    return {
+        key.replace("-", "_"): read(f"{name}.{key}", given[key])
+        for key, read in readers.items()
+        if key in given
+    }

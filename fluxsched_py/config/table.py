@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Optional
 
-from fluxsched_py import options, values
-from fluxsched_py.config import network, resources
+from fluxsched_py import values
+from fluxsched_py.config import network, queues, resources
 from fluxsched_py.config.network import NetworkEntry
+from fluxsched_py.config.queues import QueueRules
 from fluxsched_py.config.resources import Declaration, HostSets
 from fluxsched_py.options import Options
 from rlite import idset
-from rlite.errors import InputError, quote
+from rlite.errors import InputError
 
 NAME = "sched-topo"
 MAX_RESERVATIONS = 256
 LOG_LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 NIC_LIBRARIES = ("ucx", "nccl", "libfabric")
 
-_JOB_DEFAULTS = ("locality", "max-distance", "wait", "bind", "switches", "within", "segment")
 _SWARM = ("generic-resources", "node-generic-resource", "node-generic-resources")
 
 TopologyFile = tuple[Optional[frozenset[str]], str]  # (hosts, path)
@@ -37,16 +39,61 @@ class Config:
     gpu_order: str = "pci"
     reserve_cores: int | str = 0  # a count, or an idset
     cores_per_gpu: int = 0
+    exclusive: bool = False
+    min_cores_per_gpu: int | str = 0
+    max_cores_per_gpu: int = 0
+    mem_per_core: int = 0
+    mem_per_gpu: int = 0
+    preemptible_after: float | None = None
+    preempt: bool = False
+    preempt_grace: float = 30.0
+    preempt_signal: int = values.signal_number("preempt-signal", "SIGTERM")
     log_level: str = "info"
     nic_env: tuple[str, ...] | None = None
     visible_devices: str | None = None
     defaults: Options = field(default_factory=Options)
     queues: Mapping[str, Options] = field(default_factory=dict)
+    queue_rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # those it sets
     topology: tuple[TopologyFile, ...] = ()
     network: tuple[NetworkEntry, ...] = ()
     resources: tuple[Declaration, ...] = ()
     pools: tuple[tuple[str, int], ...] = ()
     contained: bool = False  # not a key: Flux lets a job open only the GPUs in its R
+    parents: Mapping[str, str] = field(default_factory=dict)  # not a key: of virtual queues
+
+    def with_queues(self, flux_queues: object) -> Config:
+        """The policy under Flux's own `[queues]` table, which says which queues are virtual."""
+        parents = queues.parents(flux_queues)
+        return self if parents == self.parents else replace(self, parents=parents)
+
+    def rules_of(self, queue: str) -> QueueRules:
+        """A queue's table, laid over its parent's, laid over the site's."""
+        return self._rules.get(queue) or self._rules[""]
+
+    def defaults_of(self, queue: str) -> list[Options]:
+        """The defaults for the job options of a queue. The first that names an option wins."""
+        names = (queue, self.parents.get(queue, ""))
+        return [*[self.queues[name] for name in names if name in self.queues], self.defaults]
+
+    def in_use(self, rule: str) -> dict[str, Any]:
+        """One field of the rules, for the site under "" and for each queue that differs."""
+        site = getattr(self.rules_of(""), rule)
+        found = {queue: getattr(rules, rule) for queue, rules in self._rules.items()}
+        return {queue: value for queue, value in found.items() if not queue or value != site}
+
+    @cached_property
+    def queue_policies(self) -> frozenset[str]:
+        """All values of `queue-policy`, the site's included."""
+        return frozenset(self.in_use("queue_policy").values())
+
+    @cached_property
+    def _rules(self) -> dict[str, QueueRules]:
+        site = QueueRules(*[getattr(self, rule) for rule in QueueRules._fields])
+        found = {"": site}
+        for queue in (*self.queue_rules, *self.parents):
+            inherited = self.queue_rules.get(self.parents.get(queue, ""), {})
+            found[queue] = site._replace(**{**inherited, **self.queue_rules.get(queue, {})})
+        return found
 
 
 def _choice(*choices: str) -> Callable[[str, object], str]:
@@ -74,14 +121,11 @@ def _nic_env(name: str, value: object) -> tuple[str, ...]:
     return NIC_LIBRARIES if values.flag(f"{name} (or a list of libraries)", value) else ()
 
 
-def _queues(name: str, value: object) -> dict[str, Options]:
-    if not isinstance(value, dict):
-        raise InputError(f"{name} must be a table of queues, not {quote(value)}")
-    found = {}
-    for queue, entry in value.items():
-        label = f"{name}.{values.text(f'a key of {name}', queue)}"
-        found[queue] = options.parse(values.table(label, entry, _JOB_DEFAULTS), f"{label}.")
-    return found
+def _grace(name: str, value: object) -> float:
+    seconds = values.duration(name, value)
+    if seconds == math.inf:
+        raise InputError(f"{name} must be finite, or no preempted job would have to end")
+    return seconds
 
 
 def _topology(name: str, value: object, host_sets: HostSets) -> tuple[TopologyFile, ...]:
@@ -97,21 +141,22 @@ def _pools(name: str, value: object) -> tuple[tuple[str, int], ...]:
 
 
 _READERS: dict[str, Callable[[str, object], Any]] = {
-    "queue-policy": _choice("easy", "fcfs", "conservative"),
+    **queues.READERS,
     "reservation-depth": lambda name, value: values.integer(name, value, 1, MAX_RESERVATIONS),
     "queue-depth": _queue_depth,
-    "node-order": _choice("best", "pack"),
     "gpu-order": _choice("pci", "hwloc"),
     "reserve-cores": _reserve_cores,
     "cores-per-gpu": lambda name, value: values.integer(name, value, 0),
     "log-level": _choice(*LOG_LEVELS),
     "nic-env": _nic_env,
     "visible-devices": _choice("vendor", "cuda"),
-    "queues": _queues,
+    "preempt": values.flag,
+    "preempt-grace": _grace,
+    "preempt-signal": values.signal_number,
     "pools": _pools,
     "network": network.entries,
 }
-KEYS = (*_READERS, "topology", "resources", *_JOB_DEFAULTS)
+KEYS = (*_READERS, "queues", "topology", "resources", *queues.JOB_DEFAULTS)
 
 
 def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
@@ -129,18 +174,16 @@ def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
             swarm += value.split(",")
         else:
             settings[key] = int(value) if re.fullmatch("[0-9]{1,19}", value) else value
-    fields = {
-        key.replace("-", "_"): read(f"{NAME}.{key}", settings[key])
-        for key, read in _READERS.items()
-        if key in settings
-    }
+    fields = values.fields(NAME, settings, _READERS)
+    fields["queues"], fields["queue_rules"] = queues.tables(
+        f"{NAME}.queues", settings.get("queues", {})
+    )
     host_sets = HostSets()
     fields["topology"] = _topology(f"{NAME}.topology", settings.get("topology", []), host_sets)
     fields["resources"] = (
         *resources.declarations(f"{NAME}.resources", settings.get("resources", []), host_sets),
         *resources.from_swarm(swarm),
     )
-    defaults = {key: settings[key] for key in _JOB_DEFAULTS if key in settings}
-    config = Config(defaults=options.parse(defaults, f"{NAME}."), **fields)
+    config = Config(defaults=queues.job_defaults(NAME, settings), **fields)
     resources.check_together(NAME, config.resources, [kind for kind, _ in config.pools])
     return config

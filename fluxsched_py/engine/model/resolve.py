@@ -35,7 +35,7 @@ class _Generic(NamedTuple):
 def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) -> Request:
     """The request. A job no longer `insists` on its locality once `topo.wait` has passed."""
     tree, own = ask.resources, ask.options
-    layers = (own, config.queues.get(ask.queue, Options()), config.defaults)
+    layers = (own, *config.defaults_of(ask.queue))
     locality, max_distance, wait, bind = (
         _first(layers, name) for name in ("locality", "max_distance", "wait", "bind")
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fluxsched_py.config import Config
+from fluxsched_py.config import Config, QueueRules
 from fluxsched_py.engine.model.load import IDLE
 from fluxsched_py.engine.model.memo import Memo, size_of
 from fluxsched_py.engine.model.node_type import NodeType
@@ -181,11 +181,10 @@ class Cluster:
             | (self.placeless - placeless),
             discovered=old.unknown != new.unknown,
             properties=old.properties != new.properties,
-            rules=catalog != self.catalog
-            or _differ(old.config, new.config, "defaults", "queues", "contained"),
+            rules=catalog != self.catalog or _rules_differ(old.config, new.config),
             policy=rewired
             or old.expiration != new.expiration
-            or _differ(old.config, new.config, "queue_policy", "reservation_depth", "node_order"),
+            or _policy_differs(old.config, new.config),
             rewired=rewired,
             warnings=[
                 f"rank {idset.encode(ranks)}: {text}"
@@ -259,6 +258,21 @@ class Cluster:
 
 def _differ(old: Config, new: Config, *keys: str) -> bool:
     return old is not new and any(getattr(old, key) != getattr(new, key) for key in keys)
+
+
+def _rules_differ(old: Config, new: Config) -> bool:
+    keys = ("defaults", "queues", "parents", "contained", "preempt", "preempt_grace")
+    return _differ(old, new, *keys) or _differ_by_queue(old, new, *QueueRules._fields)
+
+
+def _policy_differs(old: Config, new: Config) -> bool:
+    keys = ("reservation_depth", "parents", "preempt", "preempt_grace", "preempt_signal")
+    rules = ("queue_policy", "node_order", "preemptible_after")
+    return _differ(old, new, *keys) or _differ_by_queue(old, new, *rules)
+
+
+def _differ_by_queue(old: Config, new: Config, *rules: str) -> bool:
+    return old is not new and any(old.in_use(rule) != new.in_use(rule) for rule in rules)
 
 
 def _drained_differently(old: Inventory, new: Inventory) -> RankSet:
