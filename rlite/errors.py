@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from rlite.words import shorten
+
 _LONGEST_QUOTE = 60
 
 
@@ -29,7 +31,7 @@ def quote(value: object) -> str:
     if isinstance(value, int) and abs(value) >= 10**_LONGEST_QUOTE:
         return f"a number of more than {_LONGEST_QUOTE} digits"
     text = repr(value[:_LONGEST_QUOTE] if isinstance(value, str) else value)
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+    return shorten(text, _LONGEST_QUOTE)
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:

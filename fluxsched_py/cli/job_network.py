@@ -8,9 +8,9 @@ from typing import Any
 
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output
-from fluxsched_py.topology.network import LEAF
 from rlite import hostlist, idset
 from rlite.rset import ResourceSet
+from rlite.words import plural
 
 Json = dict[str, Any]
 _EVENTLOG = "guest.exec.eventlog"
@@ -52,12 +52,7 @@ def _joined(tasks: list[range]) -> str:
 
 
 def _domains(number: int, level: str) -> str:
-    if not level.isalpha():
-        return f"{number} {level} domain{'s' * (number != 1)}"
-    if number == 1:
-        return f"1 {level}"
-    ending = "es" if level.endswith(("s", "x", "ch", "sh")) else "s"
-    return f"{number} {'leaves' if level == LEAF else level + ending}"
+    return plural(number, level if level.isalpha() else f"{level} domain")
 
 
 def _spread(numbers: Sequence[int], levels: Sequence[str]) -> str:

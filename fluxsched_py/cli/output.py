@@ -6,10 +6,12 @@ import argparse
 import io
 import json
 import os
+import pwd
 import string
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -22,6 +24,8 @@ from rlite.errors import InputError, printable, unknown
 
 _WIDE = 10_000  # a pipe has no edge to wrap at
 _MAX_FIELD = 1000
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_LAST_TIME = 2.0**37  # a limit may be any number, but a date ends with the year 9999
 
 Row = Mapping[str, object]
 
@@ -50,11 +54,37 @@ def span(seconds: float) -> str:
     return f"{seconds:.0f}s"
 
 
+def length(seconds: float) -> str:
+    """A length of time in its two largest units, such as "1h 30m"."""
+    for (large, size), (small, step) in zip(_UNITS, _UNITS[1:]):
+        whole, rest = divmod(round(seconds / step), size // step)
+        if whole:
+            return f"{whole}{large} {rest}{small}" if rest else f"{whole}{large}"
+    return f"{seconds:.0f}s"
+
+
+def clock(when: float) -> str:
+    """A local time, such as "today 16:30", "tomorrow 09:00" or "Mon Jan 4 09:00"."""
+    then, today = datetime.fromtimestamp(min(when, _LAST_TIME)), date.today()
+    near = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((then.date() - today).days)
+    year = f" {then.year}" if abs(then.date() - today).days > 180 else ""
+    return f"{near or f'{then:%a %b} {then.day}{year}'} {then:%H:%M}"
+
+
 def moment(when: float) -> str:
-    """A time of day, and how far off it is."""
+    """A time that is yet to come, and how far off it is."""
     left = when - time.time()
-    clock = time.strftime("%b %d %H:%M:%S", time.localtime(min(when, 2.0**37)))
-    return f"{clock} (in {span(left)})" if left > 0 else f"{clock} (overdue)"
+    return f"{clock(when)} (in {length(left)})" if left > 0 else f"{clock(when)} (overdue)"
+
+
+def user_name(userid: int | None) -> str:
+    """A user's login name, or the number if this host does not know it."""
+    if userid is None:
+        return "(private)"
+    try:
+        return pwd.getpwuid(userid).pw_name
+    except (KeyError, OverflowError):
+        return str(userid)
 
 
 def cost_text(cost: Mapping[str, Any]) -> str:

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from fluxsched_py import values
 from fluxsched_py.engine.model.request import NetworkRule, Request
-
-
-def plural(number: int, noun: str) -> str:
-    """A number with its noun."""
-    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+from rlite.words import plural as plural
 
 
 def cores_and_gpus(cores: int, gpus: int) -> str:
@@ -22,7 +18,7 @@ def network_rule(rule: NetworkRule) -> str:
     if rule.within:
         parts.append(f"within one {rule.within}")
     if rule.switches:
-        parts.append(f"under at most {rule.switches} {'leaf' if rule.switches == 1 else 'leaves'}")
+        parts.append(f"under at most {plural(rule.switches, 'leaf')}")
     if rule.segment:
         parts.append(f"in segments of {rule.segment}")
     return ", ".join(parts)
