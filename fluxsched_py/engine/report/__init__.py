@@ -1,9 +1,12 @@
 """Questions for `Engine.inquire` and `Engine.answer`, and a job's R. A report changes nothing."""
 
 from fluxsched_py.engine.report import record
+from fluxsched_py.engine.report.activity import activity
 from fluxsched_py.engine.report.audit import check
 from fluxsched_py.engine.report.explain import dry_run, reach_on_ids, verdict, why
 from fluxsched_py.engine.report.network import network_status
+from fluxsched_py.engine.report.nodes import NodeState, Sums, node_page
+from fluxsched_py.engine.report.plan import promises, running_page
 from fluxsched_py.engine.report.status import (
     cluster_status,
     devices_by_rank,
@@ -14,16 +17,22 @@ from fluxsched_py.engine.report.status import (
 )
 
 __all__ = [
+    "NodeState",
+    "Sums",
+    "activity",
     "check",
     "cluster_status",
     "devices_by_rank",
     "dry_run",
     "mismatches",
     "network_status",
+    "node_page",
     "node_status",
+    "promises",
     "reach_on_ids",
     "record",
     "resource_status",
+    "running_page",
     "totals",
     "verdict",
     "why",

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any, NamedTuple
 
-from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE
-from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, FREE_CORES, FREE_GPUS, NodeType
+from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM
+from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, NodeType
 from fluxsched_py.engine.model.ranks import Positions, RankSet, bits_at
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import record
+from fluxsched_py.engine.report.nodes import Sums, states_in
 from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.engine.state.node_types import declarations
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology import codec
-from fluxsched_py.values import WHOLE_GPU
 from rlite import hostlist, idset, rset
 from rlite.idset import count
 
@@ -31,35 +30,8 @@ class Totals(NamedTuple):
     unusable_gpus: float  # free, but of no use to the jobs in demand
 
 
-class _Free:
-    """What is free on some nodes, of those that are up."""
-
-    def __init__(self) -> None:
-        self.up = self.idle = self.cores = self.gpus = self.stranded = self.shares = self.memory = 0
-        self.unusable = 0.0
-        self.equipment: Counter[str] = Counter()
-
-    def add(self, node_type: NodeType, shard: Shard, nodes: Positions) -> None:
-        up = nodes & shard.up
-        self.up += count(up)
-        self.idle += count(up & shard.idle)
-        self.cores += shard.total(FREE_CORES, up)
-        self.gpus += shard.total(FREE_GPUS, up)
-        self.stranded += _stranded_gpus(shard, up)
-        self.memory += node_type.total_memory * count(up)
-        self.equipment.update({kind: n * count(up) for kind, n in _equipment(node_type).items()})
-        present = {(item.type, item.name) for item in node_type.equipment.items}
-        for same, load in shard.by_load(up):
-            for key, amount in load.extras:
-                if key.kind == SHARE:
-                    self.shares += (WHOLE_GPU - amount) * count(same)
-                elif key.kind == MEMORY:
-                    self.memory -= amount * count(same)
-                elif key.kind == COUNT or (key.type, key.name) in present:
-                    self.equipment[key.type] -= amount * count(same)
-
-
 def _stranded_gpus(shard: Shard, nodes: Positions) -> int:
+    """From the index alone, since a replay asks at every sample."""
     geometry, rows, found = shard.node_type.geometry, shard.at_least, 0
     for number, home in enumerate(geometry.class_home):
         starved = nodes
@@ -77,12 +49,6 @@ def _unusable_gpus(situation: Situation, shard: Shard, nodes: Positions) -> Step
             if situation.meter.spend(4):
                 yield
     return found
-
-
-def _equipment(node_type: NodeType) -> Counter[str]:
-    amounts = Counter(item.type for item in node_type.equipment.items)
-    amounts.update(node_type.counters)
-    return amounts
 
 
 def totals(situation: Situation) -> Steps[Totals]:
@@ -106,15 +72,10 @@ def cluster_status(situation: Situation) -> Steps[Json]:
     for node_type, ranks in sorted(
         cluster.installed.ranks.items(), key=lambda entry: entry[1].first()
     ):
-        groups.append(_group(situation, node_type, ranks, (yield from _free(situation, ranks))))
-        if situation.meter.spend(30 + len(ranks)):
-            yield
+        groups.append((yield from _group(situation, node_type, ranks)))
     return {
         "groups": groups,
-        "pools": {
-            kind: {"free": max(0, total - ledger.pools_in_use.get(kind, 0)), "total": total}
-            for kind, total in sorted(cluster.catalog.pools.items())
-        },
+        "pools": pools(situation),
         "running": len(ledger.jobs),
         "pending": len(situation.queue.jobs),
         "problems": [
@@ -125,40 +86,40 @@ def cluster_status(situation: Situation) -> Steps[Json]:
     }
 
 
-def _free(situation: Situation, ranks: RankSet) -> Steps[_Free]:
+def pools(situation: Situation) -> Json:
+    """The free and the total of each pool."""
+    used = situation.ledger.pools_in_use
+    return {
+        kind: {"free": max(0, total - used.get(kind, 0)), "total": total}
+        for kind, total in sorted(situation.cluster.catalog.pools.items())
+    }
+
+
+def _group(situation: Situation, node_type: NodeType, ranks: RankSet) -> Steps[Json]:
     """A node with a drained device is counted with the nodes that it otherwise resembles."""
-    cluster, free = situation.cluster, _Free()
-    for node_type in dict.fromkeys(cluster.usable.of_rank[rank] for rank in ranks):
-        assert node_type
-        for block, nodes in (ranks & cluster.usable.ranks[node_type]).blocks.items():
-            shard = cluster.index.blocks[block][node_type.base]
-            free.add(node_type, shard, nodes)
-            free.unusable += yield from _unusable_gpus(situation, shard, nodes & shard.up)
-            if situation.meter.spend(30 + 2 * count(nodes)):
+    sums, stranded = Sums(), []
+    for block, nodes in ranks.blocks.items():
+        for state, same in (yield from states_in(situation, block, nodes)).items():
+            sums.add(state, count(same))
+            if state.stranded_gpus:
+                stranded.append((block, same))
+            if situation.meter.spend(5):
                 yield
-    return free
-
-
-def _group(situation: Situation, node_type: NodeType, ranks: RankSet, free: _Free) -> Json:
-    nodes, hosts = len(ranks), situation.cluster.inventory.hosts
     return {
         "ranks": idset.encode(ranks.bits()),
-        "hosts": hostlist.compress(hosts[rank] for rank in ranks),
-        "nodes": nodes,
-        "up": free.up,
-        "idle": free.idle,
+        "hosts": (yield from _hosts(situation, ranks)),
         "numa_nodes": len(node_type.geometry.numa) if node_type.graph.numa else 0,
-        "cores": {"free": free.cores, "total": nodes * count(node_type.cores)},
-        "gpus": {"free": free.gpus, "total": nodes * count(node_type.gpus)},
-        "free_gpu_shares": round(free.shares / WHOLE_GPU, 3),
-        "stranded_gpus": free.stranded,
-        "unusable_gpus": round(free.unusable, 2),
-        "memory_mib": {"free": max(0, free.memory), "total": nodes * node_type.total_memory},
-        "resources": {
-            kind: {"free": max(0, free.equipment[kind]), "total": nodes * amount}
-            for kind, amount in sorted(_equipment(node_type).items())
-        },
+        **sums.as_json(),
+        "stranded_hosts": (yield from _hosts(situation, RankSet.from_blocks(stranded))),
     }
+
+
+def _hosts(situation: Situation, ranks: RankSet) -> Steps[str]:
+    hosts = situation.cluster.inventory.hosts
+    found = hostlist.compress([hosts[rank] for rank in ranks])
+    if situation.meter.spend(15 + len(ranks)):
+        yield
+    return found
 
 
 def node_status(situation: Situation, rank: int) -> Steps[Json]:

@@ -1,0 +1,52 @@
+"""What monitoring needs besides the nodes: pools, drains, and why and how long jobs wait."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from fluxsched_py.engine.decisions import Reason
+from fluxsched_py.engine.queueing import reasons
+from fluxsched_py.engine.queueing.queue import JobClass
+from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.report.status import pools
+from fluxsched_py.steps import Steps
+
+_JOBS_A_STEP = 1024
+
+
+def activity(situation: Situation) -> Steps[dict[str, Any]]:
+    """The pools, the drained devices and the waits."""
+    known, drained = situation.cluster.inventory, []
+    for rank, devices in known.drained.items():
+        drained += [(known.hosts[rank], *device) for device in sorted(devices)]
+        if situation.meter.spend(2 + len(devices)):
+            yield
+    return {"pools": pools(situation), "drained": drained, "waits": (yield from _waits(situation))}
+
+
+def _waits(situation: Situation) -> Steps[list[dict[str, Any]]]:
+    """For each queue and reason: the pending jobs, and the seconds that the oldest has waited."""
+    found: dict[tuple[str, str], tuple[int, float]] = {}
+    for job_class in situation.queue.classes.values():
+        if job_class.jobs:
+            key = (job_class.ask.queue, _reason(job_class))
+            number, oldest = found.get(key, (0, situation.now))
+            jobs = iter(job_class.jobs)
+            while times := [job.submitted for job in itertools.islice(jobs, _JOBS_A_STEP)]:
+                number, oldest = number + len(times), min(oldest, min(times))
+                if situation.meter.spend(len(times) // 8):
+                    yield
+            found[key] = (number, oldest)
+        if situation.meter.spend(5):
+            yield
+    return [
+        {"queue": queue, "reason": reason, "jobs": number, "longest": situation.now - oldest}
+        for (queue, reason), (number, oldest) in found.items()
+    ]
+
+
+def _reason(job_class: JobClass) -> str:
+    """What the first job was last told, which holds up the whole class. It names no job."""
+    reason: Reason = getattr(job_class.head.note, "reason", reasons.QUEUED)
+    return f"too few {reason.detail}" if reason.kind == reasons.TOO_FEW else reason.kind
