@@ -51,9 +51,11 @@ class Queries:
 
     def _screen_wait(self, answer: dict[str, Any]) -> dict[str, Any]:
         self._screen(answer.get("in_the_way", []))
-        reason = answer.get("reason")
-        if self.private and self.user is not None and isinstance(reason, dict) and reason["job"]:
-            reason.update(job=0, detail="an earlier job")
+        if self.private and self.user is not None:
+            answer.pop("ahead", None)
+            reason = answer.get("reason")
+            if isinstance(reason, dict) and reason["job"]:
+                reason.update(job=0, detail="an earlier job")
         return answer
 
     def node(self, rank: int, drained: list[dict[str, Any]]) -> Inquiry:
