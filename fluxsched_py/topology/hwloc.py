@@ -10,6 +10,7 @@ from fluxsched_py.topology.devices import DeviceReader
 from fluxsched_py.topology.graph import NO_NUMA, Core, Graph, Numa
 from rlite import idset
 from rlite.errors import InputError
+from rlite.words import shorten
 
 MAX_CORES = 8192
 MAX_NUMA = 1024
@@ -35,7 +36,8 @@ def read(document: str | bytes) -> Graph:
     except InputError:
         raise
     except (ValueError, KeyError, IndexError, OverflowError) as error:
-        raise InputError(f"hwloc XML has a bad or missing value: {str(error)[:80]}") from None
+        what = shorten(str(error), 80)
+        raise InputError(f"hwloc XML has a bad or missing value: {what}") from None
 
 
 def _bitmap(element: Element, name: str, default: int = 0) -> int:

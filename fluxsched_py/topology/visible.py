@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from fluxsched_py.topology.graph import CUDA_NAME, OPENCL_NAME, SYSTEM_NAME, Device, Graph, by_name
 from rlite import idset
+from rlite.words import shorten
 
 _CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 _ROCR, _ZE = "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"
@@ -37,7 +38,7 @@ def inside(graph: Graph, gpus: int, environment: Mapping[str, str]) -> Graph:
         graph = replace(graph, visible=tuple(map(str, range(max(map(int, known)) + 1))))
     if same:
         return graph
-    reason = f"the instance was started with {variable}={','.join(listed)[:200]}"
+    reason = f"the instance was started with {variable}={shorten(','.join(listed), 200)}"
     if saw_all and len(held) == len(listed):
         chosen = sorted((known[entry] for entry in listed), key=lambda gpu: gpu.number)
         return graph.replacing_gpus(

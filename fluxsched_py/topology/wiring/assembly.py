@@ -9,10 +9,11 @@ from fluxsched_py.options import matches
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology.network import MAX_LEVELS, OUTSIDE, Group, Network
 from fluxsched_py.topology.wiring import lines, slurm_conf
-from fluxsched_py.topology.wiring.layout import BLOCK, Layout, Path, counted, some_of
+from fluxsched_py.topology.wiring.layout import BLOCK, Layout, Path, some_of
 from fluxsched_py.topology.wiring.merge import Nesting, merged
 from rlite import idset
 from rlite.errors import InputError
+from rlite.words import plural
 
 _PROPERTIES = "the levels of properties"
 
@@ -115,7 +116,7 @@ def _of_hosts(layout: Layout, nodes: Nodes, notes: list[str]) -> Steps[Nesting]:
     notes += layout.notes
     if strangers:
         notes.append(
-            f"{layout.source}: {counted(strangers, 'host')} not in this instance: "
+            f"{layout.source}: {plural(len(strangers), 'host')} not in this instance: "
             f"{some_of(strangers)}"
         )
     return Nesting(layout.levels, paths)
@@ -136,8 +137,8 @@ def _of_properties(wanted: PropertyLevels, nodes: Nodes, notes: list[str]) -> St
         columns.append(domain_of)
         if repeated:
             notes.append(
-                f"level {level}: {counted(repeated, 'node')} with several properties like {glob}, "
-                f"counted under the first by name: {some_of(repeated)}"
+                f"level {level}: {plural(len(repeated), 'node')} with several properties "
+                f"like {glob}, counted under the first by name: {some_of(repeated)}"
             )
     paths = {}
     for rank in nodes.hosts:
@@ -156,6 +157,6 @@ def _note_missing(source: str, nesting: Nesting, nodes: Nodes, notes: list[str])
         yield
     if missing:
         notes.append(
-            f"{source}: {counted(missing, 'node')} in no {nesting.levels[-1]}, "
+            f"{source}: {plural(len(missing), 'node')} in no {nesting.levels[-1]}, "
             f"which can still run jobs: {some_of(missing)}"
         )

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.steps import Steps
-from fluxsched_py.topology.wiring.layout import BLOCK, Layout, Path, counted, some_of
+from fluxsched_py.topology.wiring.layout import BLOCK, Layout, Path, some_of
 from fluxsched_py.topology.wiring.lines import Line
 from rlite.errors import InputError
+from rlite.words import plural
 
 _RUNS = tuple(1 << power for power in range(16))  # base blocks in a larger one
 _DEFAULT_RUNS = (2, 4, 8, 16)
@@ -54,7 +55,7 @@ def layout(source: str, blocks: dict[str, Block], sizes: list[int]) -> Steps[Lay
     notes = []
     if repeated:
         notes.append(
-            f"{source}: {counted(repeated, 'node')} in several blocks, "
+            f"{source}: {plural(len(repeated), 'node')} in several blocks, "
             f"counted in the first: {some_of(repeated)}"
         )
     return Layout(source, (*above, BLOCK), paths, notes, 0 if sizes else len(above))

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from fluxsched_py.topology.network import MAX_LEVELS
 from fluxsched_py.topology.wiring import names, switches
 from fluxsched_py.topology.wiring.ibnetdiscover import Cables
-from fluxsched_py.topology.wiring.layout import counted, some_of
+from fluxsched_py.topology.wiring.layout import some_of
 from rlite import hostlist
 from rlite.errors import InputError, printable
+from rlite.words import plural
 
 
 class _Domain(NamedTuple):
@@ -134,12 +135,14 @@ def _notes(
         f"hosts: {len(leaves_of)}"
     )
     if nameless := [adapter for adapter in cables.adapters.values() if not adapter.host]:
-        yield f"left out, for want of a host's name: {counted(nameless, 'adapter port')}"
+        yield f"left out, for want of a host's name: {plural(len(nameless), 'adapter port')}"
     if railed := [host for host, leaves in leaves_of.items() if len(leaves) > 1]:
-        yield f"on several leaves, and grouped by their sets of leaves: {counted(railed, 'host')}"
+        number = plural(len(railed), "host")
+        yield f"on several leaves, and grouped by their sets of leaves: {number}"
     if absent := sorted(
         (host for host in wanted or () if host not in leaves_of), key=names.natural
     ):
-        yield f"not on the fabric: {counted(absent, 'host')}: {some_of(absent)}"
+        yield f"not on the fabric: {plural(len(absent), 'host')}: {some_of(absent)}"
     if cables.damaged:
-        yield f"not understood: {counted(cables.damaged, 'line')}, from line {cables.damaged[0]}"
+        number = plural(len(cables.damaged), "line")
+        yield f"not understood: {number}, from line {cables.damaged[0]}"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
 from rlite import hostlist
+from rlite.words import shorten
 
 BLOCK = "block"  # the level whose domains are never cut
 
@@ -26,15 +27,8 @@ class Layout(NamedTuple):
     implied: int = 0  # so many levels at the top are only Slurm's default block sizes
 
 
-def counted(things: Sized, noun: str) -> str:
-    """Such as "1 host" or "3 hosts"."""
-    return f"{len(things)} {noun}{'' if len(things) == 1 else 's'}"
-
-
 def some_of(names: Iterable[str]) -> str:
     """A hostlist of the first names, short enough for a note."""
     first = list(islice(names, _NAMES_SHOWN + 1))
     text = hostlist.compress(first[:_NAMES_SHOWN])
-    if len(first) > _NAMES_SHOWN or len(text) > _CHARACTERS_SHOWN:
-        return text[:_CHARACTERS_SHOWN] + "..."
-    return text
+    return shorten(text + ("..." if len(first) > _NAMES_SHOWN else ""), _CHARACTERS_SHOWN)

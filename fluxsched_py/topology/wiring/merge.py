@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology.network import OUTSIDE
-from fluxsched_py.topology.wiring.layout import Path, counted, some_of
+from fluxsched_py.topology.wiring.layout import Path, some_of
+from rlite.words import plural
 
 
 class Nesting(NamedTuple):
@@ -45,7 +46,7 @@ def merged(whole: Nesting, other: Nesting, notes: list[str]) -> Steps[Nesting]:
             cutter = whole.levels[sum(depth <= level for depth in depths) - 1]
             notes.append(
                 f"level {name} does not nest with level {cutter}, so each part of "
-                f"{counted(cut, 'domain')} counts as one {name}: {some_of(cut)}"
+                f"{plural(len(cut), 'domain')} counts as one {name}: {some_of(cut)}"
             )
     return both
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology.network import LEAF, MAX_LEVELS
-from fluxsched_py.topology.wiring.layout import Layout, Path, counted, some_of
+from fluxsched_py.topology.wiring.layout import Layout, Path, some_of
 from fluxsched_py.topology.wiring.lines import Line
 from rlite.errors import quote
+from rlite.words import plural
 
 
 class Switch(NamedTuple):
@@ -48,7 +49,7 @@ def layout(source: str, switches: dict[str, Switch]) -> Steps[Layout]:
         )
     if tree.repeated:
         notes.append(
-            f"{source}: {counted(tree.repeated, 'node')} on several leaves, "
+            f"{source}: {plural(len(tree.repeated), 'node')} on several leaves, "
             f"counted under the first: {some_of(tree.repeated)}"
         )
     levels = tuple(level_name(height) for height in reversed(range(len(tiers))))
