@@ -10,7 +10,7 @@ from fluxsched_py.broker.nesting import Parent
 from fluxsched_py.broker.sources import Answer, GpuRules, Reading, Sources, machine_of
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Inventory, Machine
-from fluxsched_py.topology import codec, devices, files, hwloc, visible, xmltree
+from fluxsched_py.topology import codec, devices, files, hwloc, uuids, visible, xmltree
 from fluxsched_py.topology.graph import Graph
 from rlite import idset
 from rlite.errors import InputError
@@ -46,6 +46,7 @@ class Discovery:
         # Like ranks are many, so their XML is read, and their machine made, once.
         self._readings: dict[tuple[bytes, str], Reading] = {}
         self._machines: dict[Sources, tuple[Machine | None, list[str]]] = {}
+        self.uuids: dict[int, str] = {}  # by rank, the listing of its GPUs, for draining them
         self.problems: dict[str, int] = {}  # the ranks that each holds for; kept to log it once
         # A nested instance has its parent's trees, with the parent's ranks and cores.
         if not self._copied():
@@ -124,7 +125,10 @@ class Discovery:
 
     def _on_topology(self, future: Any, rank: int, parent: Parent | None) -> None:
         try:
-            reading = self._reading(_result(future, lambda: future.get_str() or ""))
+            text = _result(future, lambda: future.get_str() or "")
+            reading = self._reading(text)
+            if reading.graph and reading.graph.gpus:
+                self.uuids[rank] = uuids.listing(text)
         except (OSError, ValueError) as error:
             reading = Reading(None, f"resource.topo-get: {error}")
         answer = Answer(reading, bool(parent))

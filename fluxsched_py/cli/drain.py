@@ -11,7 +11,11 @@ from fluxsched_py.cli.output import Output
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     parser.add_argument("target", metavar="HOSTS", help="a hostlist, or an idset of ranks")
-    parser.add_argument("device", metavar="DEVICE", help="gpu:ID, or TYPE:NAME of a site's item")
+    parser.add_argument(
+        "device",
+        metavar="DEVICE",
+        help="gpu:IDSET, a GPU's PCI address or UUID, or TYPE:NAME of a site's item",
+    )
     if not parser.prog.endswith("undrain"):
         parser.add_argument("reason", nargs="*", metavar="REASON", help="shown by flux topo status")
 
