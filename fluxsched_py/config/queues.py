@@ -70,6 +70,13 @@ def tables(name: str, value: object) -> tuple[dict[str, Options], dict[str, dict
     return defaults, rules
 
 
+def check(name: str, rules: QueueRules) -> None:
+    """Refuse rules that contradict each other."""
+    least, most = rules.min_cores_per_gpu, rules.max_cores_per_gpu
+    if isinstance(least, int) and 0 < most < least:
+        raise InputError(f"{name}: min-cores-per-gpu = {least} is over max-cores-per-gpu = {most}")
+
+
 def job_defaults(name: str, table: Mapping[str, Any]) -> Options:
     """The defaults for job options that a table gives."""
     return options.parse({key: table[key] for key in JOB_DEFAULTS if key in table}, f"{name}.")

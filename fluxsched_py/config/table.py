@@ -185,5 +185,7 @@ def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
         *resources.from_swarm(swarm),
     )
     config = Config(defaults=queues.job_defaults(NAME, settings), **fields)
+    for queue in ("", *config.queue_rules):
+        queues.check(f"{NAME}.queues.{queue}" if queue else NAME, config.rules_of(queue))
     resources.check_together(NAME, config.resources, [kind for kind, _ in config.pools])
     return config

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from fluxsched_py.engine.model.load import IDLE, Load
 from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS, NodeType, thousandths
 from fluxsched_py.engine.model.ranks import Positions, RankSet
-from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.request import Request, Shape
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.view import View
@@ -115,3 +115,27 @@ class PieceCounter:
         if self._share:
             nodes &= shard.with_share(self._share) & shard.gauges.gpu.at_least(pieces * self._gpu)
         return nodes & shard.idle if self._exclusive else nodes
+
+
+class SizedCounter(PieceCounter):
+    """Counts room for a piece whose size depends on the type of node."""
+
+    def __init__(self, request: Request, most: int) -> None:
+        super().__init__(request.piece, most)
+        self._request = request
+        self._by_own_cores: dict[int, PieceCounter] = {}
+
+    def _of(self, node_type: NodeType) -> PieceCounter:
+        own_cores = node_type.key.own_cores
+        if own_cores not in self._by_own_cores:
+            piece = self._request.sized_for(own_cores).piece
+            self._by_own_cores[own_cores] = PieceCounter(piece, self._most)
+        return self._by_own_cores[own_cores]
+
+    def on_node(self, node_type: NodeType, load: Load) -> int:
+        """The room on one node."""
+        return self._of(node_type).on_node(node_type, load)
+
+    def with_room(self, shard: Shard, nodes: Positions, pieces: int) -> Positions:
+        """Those of some nodes that have room for a number of pieces that an idle one has."""
+        return self._of(shard.node_type).with_room(shard, nodes, pieces)

@@ -92,7 +92,9 @@ def divide(picker: Picker, shape: Shape, full: list[Pick], wanted: int) -> Steps
     nodes = nodes_in(full)
     most, least = full[0].placer.shape.bundles, full[-1].placer.shape.bundles - slack
     size = nodes * (most - least + 1) * (nodes * most - wanted + 1)
-    if size <= _MAX_STEPS and not picker.order.packs:
+    # Whole nodes are evened out afterwards, so it does not matter which holds the remainder.
+    any_will_do = picker.order.packs or shape.exclusive
+    if size <= _MAX_STEPS and not any_will_do:
         options = yield from _options(picker, shape, range(most, least - 1, -1), nodes)
         found = yield from _knapsack(picker, options, nodes, most, wanted)
         if found:
@@ -100,7 +102,7 @@ def divide(picker: Picker, shape: Shape, full: list[Pick], wanted: int) -> Steps
     kept, rest = _without_last(picker, full, 1)
     last = yield from rest.one(shape._replace(bundles=least))
     if last:
-        return Division(kept + last, exact=picker.order.packs)
+        return Division(kept + last, exact=any_will_do)
     return (yield from _redivide(picker, shape, full, wanted))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Union
 
 from fluxsched_py.engine.matching.matcher import Extent, Matcher
 from fluxsched_py.engine.matching.refusals import Refuser
+from fluxsched_py.engine.matching.sizing import with_allowance
 from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.load import IDLE
@@ -116,17 +117,18 @@ class Judge:
             request = resolve(ask, self._cluster.config, self._cluster.catalog, insists)
         except InputError:
             return False
-        return request == verdict.request and not request.pools
+        return request == verdict.request and not (request.pools or request.allowance)
 
     def _judge(self, ask: Ask, insists: bool) -> Steps[Verdict]:
         cluster, matcher = self._cluster, self._matcher
         try:
-            request = resolve(ask, cluster.config, cluster.catalog, insists)
+            asked = resolve(ask, cluster.config, cluster.catalog, insists)
             allowed = cluster.allowed(ask.constraint)
         except InputError as error:
             return Refusal(str(error))
-        unknown = cluster.unknown_to(request.shape.gpus)
-        ranks = allowed - unknown if request.shape.strict and unknown else allowed
+        unknown = cluster.unknown_to(asked.shape.gpus)
+        ranks = allowed - unknown if asked.shape.strict and unknown else allowed
+        request, ranks, *_ = yield from with_allowance(Target(asked, ranks), cluster, matcher)
         refuser = Refuser(ask, request, allowed, cluster, matcher)
         extent = None
         if not refuser.short_pool() and not (yield from refuser.unmatched_near()):
@@ -137,7 +139,7 @@ class Judge:
         if extent is None:
             if request.wait is not None:
                 return (yield from self._judge(ask, False))
-            reason, rests_on_topology = yield from refuser.reason()
+            reason, rests_on_topology = yield from refuser.reason(asked.least().shape)
             undiscovered = RankSet.from_bits(cluster.inventory.unknown)
             doubtful = rests_on_topology and undiscovered.overlaps(allowed)
             return Refusal(f"unsatisfiable request: {reason}", request, doubtful)

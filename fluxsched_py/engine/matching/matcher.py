@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from fluxsched_py.engine.matching import counting, division, preferences
+from fluxsched_py.engine.matching import counting, division, evening, preferences
 from fluxsched_py.engine.matching.division import Division
 from fluxsched_py.engine.matching.network import search
 from fluxsched_py.engine.matching.network.idle import IdleNodes
-from fluxsched_py.engine.matching.order import ANY, ORDERS, Order
+from fluxsched_py.engine.matching.order import ANY, Order, order_for
 from fluxsched_py.engine.matching.picker import Picker
 from fluxsched_py.engine.matching.picks import Pick, bundles_in, nodes_in
 from fluxsched_py.engine.matching.placement import Part, Placement
@@ -55,6 +55,8 @@ class Matcher:
         picks, exact, spread = yield from self._preferred(view, target)
         if not picks:
             return None
+        if request.shape.exclusive and not request.nodes and len(picks) > 1:
+            picks = yield from evening.evened(picks, self.cache)
         parts = []
         for pick in picks:
             parts.append((yield from self._part(pick, pick.positions)))
@@ -69,7 +71,7 @@ class Matcher:
 
     def _preferred(self, view: View, target: Target) -> Steps[Division]:
         """The best among the nodes and models that the job would rather have, if any will do."""
-        order, pieces = self._order, target.request.pieces
+        order, pieces = order_for(target.request.shape), target.request.pieces
         if not preferences.has_any(target, self._cluster):
             return (yield from self._choose(view, target, order))
         if pieces.least < pieces.most:  # a count range gets as many as it would anywhere
@@ -124,6 +126,8 @@ class Matcher:
         self, node_type: NodeType, load: Load, request: Request, pieces: int
     ) -> Steps[bool]:
         """Whether one node would take just this many pieces."""
+        if request.sizes:
+            request = request.sized_for(node_type.key.own_cores)
         shape = request.shape if request.nodes else request.shape._replace(bundles=pieces)
         placer = yield from self.cache.placer(node_type, shape)
         if self._meter.spend(6):
@@ -171,7 +175,7 @@ class Matcher:
         self, view: View, ranks: RankSet, shape: Shape, most: int
     ) -> Steps[list[Part]]:
         """The best few nodes for a shape, no two of them alike."""
-        picker, found = Picker(view, ranks, self.cache, self._order, ()).copy(), []
+        picker, found = Picker(view, ranks, self.cache, order_for(shape), ()).copy(), []
         for _ in range(most):
             pick = yield from picker.best(shape)
             if pick is None:
@@ -180,12 +184,10 @@ class Matcher:
             found.append((yield from self._part(pick, pick.positions & -pick.positions)))
         return found
 
-    @property
-    def _order(self) -> Order:
-        return ORDERS[self._cluster.config.node_order]
-
     def _choose(self, view: View, target: Target, order: Order) -> Steps[Division]:
         request, fabric = target.request, self._cluster.fabric
+        if request.sizes:
+            return (yield from self._of_best_size(view, target, order))
         last = preferences.last_resorts(request, self._cluster)
         picker = Picker(view, target.ranks, self.cache, order, last)
         if self._meter.spend(_MATCH_WORK):
@@ -202,6 +204,21 @@ class Matcher:
             return Division((yield from _on_nodes(picker, request)))
         shape, bundles = request.shape, request.bundles
         return (yield from division.anywhere(picker, shape, bundles, target.most_nodes))
+
+    def _of_best_size(self, view: View, target: Target, order: Order) -> Steps[Division]:
+        """The best among each size's nodes. A count range takes the size that gives it most."""
+        request, found = target.request, []
+        for own_cores, ranks in request.sizes:
+            if target.ranks.overlaps(ranks):
+                sized = target._replace(
+                    request=request.sized_for(own_cores), ranks=target.ranks & ranks
+                )
+                found.append((yield from self._choose(view, sized, order)))
+        return min(
+            [each for each in found if each.picks],
+            key=lambda each: (-_pieces(request, each.picks), order.of_all(each.picks, each.spread)),
+            default=Division([]),
+        )
 
     def _one_in_network(self, picker: Picker, pick: Pick) -> Steps[Division]:
         fabric = self._cluster.fabric

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fluxsched_py.engine.matching.picks import Pick, nodes_in, total_cost
 from fluxsched_py.engine.model.cost import Cost
 from fluxsched_py.engine.model.node_type import FREE_CORES, Free
+from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.engine.node.cache import Offer
 from rlite.idset import count
 
@@ -37,8 +38,15 @@ class Order(NamedTuple):
         if self.packs:
             return nodes_in(picks), spread, picks[0].order
         ties = [[count(pick.positions) * term for term in pick.offer.tie] for pick in picks]
-        return nodes_in(picks), spread, total_cost(picks), [*map(sum, zip(*ties))], picks[0].order
+        # Reach is a sum over cores, and a job may get more cores on some types of node.
+        reach, *rest = total_cost(picks)
+        cost = reach / picks[0].placer.shape.cores, rest
+        return nodes_in(picks), spread, cost, [*map(sum, zip(*ties))], picks[0].order
 
 
 BEST, PACK, ANY = Order(packs=False), Order(packs=True), Order(packs=False, compares=False)
-ORDERS = {"best": BEST, "pack": PACK}
+
+
+def order_for(shape: Shape) -> Order:
+    """That of a job's queue."""
+    return PACK if shape.packs else BEST

@@ -12,7 +12,7 @@ from fluxsched_py.engine.model import devices
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask, NetworkRule, Request, Shape
-from fluxsched_py.engine.model.words import cores_and_gpus, network_rule, plural
+from fluxsched_py.engine.model.words import cores_and_gpus, network_rule
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.options import Want
 from fluxsched_py.steps import Steps
@@ -20,6 +20,7 @@ from rlite import constraint, hostlist, idset
 from rlite.constraint import Constraint
 from rlite.errors import quote, unknown
 from rlite.idset import count
+from rlite.words import plural
 
 _MAX_NAMES = 256  # that are searched for one to suggest
 
@@ -62,8 +63,47 @@ class Refuser:
                 return f"topo.near matches nothing: {unknown('device', glob, names)}"
         return ""
 
-    def reason(self) -> Steps[tuple[str, bool]]:
-        """The cause, and whether other topologies might remove it."""
+    def reason(self, asked: Shape) -> Steps[tuple[str, bool]]:
+        """The cause, and whether other topologies might remove it.
+
+        `asked` is the shape without its allowance. A key of the config that is to blame is named.
+        """
+        shape = self._request.shape
+        may_be_guarded = self._cluster.config.cores_per_gpu and not shape.gpus
+        # Nothing is held back from a job that takes the whole node.
+        if may_be_guarded and (yield from self._fits_only(shape._replace(exclusive=True))):
+            return self._held_back(), True
+        text, rests_on_topology = yield from self._cause()
+        if shape != asked and (yield from self._fits_only(asked)):
+            return f"{text}; {(yield from self._what_was_added(asked))}", True
+        return text, rests_on_topology
+
+    def _fits_only(self, other: Shape) -> Steps[bool]:
+        """Whether the nodes could hold another shape, though not the job's."""
+        return (yield from self._fails(self._request.shape)) and not (yield from self._fails(other))
+
+    def _held_back(self) -> str:
+        request, each = self._request, self._cluster.config.cores_per_gpu
+        slots, cores = request.shape.slots, request.shape.all_cores
+        nodes = f"{plural(request.needed, 'node')} with " if request.nodes else ""
+        return (
+            f"need {nodes}{plural(slots, 'slot')} of {plural(cores // slots, 'core')}, but "
+            f"cores-per-gpu = {each} keeps {plural(each, 'core')} for each free GPU from jobs "
+            "without one; ask for fewer cores, a GPU or whole nodes"
+        )
+
+    def _what_was_added(self, asked: Shape) -> Steps[str]:
+        shape, allowance = self._request.shape, self._request.allowance
+        assert allowance
+        if (yield from self._fails(asked._replace(cores=shape.cores))):
+            return f"min-cores-per-gpu = {allowance.min_cores} adds cores to what the job asks for"
+        key, amount = "mem-per-core", allowance.mem_per_core
+        if shape.times_gpus(allowance.mem_per_gpu) > shape.cores * amount:
+            key, amount = "mem-per-gpu", allowance.mem_per_gpu
+        size = values.format_size(amount)
+        return f"{key} = {size} is charged unless the job names its memory with --topo-mem"
+
+    def _cause(self) -> Steps[tuple[str, bool]]:
         bare = self._request.shape.bare()
         if (yield from self._fails(bare)):
             return (yield from self._too_few(self._request._replace(shape=bare))), False

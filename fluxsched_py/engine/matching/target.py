@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fluxsched_py.engine.matching.counting import PieceCounter
+from fluxsched_py.engine.matching.counting import PieceCounter, SizedCounter
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.state.fabric import Spread
@@ -25,4 +25,5 @@ class Target(NamedTuple):
     def counter(self) -> PieceCounter:
         """Counts room for its pieces."""
         request = self.request
-        return PieceCounter(request.piece, 1 if request.nodes else request.needed)
+        most = 1 if request.nodes else request.needed
+        return SizedCounter(request, most) if request.sizes else PieceCounter(request.piece, most)

@@ -63,6 +63,7 @@ class NodeTypeKey(NamedTuple):
     memory: tuple[tuple[int, int], ...] = ()  # (NUMA index, MiB)
     partial_gpus: tuple[tuple[int, int], ...] = ()  # (GPU id, share units), if held only in part
     cores_per_gpu: int = 0
+    own_cores: int = 0  # the local cores that all GPUs can have each; a drain does not add to them
 
 
 class NodeType:

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from fluxsched_py import values
+from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.options import Options, Want
 from rlite.constraint import Constraint
 from rlite.count import Count
@@ -56,6 +57,7 @@ class Shape(NamedTuple):
     task_a_core: bool = False
     binds_gpus: bool = False
     networked: bool = False  # the job has other nodes too
+    packs: bool = False  # it takes the fullest node, and not the one with the lowest cost
 
     @property
     def units(self) -> int:
@@ -108,6 +110,10 @@ class Shape(NamedTuple):
         filtered = self.gpu_memory or self.gpu_models
         return bool(self.strict or self.wants or self.memory or self.gpu_share or filtered)
 
+    def times_gpus(self, amount: int) -> int:
+        """An amount for each whole GPU, as that for one unit. It is rounded down."""
+        return amount * self.gpus * (self.gpu_share or values.WHOLE_GPU) // values.WHOLE_GPU
+
     def by_task(self) -> Shape:
         """A node's one slot as equal units, so that each task gets cores by its own GPUs."""
         whole = self.exclusive or self.level or self.max_distance or self.memory or self.wants
@@ -143,6 +149,34 @@ class NetworkRule(NamedTuple):
         return any(self)
 
 
+class Allowance(NamedTuple):
+    """What its queue adds to a job that shares nodes. A field is 0 if it does not apply."""
+
+    min_cores: int | str = 0  # for each GPU: a number, or the config's FAIR
+    max_cores: int = 0  # for each GPU
+    mem_per_core: int = 0  # bytes
+    mem_per_gpu: int = 0
+
+    def with_cores(self, shape: Shape, own_cores: int) -> Shape:
+        """A shape with at least its cores, on a node where each GPU has so many of its own."""
+        each = own_cores if isinstance(self.min_cores, str) else self.min_cores
+        each = min(each, self.max_cores or each)
+        return shape._replace(cores=max(shape.cores, shape.times_gpus(each)))
+
+    def with_memory(self, shape: Shape) -> Shape:
+        """A shape with at least what its cores are charged, and what its GPUs are."""
+        for_unit = max(shape.cores * self.mem_per_core, shape.times_gpus(self.mem_per_gpu))
+        for_slot = for_unit * shape.units_per_bundle // shape.slots_per_unit
+        return shape._replace(memory=max(shape.memory, -(-for_slot >> 20)))
+
+
+class Size(NamedTuple):
+    """Nodes on which a job's slots get equally many cores."""
+
+    own_cores: int  # of a GPU on one of them
+    ranks: RankSet
+
+
 class Request(NamedTuple):
     """An ask under the site's policy.
 
@@ -157,6 +191,8 @@ class Request(NamedTuple):
     wait: float | None = None  # seconds for which its locality is insisted on
     bind: bool = False
     network: NetworkRule = NetworkRule()
+    allowance: Allowance | None = None
+    sizes: tuple[Size, ...] = ()  # if it may have any of several; `shape` is then the smallest
 
     @property
     def pieces(self) -> Count:
@@ -172,6 +208,13 @@ class Request(NamedTuple):
     def piece(self) -> Shape:
         """The shape of one piece."""
         return self.shape if self.nodes else self.shape._replace(bundles=1)
+
+    def sized_for(self, own_cores: int) -> Request:
+        """The request on nodes where each GPU has so many cores of its own."""
+        assert self.allowance
+        shape = self.allowance.with_cores(self.shape, own_cores)
+        shape = self.allowance.with_memory(shape) if shape.memory else shape
+        return self._replace(shape=shape, sizes=())
 
     def pools_for(self, pieces: int) -> PoolAmounts:
         """What it takes from the pools with this many pieces."""

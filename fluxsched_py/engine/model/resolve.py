@@ -8,12 +8,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fluxsched_py import values
-from fluxsched_py.config import Config
-from fluxsched_py.engine.model.request import Ask, NetworkRule, PoolAmounts, Request, Shape
+from fluxsched_py.config import Config, QueueRules
+from fluxsched_py.engine.model.request import (
+    Allowance,
+    Ask,
+    NetworkRule,
+    PoolAmounts,
+    Request,
+    Shape,
+)
 from fluxsched_py.options import Options, Want
 from rlite.count import Count
 from rlite.errors import InputError, quote, unknown
 from rlite.jobspec import Extra
+from rlite.words import plural
 
 
 class Catalog(NamedTuple):
@@ -33,8 +41,12 @@ class _Generic(NamedTuple):
 
 
 def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) -> Request:
-    """The request. A job no longer `insists` on its locality once `topo.wait` has passed."""
-    tree, own = ask.resources, ask.options
+    """The request, before its allowance is added.
+
+    A job no longer `insists` on its locality once `topo.wait` has passed.
+    """
+    tree, own, rules = ask.resources, ask.options, config.rules_of(ask.queue)
+    exclusive = tree.exclusive or rules.exclusive
     layers = (own, *config.defaults_of(ask.queue))
     locality, max_distance, wait, bind = (
         _first(layers, name) for name in ("locality", "max_distance", "wait", "bind")
@@ -52,7 +64,7 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
         raise InputError(f"topo.gpu-share is a part of one GPU, but each slot asks for {gpus}")
     if own.gpu_share or (not gpus and (own.gpu_mem or own.gpu_model)):
         gpus = 1
-    takes_whole = tree.exclusive or bool(tree.level and tree.level.exclusive)
+    takes_whole = exclusive or bool(tree.level and tree.level.exclusive)
     if own.gpu_share and config.contained and not takes_whole:
         raise InputError(
             "a job with topo.gpu-share could open no GPU, because exec.sdexec-constrain-resources "
@@ -62,7 +74,7 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
         tree.slots.least,
         tree.cores,
         gpus,
-        tree.exclusive,
+        exclusive,
         level=str(locality) if locality in ("numa", "socket") else "",
         ideal=locality == "ideal",
         spread=locality == "spread",
@@ -75,8 +87,9 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
         gpu_share=0 if takes_whole else own.gpu_share,
         tasks=ask.tasks,
         task_a_core=ask.task_a_core,
-        binds_gpus=tree.exclusive and (ask.binds_gpus or bool(bind)),
+        binds_gpus=exclusive and (ask.binds_gpus or bool(bind)),
         networked=bool(gpus and tree.nodes and tree.nodes.most > 1),
+        packs=rules.node_order == "pack",
     )
     bundles = tree.slots
     if tree.level:
@@ -93,7 +106,26 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
     each = tuple(per_piece.items())
     if nodes and tree.nodes and nodes.least > tree.nodes.least:
         pools = _generic(ask, catalog, further_pieces=nodes.least - tree.nodes.least).pools
-    return Request(nodes, bundles, shape, pools, each, wait, bool(bind), network)
+    allowance = None if exclusive else _allowance(shape, rules)
+    return Request(nodes, bundles, shape, pools, each, wait, bool(bind), network, allowance)
+
+
+def _allowance(shape: Shape, rules: QueueRules) -> Allowance | None:
+    """What a queue adds to a shape. One that is past the queue's limit is refused."""
+    counts_cores = shape.gpus and not shape.whole_cell
+    most = rules.max_cores_per_gpu if counts_cores else 0
+    if most and shape.cores > max(1, shape.times_gpus(most)):
+        gpus = plural(shape.gpus, "GPU")
+        gpus = f"{values.format_share(shape.gpu_share)} GPU" if shape.gpu_share else gpus
+        raise InputError(
+            f"{plural(shape.cores, 'core')} for {gpus} is over max-cores-per-gpu = {most}; "
+            "ask for fewer cores, more GPUs or whole nodes"
+        )
+    # A job with a task for each core would get more tasks with more cores.
+    least = rules.min_cores_per_gpu if counts_cores and not shape.task_a_core else 0
+    per_core = 0 if shape.memory else rules.mem_per_core
+    per_gpu = 0 if shape.memory or not shape.gpus else rules.mem_per_gpu
+    return Allowance(least, most, per_core, per_gpu) if least or per_core or per_gpu else None
 
 
 def _first(layers: Sequence[Options], name: str) -> Any:

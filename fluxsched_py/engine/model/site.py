@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -44,7 +45,10 @@ def type_key(machine: Machine, cores: int, gpus: int, config: Config) -> NodeTyp
             memory=tuple((n.os_index, usable_mib(n.bytes)) for n in graph.numa)
         )
     partial_gpus = tuple((gpu, n) for gpu, n in inherited.partial_gpus if gpu in graph.gpu)
-    return NodeTypeKey(graph, cores, gpus, inherited.memory, partial_gpus, config.cores_per_gpu)
+    own = _own_cores(graph, cores, gpus | idset.of(gpu for gpu, _ in partial_gpus))
+    return NodeTypeKey(
+        graph, cores, gpus, inherited.memory, partial_gpus, config.cores_per_gpu, own
+    )
 
 
 def equipment(machine: Machine, declared: Sequence[Declaration]) -> tuple[Equipment, list[str]]:
@@ -77,6 +81,24 @@ def key_without(key: NodeTypeKey, drained: Drained) -> NodeTypeKey:
 def equipment_without(whole: Equipment, drained: Drained) -> Equipment:
     """Equipment less its drained items."""
     return whole._replace(items=tuple(i for i in whole.items if (i.type, i.name) not in drained))
+
+
+def _own_cores(graph: Graph, cores: int, gpus: int) -> int:
+    """The most cores that each GPU can have in its home, while all the others have as many."""
+    if not gpus:
+        return 0
+    alike = Counter(graph.gpu[gpu].local_cores for gpu in idset.members(gpus))
+    users: Counter[frozenset[int]] = Counter()
+    for local_cores, number in alike.items():
+        users[graph.home(local_cores)] += number
+    sizes = Counter(graph.cores[core].numa for core in idset.members(cores))
+    each = [idset.count(cores) // idset.count(gpus)]
+    for home in users:
+        rivals = sum([number for other, number in users.items() if other <= home])
+        local = sum([sizes[numa] for numa in home])
+        if local:  # a GPU with no local core at all should not shrink the others' part
+            each.append(local // rivals)
+    return max(1, min(each))
 
 
 def _reserved(graph: Graph, cores: int, gpus: int, setting: int | str) -> int:

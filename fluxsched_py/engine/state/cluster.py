@@ -125,6 +125,8 @@ class Cluster:
         self.flat = NO_RANKS  # have no topology, though others do
         self.without_gpus = NO_RANKS
         self.by_models: dict[frozenset[str], RankSet] = {}  # the others, by their GPUs' models
+        self.by_own_cores: dict[int, RankSet] = {}  # and by the local cores that each GPU can have
+        self.without_memory = NO_RANKS  # have none that is known, or granted to this instance
         self.placeless = NO_RANKS  # have GPUs of no known place, though others' GPUs have one
         self._allowed: Memo[Constraint, RankSet] = Memo(_MEMO_BYTES)
 
@@ -219,6 +221,13 @@ class Cluster:
         self.without_gpus = RankSet.union(alike.pop(frozenset(), ()))
         self.by_models = {models: RankSet.union(sets) for models, sets in alike.items()}
         with_gpus = {kind: held for kind, held in installed.items() if kind.any_gpus}
+        by_own_cores: dict[int, list[RankSet]] = {}
+        for kind, held in with_gpus.items():
+            by_own_cores.setdefault(kind.key.own_cores, []).append(held)
+        self.by_own_cores = {cores: RankSet.union(sets) for cores, sets in by_own_cores.items()}
+        self.without_memory = RankSet.union(
+            held for kind, held in installed.items() if not kind.total_memory
+        )
         placeless = [
             held
             for kind, held in with_gpus.items()
