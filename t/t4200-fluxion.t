@@ -102,15 +102,15 @@ test_expect_success 'so does a policy for each queue, from the config or from op
 	set -e
 	params() { flux python -c "import flux; print(flux.Flux().rpc(\"$1.params\").get())"; }
 	test -z "$1" || flux module reload sched-fluxion-qmanager queues=a "$1"
-	params sched-fluxion-qmanager | tee before | grep easy
-	flux topo switch sched-topo | grep "one policy for all queues"
+	params sched-fluxion-qmanager | tee before | grep hybrid
+	flux topo switch sched-topo | grep "queue-policy = .conservative. in .sched-topo.queues.a"
 	flux topo switch fluxion
 	params sched-fluxion-qmanager | cmp - before
 	EOF
 	printf "[queues.a]\n[queues.b]\n[sched-fluxion-qmanager]\n" >queues.toml &&
 	echo "queue-params = {queue-depth = 9, max-queue-depth = 99}" >>queues.toml &&
-	flux start --conf=queues.toml sh queues.sh queue-policy-per-queue=a:easy &&
-	echo "queue-policy-per-queue = \"b:fcfs a:easy\"" >>queues.toml &&
+	flux start --conf=queues.toml sh queues.sh queue-policy-per-queue=a:hybrid &&
+	echo "queue-policy-per-queue = \"b:fcfs a:hybrid\"" >>queues.toml &&
 	printf "[sched-fluxion-resource]\nmatch-policy = \"policy=high node_exclusive=true\"\n" >>queues.toml &&
 	flux start --conf=queues.toml sh queues.sh
 '

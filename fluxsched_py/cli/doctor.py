@@ -8,7 +8,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
@@ -17,17 +17,17 @@ from fluxsched_py.broker import containment
 from fluxsched_py.cli import fluxion_settings, live, policy
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, plain, text
-from fluxsched_py.engine import plural
 from fluxsched_py.sim import cluster, documents, network_files
 from fluxsched_py.topology import codec
 from fluxsched_py.topology.graph import CUDA_NAME, OPENCL_NAME, SYSTEM_NAME, Device, Graph
-from rlite import idset
-from rlite.errors import InputError
+from rlite import hostlist, idset
+from rlite.errors import InputError, unknown
+from rlite.words import plural
 
 _GPU_VENDORS = ("10de", "1002")
 _GPU_CLASSES = ("03", "12")  # display controllers and accelerators
 _STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "red"}
-_MAX_GROUPS = 32
+_MAX_LISTED = 32
 
 
 class Finding(NamedTuple):
@@ -88,7 +88,32 @@ def _config_file(path: str) -> Iterator[Finding]:
     except InputError as error:
         yield Finding("network", "error", str(error), "correct the file")
     with contextlib.suppress(InputError):
-        yield from _fluxion(fluxion_settings.ignored(documents.toml_in(path), ours))
+        table = documents.toml_in(path)
+        if "queues" in table:  # if not, they may be in another of the instance's files
+            yield from _queues(table, ours)
+        yield from _fluxion(fluxion_settings.ignored(table, ours))
+
+
+def _queues(table: dict[str, Any], ours: config.Config) -> Iterator[Finding]:
+    known = table["queues"] if isinstance(table.get("queues"), dict) else {}
+    for queue in [queue for queue in ours.queues if queue not in known][:_MAX_LISTED]:
+        message = f"[sched-topo.queues.{queue}] has no effect: {unknown('queue', queue, known)}"
+        yield Finding("queues", "warning", message, "rename or remove it, or add it to [queues]")
+
+
+def _drained(entries: list[dict[str, Any]]) -> Iterator[Finding]:
+    alike: dict[tuple[str, str], list[str]] = {}
+    for entry in entries:
+        device = f"{entry['type']}:{entry['name']}"
+        alike.setdefault((device, entry["reason"]), []).append(entry["host"])
+    for (device, reason), names in list(alike.items())[:_MAX_LISTED]:
+        hosts = hostlist.compress(dict.fromkeys(names))
+        message = f"{hosts}: {device} is drained" + (f": {reason}" if reason else "")
+        undrain = shlex.join(["flux", "topo", "undrain", hosts, device])
+        yield Finding("drained", "warning", message, f"once it works, {undrain}")
+    if len(alike) > _MAX_LISTED:
+        message = f"and {len(alike) - _MAX_LISTED} more"
+        yield Finding("drained", "warning", message, "`flux topo status` lists them all")
 
 
 def _network(levels: Sequence[str], lowest: int, notes: list[str]) -> Iterator[Finding]:
@@ -151,6 +176,7 @@ def _instance(instance: Instance) -> Iterator[Finding]:
         yield Finding("config", "ok", "[sched-topo] parses")
     except InputError as error:
         yield Finding("config", "error", str(error), "correct that key, then `flux config reload`")
+    yield from _queues(table, ours)
     yield from _fluxion(fluxion_settings.ignored_in(instance, ours))
     try:
         status = instance.scheduler("status")
@@ -170,7 +196,8 @@ def _instance(instance: Instance) -> Iterator[Finding]:
     elif not status["problems"]:
         yield Finding("topology", "ok", "every rank's topology agrees with R")
     yield from _live_network(instance)
-    for group in status["groups"][:_MAX_GROUPS]:
+    yield from _drained(status["drained"])
+    for group in status["groups"][:_MAX_LISTED]:
         node = instance.scheduler("node", {"target": str(idset.ranges(group["ranks"])[0][0])})
         graph = codec.decode(node["graph"])
         yield from _machine(group["hosts"], graph, status["gpu_order"], containment.is_on(table))

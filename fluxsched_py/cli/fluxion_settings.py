@@ -22,7 +22,6 @@ _DEFAULTS: dict[str, dict[str, object]] = {
     QMANAGER: {"queue-policy": "fcfs"},
 }
 _PER_QUEUE = ("queue-policy", "queue-params", "policy-params")
-_OUR_POLICY = {"fcfs": "fcfs", "easy": "easy", "hybrid": "conservative"}
 _PLAIN_VERTICES = ("cluster", "node", "socket", "core", "gpu")
 
 
@@ -60,10 +59,11 @@ def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
     policy = str(resource.get("match-policy", resource.get("policy", "first")))
     named = f"{RESOURCE}.match-policy = {policy}"
     if policy.endswith("nodex") or "node_exclusive=true" in policy:
-        yield Ignored(
-            f"{named} gives every job whole nodes, and sched-topo shares them",
-            "have jobs ask for whole nodes, with -N alone or -x",
-        )
+        if not _is_set("exclusive", table, ours):
+            yield Ignored(
+                f"{named} gives every job whole nodes, and sched-topo shares them",
+                "set exclusive = true in [sched-topo], or in the tables of some queues",
+            )
     elif policy != "first":
         yield Ignored(f"{named}: sched-topo orders nodes by locality", "see `node-order`")
     if resource.get("load-file"):
@@ -81,6 +81,12 @@ def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
     yield from _ignored_by_queue(qmanager, _table(table, config.NAME), ours)
 
 
+def _is_set(key: str, table: dict[str, Any], ours: config.Config) -> bool:
+    """Whether the site has made its choice of a key, for all jobs or for some queue."""
+    in_queues = any(key in rules for rules in ours.queue_rules.values())
+    return in_queues or key in _table(table, config.NAME)
+
+
 def _ignored_by_queue(
     qmanager: dict[str, Any], our_table: dict[str, Any], ours: config.Config
 ) -> Iterator[Ignored]:
@@ -91,18 +97,34 @@ def _ignored_by_queue(
         "reservation-depth": _table(qmanager, "policy-params").get("reservation-depth"),
     }
     for key, value in theirs.items():
-        like = _OUR_POLICY.get(str(value), value)
+        like = _our_policy(value) if key == "queue-policy" else value
         if key == "reservation-depth" and isinstance(value, int):
             like = min(value, config.table.MAX_RESERVATIONS)
         if value and key not in our_table and like != getattr(ours, key.replace("-", "_")):
             setting = f'{key} = "{like}"' if isinstance(like, str) else f"{key} = {like}"
             yield Ignored(f"{QMANAGER} has {key} = {value}", f"set {setting} in [sched-topo]")
-    for key in _PER_QUEUE:
-        if qmanager.get(f"{key}-per-queue"):
+    # The site's policy, once the advice above is followed.
+    site = ours.queue_policy
+    if theirs["queue-policy"] and "queue-policy" not in our_table:
+        site = _our_policy(theirs["queue-policy"])
+    for entry in str(qmanager.get("queue-policy-per-queue", "")).split():
+        queue, _, policy = entry.partition(":")
+        like = _our_policy(policy)
+        if policy and like != site and "queue_policy" not in ours.queue_rules.get(queue, {}):
             yield Ignored(
-                f"{QMANAGER}.{key}-per-queue: sched-topo has one policy for all queues",
-                "choose one queue-policy in [sched-topo]",
+                f"{QMANAGER}.queue-policy-per-queue has {entry}",
+                f'set queue-policy = "{like}" in [sched-topo.queues.{queue}]',
             )
+    for key, our_key in (("queue-params", "queue-depth"), ("policy-params", "reservation-depth")):
+        if qmanager.get(f"{key}-per-queue") and our_key not in our_table:
+            yield Ignored(
+                f"{QMANAGER}.{key}-per-queue: sched-topo has one {our_key} for all queues",
+                f"choose one {our_key} in [sched-topo]",
+            )
+
+
+def _our_policy(theirs: object) -> str:
+    return "conservative" if theirs == "hybrid" else str(theirs)
 
 
 def ignored_in(instance: Instance, ours: config.Config) -> Iterator[Ignored]:

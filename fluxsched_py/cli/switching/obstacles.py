@@ -110,7 +110,15 @@ def _holds(holder: Holder, old: str, new: str) -> set[str]:
     for held in (group.get("held", {}) for group in record.get("groups", ())):
         kinds.update(held.get("items", ()), held.get("counts", ()))
         kinds.update(name for key, name in _AMOUNTS.items() if key in held)
+    if not _names_memory(holder.jobspec):
+        kinds.discard("memory")  # it was only charged, by mem-per-core or mem-per-gpu
     return kinds
+
+
+def _names_memory(asked: dict[str, Any]) -> bool:
+    topo = jobspec.system_attributes(asked).get("topo")
+    in_options = isinstance(topo, dict) and "mem" in topo
+    return in_options or "memory" in _other_types(asked.get("resources"))
 
 
 def _needs(asked: dict[str, Any], old: str, new: str) -> set[str]:
