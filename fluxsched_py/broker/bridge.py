@@ -9,6 +9,7 @@ import json
 import os
 import runpy
 import sys
+import time
 from typing import Any
 
 import flux
@@ -64,6 +65,17 @@ class Operations:
                 if outcomes[-1].get("errno") == errno.ETIMEDOUT:
                     raise OSError(errno.ETIMEDOUT, topic + " gave no answer")
         return outcomes
+
+    def texts(self, topic: str, ranks: Any) -> Any:
+        """The outcome of asking each rank, for a topic whose answer is not JSON."""
+
+        def text(future: Any) -> Any:
+            future.wait_for(max(0, deadline - time.monotonic()))
+            return future.get_str()
+
+        deadline = time.monotonic() + self._patience
+        futures = [self._handle.rpc(topic, nodeid=rank) for rank in ranks]
+        return [_outcome(text, futures.pop(0)) for _ in ranks]
 
     def stream(self, topic: str, payload: Any) -> Any:
         """All the answers to a streaming request."""

@@ -32,6 +32,10 @@ class Outcome(NamedTuple):
     error: str | None
 
 
+def _outcomes(listed: list[dict[str, Any]]) -> list[Outcome]:
+    return [Outcome(outcome.get("value"), outcome.get("error")) for outcome in listed]
+
+
 def prefix() -> Path:
     """Where this installation's etc/ and lib/ are."""
     candidates = [*list(_PACKAGE.parents)[:5], Path(sys.prefix)]
@@ -87,8 +91,11 @@ class Instance:
 
     def calls(self, topic: str, payloads: Sequence[object]) -> list[Outcome]:
         """How each of many RPCs went."""
-        outcomes = self._ask("rpcs", topic, payloads)
-        return [Outcome(outcome.get("value"), outcome.get("error")) for outcome in outcomes]
+        return _outcomes(self._ask("rpcs", topic, payloads))
+
+    def texts(self, topic: str, ranks: Sequence[int]) -> list[Outcome]:
+        """How an RPC to each of a few ranks went. The answers are text, not JSON."""
+        return _outcomes(self._ask("texts", topic, ranks))
 
     def stream(self, topic: str, payload: object) -> Any:
         """All the answers to a streaming RPC."""

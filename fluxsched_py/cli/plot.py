@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import importlib.util
 import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fluxsched_py.cli.output import plain
-from fluxsched_py.sim.metrics import Metrics
+from fluxsched_py.sim import runs
+from fluxsched_py.sim.runs import Run, Size
 from rlite.errors import InputError
+from rlite.words import shorten
 
 _BARS = (
     ("mean_wait", "Mean wait, minutes", 1 / 60),
+    ("p95_wait", "95th percentile of waits, minutes", 1 / 60),
     ("mean_slowdown", "Mean bounded slowdown", 1),
-    ("core_utilisation", "Core utilisation, %", 100),
     ("gpu_utilisation", "GPU utilisation, %", 100),
-    ("mean_reach", "Mean reach (10 is local)", 1),
+    ("core_utilisation", "Core utilisation, %", 100),
+    ("ideal_share", "Ideal placements, %", 100),
+    ("mean_reach", "Distance from cores to GPUs (10 is local)", 1),
     ("stranded_gpus", "Stranded GPUs, mean", 1),
+    ("unusable_gpus", "Unusable GPUs, mean", 1),
 )
-_NETWORK_BARS = (
+_BARS_IF_ANY = (
     ("mean_leaves", "Leaves a multi-node job uses, mean", 1),
     ("mean_least_leaves", "Least leaves possible, mean", 1),
-    ("ideal_share", "Ideal placements, %", 100),
+    ("lost_gpu_hours", "GPU hours lost to preemption", 1),
 )
+_SERIES = {"gpus": "GPUs in use, %", "cores": "Cores in use, %", "pending": "Pending jobs"}
+_ACROSS = len(_SERIES)
+_POINTS = 600
+_LONGEST_NAME = 60
 
 
 def check(path: str) -> None:
@@ -34,36 +45,75 @@ def check(path: str) -> None:
         raise InputError(f"{path}: its folder does not exist or cannot be written")
 
 
-def draw(path: str, results: dict[str, Metrics]) -> None:
-    """A bar chart for each figure, and below them the cluster over time."""
+def draw(
+    path: str,
+    summaries: Sequence[Mapping[str, Any]],
+    results: Mapping[str, Sequence[Run]],
+    began: float,
+    size: Size,
+) -> None:
+    """A bar chart for each figure, and below them the cluster over time under each policy."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(12, 9), layout="constrained")
-    summaries = [metrics.summary() for metrics in results.values()]
-    networked = any(summary["mean_leaves"] for summary in summaries)
-    bars = (*_BARS, *_NETWORK_BARS) if networked else _BARS
-    axes = figure.subplots(len(bars) // 3 + 1, 3).flatten()
-    colours = [f"C{n}" for n in range(len(results))]
-    for axis, (key, title, scale) in zip(axes, bars):
-        heights = [(summary[key] or 0) * scale for summary in summaries]
-        axis.bar_label(axis.bar(range(len(heights)), heights, color=colours), fmt="%.4g")
-        axis.set(title=title, xticks=[])
-        axis.margins(y=0.12)
-    series = (
-        ("gpus", "GPUs in use, %", 100),
-        ("cores", "Cores in use, %", 100),
-        ("pending", "Pending jobs", 1),
-    )
-    for axis, (field, title, scale) in zip(axes[len(bars) :], series):
-        for colour, metrics in zip(colours, results.values()):
-            hours = [sample.time / 3600 for sample in metrics.samples]
-            axis.plot(
-                hours, [getattr(s, field) * scale for s in metrics.samples], colour, linewidth=1
-            )
-        axis.set(title=title, xlabel="hours")
-    # A dollar sign would start matplotlib's mathematics.
-    names = [plain(name).replace("$", r"\$") for name in results]
-    figure.legend(
-        axes[0].patches, names, loc="outside upper center", ncols=min(4, len(names)), frameon=False
-    )
+    bars = [*_BARS, *[bar for bar in _BARS_IF_ANY if any(s.get(bar[0]) for s in summaries)]]
+    bar_rows = -(-len(bars) // _ACROSS)
+    heights = [bar_rows * (0.7 + 0.3 * len(summaries)), 0.6 + 1.3 * len(results)]
+    figure = Figure(figsize=(12, sum(heights)), layout="constrained")
+    above, below = figure.subfigures(2, height_ratios=heights, squeeze=False).flatten()
+    axes = above.subplots(bar_rows, _ACROSS, sharey=True).flatten()
+    for axis, bar in zip(axes, bars):
+        _draw_bars(axis, summaries, *bar)
+    for axis in axes[len(bars) :]:
+        axis.set_axis_off()
+    _draw_series(below, results, began, size)
     figure.savefig(path, dpi=110)
+
+
+def _label(name: str) -> str:
+    """A dollar sign would start matplotlib's mathematics."""
+    return shorten(plain(name), _LONGEST_NAME).replace("$", r"\$")
+
+
+def _draw_bars(
+    axis: Any, summaries: Sequence[Mapping[str, Any]], key: str, title: str, scale: float
+) -> None:
+    places, known = range(len(summaries)), [summary.get(key) for summary in summaries]
+    lengths = [(value or 0) * scale for value in known]
+    labels = [
+        "not known" if value is None else f"{length:.{0 if length >= 1000 else 1 + (length < 20)}f}"
+        for value, length in zip(known, lengths)
+    ]
+    drawn = axis.barh(places, lengths, color=[f"C{n}" for n in places])
+    axis.bar_label(drawn, labels, padding=3, fontsize="small")
+    axis.set_title(title, fontsize="medium", loc="left")
+    axis.set_yticks(places, [_label(summary["policy"]) for summary in summaries])
+    axis.set(xlim=(0, 1.2 * max(lengths) or 1), ylim=(len(places) - 0.5, -0.5), xticks=[])
+    axis.tick_params(left=False)
+    axis.spines[["top", "right", "bottom"]].set_visible(False)
+
+
+def _draw_series(
+    figure: Any, results: Mapping[str, Sequence[Run]], began: float, size: Size
+) -> None:
+    """Policies often agree for hours, so each has a row of its own, on the same scales."""
+    span = max((run.end for some in results.values() for run in some), default=began) - began or 1
+    offsets = [span * n / _POINTS for n in range(_POINTS + 1)]
+    unit, seconds = ("hours", 3600) if span > 7200 else ("minutes", 60)
+    across, times = [offset / seconds for offset in offsets], [began + at for at in offsets]
+    scales = {"gpus": 100 / max(1, size.gpus), "cores": 100 / max(1, size.cores), "pending": 1}
+    grid = figure.subplots(len(results), _ACROSS, sharex=True, sharey="col", squeeze=False)
+    for column, (kind, title) in zip(grid.T, _SERIES.items()):
+        most = 1.0 if kind == "pending" else 100.0
+        for number, (axis, (name, some)) in enumerate(zip(column, results.items())):
+            levels = runs.over_time(some, kind, times)
+            if levels is None:
+                axis.text(0.5, 0.5, "not known", ha="center", transform=axis.transAxes)
+            else:
+                levels = [level * scales[kind] for level in levels]
+                axis.fill_between(across, levels, color=f"C{number}", alpha=0.25, linewidth=0)
+                axis.plot(across, levels, f"C{number}", linewidth=0.8)
+                most = max(most, *levels)
+            axis.set_title(f"{title}: {_label(name)}", fontsize="small", loc="left")
+            axis.spines[["top", "right"]].set_visible(False)
+        column[-1].set(xlabel=unit, xlim=(0, across[-1]), ylim=(0, 1.05 * most))
+        column[-1].locator_params(axis="y", integer=True, nbins=4)

@@ -9,15 +9,20 @@ from fluxsched_py.sim import documents
 from rlite.errors import InputError
 
 
-def table_in(path: str | None) -> dict[str, Any]:
-    """The checked `[sched-topo]` table of a Flux config file; empty with no file."""
+def tables_in(path: str | None) -> dict[str, Any]:
+    """All the tables of a Flux config file, of which ours is checked; none with no file."""
     if path is None:
         return {}
-    table = documents.toml_in(path).get(config.NAME)
+    tables = documents.toml_in(path)
     try:
-        if table is None:
+        if config.NAME not in tables:
             raise InputError(f"it has no [{config.NAME}] table")
-        config.parse(table)
+        config.parse(tables[config.NAME])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return dict(table)
+    return tables
+
+
+def table_in(path: str | None) -> dict[str, Any]:
+    """The checked `[sched-topo]` table of a Flux config file; empty with no file."""
+    return dict(tables_in(path).get(config.NAME, {}))

@@ -12,6 +12,7 @@ from fluxsched_py.sim import yaml_data
 from fluxsched_py.sim.yaml_data import MAX_DEPTH, MAX_VALUES
 from fluxsched_py.topology.files import read_bytes, text_of
 from rlite.errors import InputError, quote
+from rlite.words import shorten
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -134,4 +135,4 @@ def toml_in(path: str) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{path}: nested too deep") from None
     except ValueError as error:
-        raise InputError(f"{path}: bad TOML: {str(error)[:200]}") from None
+        raise InputError(f"{path}: bad TOML: {shorten(str(error), 200)}") from None

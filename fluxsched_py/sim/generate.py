@@ -5,8 +5,9 @@ from __future__ import annotations
 import random
 from typing import Any
 
-from fluxsched_py.sim.cluster import Nodes
-from fluxsched_py.sim.workload import URGENCY, Workload
+from fluxsched_py.sim import jobspecs
+from fluxsched_py.sim.cluster import NodeGroup, Nodes
+from fluxsched_py.sim.workload import Job, Workload
 from fluxsched_py.topology.graph import Graph
 
 _LIMITS = (300, 900, 1800, 3600, 7200, 14400, 28800)  # the round numbers that users ask for
@@ -36,9 +37,9 @@ def _size(rng: random.Random, most: int) -> int:
 
 def generate(nodes: Nodes, jobs: int, seed: int, load: float) -> Workload:
     """Jobs that ask for `load` of whichever they need more of, the cores or the GPUs."""
-    rng = random.Random(seed)
+    rng, groups = random.Random(seed), [NodeGroup(*entry) for entry in nodes]
     drawn, core_seconds, gpu_seconds, clock = [], 0.0, 0.0, 0.0
-    for graph, number in rng.choices(nodes, [number for _, number in nodes], k=jobs):
+    for graph, number, *_ in rng.choices(groups, [group.number for group in groups], k=jobs):
         wanted = shape(rng, graph, number)
         runtime = min(_MEDIAN_RUNTIME * rng.lognormvariate(0, 1), _LIMITS[-1])
         asked = runtime * rng.uniform(1, 3)
@@ -50,10 +51,10 @@ def generate(nodes: Nodes, jobs: int, seed: int, load: float) -> Workload:
         )
         clock += rng.expovariate(1)
         drawn.append((clock, runtime, limit, wanted))
-    cores = sum(len(graph.cores) * number for graph, number in nodes)
-    gpus = sum(len(graph.gpus) * number for graph, number in nodes)
+    cores = sum(len(group.graph.cores) * group.number for group in groups)
+    gpus = sum(len(group.graph.gpus) * group.number for group in groups)
     stretch = max(core_seconds / cores, gpu_seconds / max(1, gpus)) / load / clock
-    workload = Workload(nodes=nodes)
+    workload = Workload(nodes=groups)
     for arrival, runtime, limit, wanted in drawn:
-        workload.add(arrival * stretch, runtime, limit, URGENCY, **wanted)
+        workload.add(Job(arrival * stretch, runtime, limit, workload.ask(jobspecs.build(**wanted))))
     return workload

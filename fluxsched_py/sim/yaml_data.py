@@ -9,6 +9,7 @@ import yaml
 from yaml.constructor import SafeConstructor
 
 from rlite.errors import InputError, quote
+from rlite.words import shorten
 
 MAX_DEPTH = 200
 MAX_VALUES = 20_000_000
@@ -77,7 +78,7 @@ def load(data: bytes) -> Any:
         mark = error.problem_mark
         where = f" at line {mark.line + 1}" if mark else ""
         problem = ": ".join(filter(None, (error.context, error.problem)))
-        refusal = NotYaml(f"bad YAML{where}: {problem[:200]}")
+        refusal = NotYaml(f"bad YAML{where}: {shorten(problem, 200)}")
         refusal.line = mark.line if mark else None
         raise refusal from None
     except (UnicodeError, TypeError) as error:  # a tag that is not UTF-8, or is on the wrong node

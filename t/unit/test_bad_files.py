@@ -10,7 +10,7 @@ from rich.tree import Tree
 
 from fluxsched_py.cli.main import main
 from fluxsched_py.cli.output import Output
-from fluxsched_py.sim import documents, workload
+from fluxsched_py.sim import documents, formats
 from fluxsched_py.topology import files, models
 from rlite.errors import InputError
 
@@ -132,7 +132,7 @@ def test_json_and_yaml_values(saved, text, value):
 
 
 def test_a_series_of_jobs(saved):
-    found = workload.read(saved("jobs: [{submit: 5, runtime: 1, count: 3, every: 1m}]"))
+    found = formats.read(saved("jobs: [{submit: 5, runtime: 1, count: 3, every: 1m}]"))
     assert [job.submit for job in found.jobs] == [5, 65, 125]
 
 
@@ -141,13 +141,13 @@ def test_a_series_of_jobs(saved):
     [("; MaxNodes: 128\n", 128), ("; MaxProcs: 512\n; MaxNodes: 128\n", 512), ("", 0)],
 )
 def test_the_size_of_an_swf_machine(saved, header, processors):
-    assert workload.read(saved(header + SWF_JOB)).processors == processors
+    assert formats.read(saved(header + SWF_JOB)).processors == processors
 
 
 def test_the_gpus_of_a_listed_job_come_from_its_summary(saved):
     summary = {"sched": {"resource_summary": "rank[0-1]/core[0-3],gpu[0,2]"}}
     job = {"t_submit": 1, "t_run": 2, "nnodes": 2.0, "ncores": 8, "annotations": summary}
-    assert workload.read(saved(json.dumps(job))).jobs[0].ask.resources.gpus == 2
+    assert formats.read(saved(json.dumps(job))).jobs[0].ask.resources.gpus == 2
 
 
 def test_whatever_is_shown_loses_its_control_characters_and_keeps_its_colour(capsys):

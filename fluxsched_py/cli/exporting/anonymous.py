@@ -1,0 +1,76 @@
+"""Take the names of users, jobs, hosts and switches out of an export, and keep it replayable."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from rlite import hostlist, idset
+
+Json = dict[str, Any]
+
+
+class Aliases:
+    """Each name gets its kind and a number, in the order in which names are met."""
+
+    def __init__(self, hosts: dict[int, str]) -> None:
+        self._of_kind: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._ranks_of_host: defaultdict[str, list[int]] = defaultdict(list)
+        for rank, host in hosts.items():
+            self._ranks_of_host[host].append(rank)
+
+    def of(self, kind: str, name: str) -> str:
+        """Such as user3."""
+        known = self._of_kind[kind]
+        return known.setdefault(name, f"{kind}{len(known) + 1}")
+
+    def hosts(self, text: str) -> str:
+        """A host is named by its rank. One that the instance lacks still matches nothing."""
+        ranks = [r for host in hostlist.expand(text) for r in self._ranks_of_host.get(host, ())]
+        return _named(ranks) or "absent"
+
+    def site(self, site: Json) -> Json:
+        """All the keys of a workload but its jobs. Warnings may name hosts and files."""
+        found = {key: value for key, value in site.items() if key != "began"}
+        found["cluster"] = [
+            {**group, "hosts": _named(idset.members(idset.decode(group["ranks"])))}
+            for group in site["cluster"]
+        ]
+        if "network" in site:
+            levels = site["network"]["levels"]
+            groups = [
+                {
+                    **group,
+                    "path": [n and self.of(f"{k}-", n) for k, n in zip(levels, group["path"])],
+                }
+                for group in site["network"]["groups"]
+            ]
+            found["network"] = {"levels": levels, "groups": groups}
+        if "resources" in site.get("config", {}):
+            declared = [
+                {**entry, "hosts": self.hosts(entry["hosts"])} if "hosts" in entry else entry
+                for entry in site["config"]["resources"]
+            ]
+            found["config"] = {**site["config"], "resources": declared}
+        return found
+
+    def job(self, entry: Json) -> Json:
+        """An entry of `jobs`."""
+        found = {**entry, "name": self.of("job", entry["name"])}
+        found["user"] = self.of("user", entry["user"])
+        if "constraints" in entry:
+            found["constraints"] = self._constraint(entry["constraints"])
+        return found
+
+    def _constraint(self, term: Json) -> Json:
+        found = dict(term)
+        for operator, operands in term.items():
+            if operator == "hostlist":
+                found[operator] = [self.hosts(text) for text in operands]
+            elif operator in ("and", "or", "not"):
+                found[operator] = [self._constraint(operand) for operand in operands]
+        return found
+
+
+def _named(ranks: list[int]) -> str:
+    return hostlist.compress(f"node{rank}" for rank in ranks)

@@ -1,0 +1,137 @@
+"""An instance's past jobs, as the entries of a workload.
+
+All is read with the caller's own rights. Flux refuses a guest the jobspec and R of another
+user's job, which then gets only what `flux jobs` shows.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from fluxsched_py import values
+from fluxsched_py.cli.live import Instance
+from fluxsched_py.cli.output import user_name
+from fluxsched_py.engine import JobspecReader
+from fluxsched_py.sim import jobspecs
+from fluxsched_py.sim.formats import flux_jobs, native
+from fluxsched_py.sim.formats.fields import STILL_RUNNING
+from fluxsched_py.sim.site_config import requires
+from fluxsched_py.sim.workload import URGENCY, priority_of
+from rlite import jobid, jobspec, rset
+from rlite.errors import InputError
+
+Json = dict[str, Any]
+
+_ATTRIBUTES = [
+    "userid", "urgency", "priority", "t_submit", "t_sched", "t_run", "t_cleanup", "t_inactive",
+    "name", "queue", "ntasks", "ncores", "nnodes", "duration", "annotations",
+]  # fmt: skip
+_CURRENT = 2  # job-info's flag for a jobspec and R with their updates applied
+_JOBS_AT_ONCE = 256  # a jobspec holds a batch script, and Fluxion's R a graph
+_SHELL_OPTIONS = ("per-resource", "gpu-affinity")  # those that bear on a placement
+
+
+class History:
+    """The jobs that ran, in order of submission."""
+
+    def __init__(self, instance: Instance, queues: Json, since: float) -> None:
+        self._instance, self._queues, self._reader = instance, queues, JobspecReader()
+        self._now = time.time()
+        request = {"max_entries": 0, "attrs": _ATTRIBUTES, "since": since, "constraint": {}}
+        listed = [job for part in instance.stream("job-list.list", request) for job in part["jobs"]]
+        ran = [job for job in listed if job.get("t_run") and job.get("ncores")]
+        self._jobs = sorted(ran, key=lambda job: (flux_jobs.eligible_at(job), job["id"]))
+        self.skipped = len(listed) - len(ran)
+        self.began = flux_jobs.eligible_at(self._jobs[0]) if ran else self._now
+        self.flaws: Counter[str] = Counter()  # as in `Workload`
+
+    def entries(self) -> Iterator[Json]:
+        """Their times count from `began`."""
+        for first in range(0, len(self._jobs), _JOBS_AT_ONCE):
+            some = self._jobs[first : first + _JOBS_AT_ONCE]
+            keys = [{"id": job["id"], "keys": ["jobspec", "R"], "flags": _CURRENT} for job in some]
+            for job, (stored, _) in zip(some, self._instance.calls("job-info.lookup", keys)):
+                yield self._entry(job, stored)
+
+    def _entry(self, job: Json, stored: Json | None) -> Json:
+        submit, start = flux_jobs.eligible_at(job), job["t_run"]
+        end = job.get("t_cleanup", self._now)
+        if "t_cleanup" not in job:
+            self.flaws[STILL_RUNNING] += 1
+        request, gpus = self._real(stored) or self._listed(job)
+        urgency = job["urgency"] or URGENCY
+        priority = job.get("priority") or priority_of(urgency)
+        entry = {
+            "name": f"{jobid.f58(job['id'], 'f')} {job.get('name', '')}".strip(),
+            "user": user_name(job["userid"]),
+            "queue": job.get("queue"),
+            "submit": _seconds(submit - self.began),
+            "runtime": _seconds(end - start),
+            "limit": job.get("duration") or None,
+            "cleanup": _seconds(job.get("t_inactive", end) - end) or None,
+            "urgency": None if urgency == URGENCY else urgency,
+            "priority": None if priority == priority_of(urgency) else priority,
+            **request,
+            "recorded": {
+                "wait": _seconds(start - submit),
+                "cores": job["ncores"],
+                **({} if gpus is None else {"gpus": gpus}),
+            },
+        }
+        return {key: value for key, value in entry.items() if value is not None}
+
+    def _listed(self, job: Json) -> tuple[Json, float | None]:
+        gpus = flux_jobs.gpus_of(job)
+        lacks = "GPUs or constraints" if gpus is None else "constraints or options"
+        self.flaws[f"their jobspecs could not be read, so they have no {lacks}"] += 1
+        return flux_jobs.shape_of(job), gpus
+
+    def _real(self, stored: Json | None) -> tuple[Json, float] | None:
+        """The request, and the GPUs that it got. None if we may not or cannot read them."""
+        if not stored:
+            return None
+        try:
+            spec, got = json.loads(stored["jobspec"]), rset.decode(json.loads(stored["R"]))
+            ask, _ = self._reader.read(spec)
+        except ValueError:
+            return None
+        system = jobspec.system_attributes(spec)
+        request = {key: system[key] for key in native.SYSTEM_KEYS if key in system}
+        if request.get("constraints") == {"properties": requires(self._queues, ask.queue)}:
+            del request["constraints"]  # the replay adds those of the queue, as Flux did
+        attributes: Json = {"batch": {}} if ask.instance else {}
+        if ask.tasks or ask.task_a_core or ask.binds_gpus:
+            options = system["shell"]["options"]
+            attributes["shell"] = {
+                "options": {k: options[k] for k in _SHELL_OPTIONS if k in options}
+            }
+        request.update(_shape(spec["resources"]), attributes=attributes or None)
+        tree = ask.resources
+        slots = tree.slots.least * (got.nnodes if tree.nodes else 1)
+        return request, got.ngpus or round(slots * ask.options.gpu_share / values.WHOLE_GPU, 6)
+
+
+def _seconds(seconds: float) -> float:
+    return round(max(0.0, seconds), 4)
+
+
+def _shape(resources: list[Json]) -> Json:
+    """In the short keys, if those can say it."""
+    tree = jobspec.resources(resources)
+    nodes = tree.nodes.least if tree.nodes else None
+    short: Json = {
+        "nodes": nodes,
+        "tasks": tree.slots.least * (nodes or 1),
+        "cores": tree.cores,
+        "gpus": tree.gpus,
+        "exclusive": tree.exclusive,
+    }
+    with contextlib.suppress(InputError):
+        if jobspec.resources(jobspecs.build(**short)["resources"]) == tree:
+            return {key: value for key, value in short.items() if value}
+    return {"resources": resources}

@@ -1,0 +1,73 @@
+"""The output of `flux jobs --json`, which has what jobs got and not what they asked for."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from fluxsched_py.sim import jobspecs
+from fluxsched_py.sim.formats.fields import STILL_RUNNING, number, whole
+from fluxsched_py.sim.workload import EXPEDITED, URGENCY, Job, Recorded, Workload, priority_of
+from rlite import idset
+from rlite.errors import InputError
+
+_IDS = r"(\[[0-9,-]+\]|[0-9]+)"
+_SUMMARY = re.compile(rf"rank{_IDS}/(?:[^\s/]*?gpu{_IDS})?")
+
+
+def read(records: list[Any]) -> Workload:
+    """A workload of the jobs that ran."""
+    workload = Workload(is_history=True)
+    for place, record in enumerate(records):
+        try:
+            if not isinstance(record, dict) or "t_submit" not in record:
+                raise InputError("not a job record")
+            if record.get("t_run") and record.get("ncores"):
+                workload.add(_job(record, workload))
+            else:
+                workload.skipped += 1
+        except InputError as error:
+            raise InputError(f"jobs[{place}]: {error}") from None
+    return workload
+
+
+def gpus_of(record: dict[str, Any]) -> int | None:
+    """The list has no count of GPUs. Some schedulers annotate a job with what it got."""
+    summary = _SUMMARY.findall(json.dumps(record.get("annotations"), default=str))
+    return sum(_how_many(ranks) * _how_many(ids) for ranks, ids in summary) if summary else None
+
+
+def shape_of(record: dict[str, Any]) -> dict[str, int]:
+    """Arguments for `jobspecs.build`."""
+    nodes, tasks = (whole(key, record.get(key, 1)) for key in ("nnodes", "ntasks"))
+    return jobspecs.shape_of(nodes, whole("ncores", record["ncores"]), gpus_of(record) or 0, tasks)
+
+
+def eligible_at(record: dict[str, Any]) -> float:
+    """A scheduler sees a job only once its dependencies and its begin time are met."""
+    return number(record.get("t_sched") or record["t_submit"])
+
+
+def _how_many(ids: str) -> int:
+    return sum(last - first + 1 for first, last in idset.ranges(ids))
+
+
+def _job(record: dict[str, Any], workload: Workload) -> Job:
+    gpus, submit = gpus_of(record), eligible_at(record)
+    if gpus is None:
+        workload.flaws["no GPU count, so they ask for none; `flux topo export` saves it"] += 1
+    if record.get("state") == "RUN":
+        workload.flaws[STILL_RUNNING] += 1
+    shape: dict[str, Any] = shape_of(record)
+    cores = whole("ncores", record["ncores"])
+    return Job(
+        submit,
+        number(record.get("runtime", 0)),
+        number(record.get("duration", 0)),
+        workload.ask(jobspecs.build(**shape, system={"queue": record.get("queue")})),
+        priority_of(whole("urgency", record.get("urgency") or URGENCY, 1, EXPEDITED)),
+        user=str(record.get("username") or record.get("userid", "")),
+        name=str(record.get("jobid") or record.get("id", "")),
+        recorded=Recorded(max(0, number(record["t_run"]) - submit), cores, gpus),
+    )

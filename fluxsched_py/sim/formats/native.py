@@ -1,0 +1,219 @@
+"""Our own workloads, in YAML or JSON, as people write them and `flux topo export` saves them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import math
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+from fluxsched_py import config, values
+from fluxsched_py.engine import MAX_PRIORITY
+from fluxsched_py.sim import cluster, jobspecs
+from fluxsched_py.sim.cluster import NodeGroup
+from fluxsched_py.sim.formats.fields import whole
+from fluxsched_py.sim.workload import (
+    MAX_JOBS,
+    URGENCY,
+    Drain,
+    Job,
+    Recorded,
+    Workload,
+    check_times,
+    priority_of,
+)
+from fluxsched_py.topology import codec
+from fluxsched_py.topology.graph import Graph
+from fluxsched_py.topology.network import Group, Network
+from rlite import hostlist, idset
+from rlite.errors import InputError
+from rlite.words import shorten
+
+Entry = dict[str, Any]
+
+SHAPE_KEYS = ("nodes", "tasks", "cores", "gpus", "exclusive")
+SYSTEM_KEYS = ("queue", "constraints", "topo", "preemptible-after")
+
+_VARYING = ("submit", "runtime", "limit", "cleanup", "wait", "priority")
+
+
+def schema() -> dict[str, Any]:
+    """The JSON Schema of the format."""
+    text = resources.files("fluxsched_py.sim").joinpath("workload.schema.json").read_text()
+    return dict(json.loads(text))
+
+
+def read(data: Entry, folder: str) -> Workload:
+    """XML files are looked for in the folder."""
+    _validate(data)
+    workload = Workload(table=data.get("config", {}), queues=data.get("queues", {}))
+    workload.skipped, workload.warnings = data.get("skipped", 0), list(data.get("warnings", ()))
+    config.parse(workload.table)
+    machines = data.get("machines", {})
+
+    @functools.cache
+    def machine(name: str) -> Graph:
+        return _graph(machines[name]) if name in machines else cluster.machine(name, folder)
+
+    for place, entry in enumerate(data.get("cluster", ())):
+        name = values.text("cluster.machine", entry["machine"])
+        with _inside(f"cluster[{place}]"):
+            workload.nodes.append(_group(entry, machine(name), numbered=name in machines))
+    if "network" in data:
+        with _inside("network"):
+            workload.network = _network(data["network"])
+    for place, entry in enumerate(data.get("drained", ())):
+        with _inside(f"drained[{place}]"):
+            workload.drains.append(_drain(entry))
+    _read_jobs(data["jobs"], workload)
+    return workload
+
+
+def jobspec_of(entry: Entry) -> Entry:
+    """The jobspec that an entry of `jobs` stands for, without its duration."""
+    system = {key: entry[key] for key in SYSTEM_KEYS if key in entry}
+    if "preemptible-after" in system:
+        system["preemptible-after"] = _seconds(system, "preemptible-after")
+    shape: Entry = {key: int(entry[key]) for key in SHAPE_KEYS if key in entry}
+    if "exclusive" in shape:
+        shape["exclusive"] = bool(shape["exclusive"])
+    if "resources" in entry and shape:
+        raise InputError(f"give either resources or {', '.join(shape)}")
+    spec = jobspecs.build(**shape, system={**entry.get("attributes", {}), **system})
+    return {**spec, "resources": entry.get("resources", spec["resources"])}
+
+
+@contextlib.contextmanager
+def _inside(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def _validate(data: Entry) -> None:
+    """jsonschema is slow, and a history's jobs differ mostly in times, so like ones count once."""
+    import jsonschema  # slow to import, and only this format needs it
+
+    places: list[int] = []
+    if isinstance(data["jobs"], list):
+        kinds: dict[str, int] = {}
+        for place, entry in enumerate(data["jobs"]):
+            kinds.setdefault(repr(_kind(entry)), place)
+        places = list(kinds.values())
+        data = {**data, "jobs": [data["jobs"][place] for place in places]}
+    error = next(jsonschema.Draft7Validator(schema()).iter_errors(data), None)
+    if error:
+        path = list(error.absolute_path)
+        if path[:1] == ["jobs"] and len(path) > 1:
+            path[1] = places[int(path[1])]
+        where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path)
+        raise InputError(f"{where.lstrip('.') or 'top level'}: {shorten(error.message, 200)}")
+
+
+def _kind(entry: object) -> object:
+    """An entry with 0 for its name, and for the numbers that differ from job to job.
+
+    Those numbers are checked as they are read.
+    """
+    if not isinstance(entry, dict):
+        return entry
+    found = dict(entry)
+    for key, value in entry.items():
+        if key == "recorded":
+            found[key] = _kind(value)
+        elif key == "name" or (key in _VARYING and type(value) in (int, float)):
+            found[key] = 0
+    return found
+
+
+def _seconds(entry: Entry, key: str) -> float:
+    value = entry.get(key, 0)
+    return value if isinstance(value, float) else values.duration(key, value)
+
+
+def _graph(document: Entry) -> Graph:
+    graph = codec.decode(document)
+    cores, numa = (1 << len(graph.cores)) - 1, {node.os_index for node in graph.numa}
+    masks = [it.local_cores for it in (*graph.gpus, *graph.devices)] + [n.cores for n in graph.numa]
+    if any(mask & ~cores for mask in masks):
+        raise InputError(f"its machine has {len(graph.cores)} cores, but names others")
+    if len(numa) < len(graph.numa) or len(graph.gpu) < len(graph.gpus):
+        raise InputError("its machine has two NUMA nodes or two GPUs with one id")
+    return graph
+
+
+def _group(entry: Entry, graph: Graph, numbered: bool) -> NodeGroup:
+    hosts, ranks = hostlist.expand(entry.get("hosts", "")), idset.decode(entry.get("ranks", ""))
+    numbers = {int(entry.get("nodes", 0)), len(hosts), idset.count(ranks)} - {0}
+    if len(numbers) != 1:
+        raise InputError("give nodes, hosts or ranks, and the same number of each")
+    properties = tuple(entry.get("properties", ()))
+    group = NodeGroup(graph, numbers.pop(), hosts, ranks, properties, numbered=numbered)
+    return group.with_ids(
+        *[idset.decode(entry[k]) if k in entry else None for k in ("cores", "gpus")]
+    )
+
+
+def _network(entry: Entry) -> Network:
+    levels, groups, taken = tuple(entry["levels"]), [], 0
+    for group in entry["groups"]:
+        path, ranks = tuple(group["path"]), idset.decode(group["ranks"])
+        if len(path) != len(levels):
+            raise InputError(f"each path must have {len(levels)} names, one for each level")
+        if ranks & taken:
+            raise InputError(f"rank {idset.first(ranks & taken)} is in two groups")
+        groups.append(Group(path, ranks))
+        taken |= ranks
+    if len({group.path for group in groups}) < len(groups):
+        raise InputError("two groups have the same path")
+    return Network(levels, tuple(groups))
+
+
+def _drain(entry: Entry) -> Drain:
+    device = None
+    if "device" in entry:
+        kind, _, name = entry["device"].partition(":")
+        device = (kind, str(values.integer("a GPU's id", name, 0, 4095)) if kind == "gpu" else name)
+    start = _seconds(entry, "start")
+    end = start + _seconds(entry, "duration") if "duration" in entry else math.inf
+    if not start <= end or start == math.inf:
+        raise InputError("start must be a time, and duration no less than 0")
+    return Drain(str(entry["hosts"]), device, start, end)
+
+
+def _read_jobs(entries: list[Entry], workload: Workload) -> None:
+    if sum(entry.get("count", 1) for entry in entries) > MAX_JOBS:
+        raise InputError(f"more than {MAX_JOBS} jobs")
+    # Every entry is checked before any is repeated, so that a bad one is refused at once.
+    series = []
+    for place, entry in enumerate(entries):
+        with _inside(f"jobs[{place}]"):
+            first = _job(entry, workload)
+            count, every = int(entry.get("count", 1)), _seconds(entry, "every")
+            check_times(first)
+            check_times(first._replace(submit=first.submit + (count - 1) * every))
+        series.append((first, count, every))
+    for first, count, every in series:
+        workload.jobs += [first._replace(submit=first.submit + n * every) for n in range(count)]
+
+
+def _job(entry: Entry, workload: Workload) -> Job:
+    recorded, urgency = None, int(entry.get("urgency", URGENCY))
+    if past := entry.get("recorded"):
+        workload.is_history = True
+        recorded = Recorded(_seconds(past, "wait"), past.get("cores"), past.get("gpus"))
+    return Job(
+        _seconds(entry, "submit"),
+        _seconds(entry, "runtime"),
+        _seconds(entry, "limit"),
+        workload.ask(jobspec_of(entry)),
+        whole("priority", entry.get("priority", priority_of(urgency)), 1, MAX_PRIORITY),
+        user=str(entry.get("user", "")),
+        name=str(entry.get("name", "")),
+        cleanup=_seconds(entry, "cleanup"),
+        recorded=recorded,
+    )
