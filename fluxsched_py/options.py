@@ -101,6 +101,7 @@ class Options(NamedTuple):
     switches: int | None = None  # 0 declines the site's default, as "any" and 1 do for the next two
     within: str | None = None
     segment: int | None = None
+    omp: bool = False
 
 
 def _joined(name: str, value: object) -> str:
@@ -151,6 +152,7 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "wait": values.duration,
     "bind": values.flag,
     "membind": values.flag,
+    "omp": values.flag,
     "near": _globs,
     "gres": _gres,
     "mem": values.size,

@@ -57,7 +57,7 @@ test_expect_success 'job works inside a job, and after it' '
 	prints 8-9,72-73 flux run -o cpu-affinity=off -c2 -g1 flux topo job --cpuset &&
 	prints "0 8-9 1 mlx5_0" flux run -o cpu-affinity=off -c2 -g1 \
 		flux topo job -no "{slot} {cores} {gpus} {nic}" &&
-	flux topo job $(flux job last) >out && grep "^cost.*reach 10" out && grep "^ideal" out &&
+	flux topo job -v $(flux job last) >out && grep "^cost.*reach 10" out && grep "^ideal" out &&
 	prints 8-9,72-73 flux topo job --cpuset $(flux job last)
 '
 test_expect_success 'job in a batch script describes the batch job' '

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from fluxsched_py.cli import demo_jobs, demo_network
+from fluxsched_py import values
+from fluxsched_py.cli import demo_jobs, demo_network, demo_shell
 from fluxsched_py.cli.demo_jobs import MODEL, Job
 from fluxsched_py.cli.output import Output, text
 from fluxsched_py.config import Config
@@ -13,6 +14,7 @@ from fluxsched_py.engine import Engine, report
 from fluxsched_py.sim import cluster
 from fluxsched_py.topology import models
 from rlite import idset
+from rlite.errors import InputError
 
 NODES = 2
 JOBS = ((1, 8, 1), (1, 4, 1), (2, 8, 1), (1, 12, 2), (1, 6, 1), (1, 8, 1))  # tasks, cores, GPUs
@@ -22,7 +24,23 @@ Where = tuple[int, int, int]  # rank, cores, GPUs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The demo has no options of its own."""
+    """Declare the options."""
+    add = parser.add_argument
+    add("--shell", action="store_true", help="instead, open a shell in a pretend cluster with GPUs")
+    add(
+        "-N", "--nodes", metavar="N",
+        help=f"with --shell: so many nodes, by default {NODES}; "
+        f"more than {demo_shell.NODES_A_LEAF} have a network",
+    )  # fmt: skip
+    add(
+        "--config",
+        metavar="FILE",
+        help="with --shell: a Flux config in place of the example site's",
+    )
+    add(
+        "words", nargs=argparse.REMAINDER, metavar="COMMAND",
+        help="with --shell: run this there, and end",
+    )  # fmt: skip
 
 
 def _lowest_ids(all_cores: int, all_gpus: int) -> list[Where]:
@@ -50,7 +68,19 @@ def _describe(engine: Engine, job: tuple[int, int, int], where: Where) -> dict[s
     }
 
 
-def run(_: argparse.Namespace, out: Output) -> None:
+def run(args: argparse.Namespace, out: Output) -> int:
+    """With --shell, exit as its command did."""
+    command = args.words[1:] if args.words[:1] == ["--"] else args.words
+    if args.shell:
+        nodes = values.integer("-N", args.nodes or NODES, 1, demo_shell.MAX_NODES)
+        return demo_shell.run(nodes, args.config, command)
+    if args.nodes or args.config or command:
+        raise InputError("-N, --config and a command go with --shell")
+    _compare(out)
+    return 0
+
+
+def _compare(out: Output) -> None:
     """Place the jobs both ways."""
     graph = models.graph(MODEL)
     engine = cluster.engine_for([(graph, NODES)], Config())

@@ -18,6 +18,7 @@ from fluxsched_py.sim import cluster, jobspecs
 from fluxsched_py.topology import models
 from rlite import idset, rset
 from rlite.errors import InputError
+from rlite.words import shorten
 
 MODEL = "gpu4"
 
@@ -70,7 +71,8 @@ def _in_flux(jobs: Sequence[Job], nodes: int, network: Sequence[str]) -> list[Se
             stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False,
         )  # fmt: skip
     if done.returncode:
-        raise InputError(f"the Flux instance failed: {' '.join(done.stderr.split())[-300:]}")
+        last = " ".join(done.stderr.strip().splitlines()[-3:])
+        raise InputError(f"the Flux instance failed: {shorten(last, 400)}")
     return [rset.decode(json.loads(line)).groups for line in done.stdout.splitlines() if line]
 
 

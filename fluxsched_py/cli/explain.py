@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import argparse
-import math
 from typing import Any
 
-from fluxsched_py import config, options, values
-from fluxsched_py.cli import job, job_network, policy, why
+from fluxsched_py import config, values
+from fluxsched_py.cli import job_network, job_options, placement, policy, shortfall, why
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, cost_text
-from fluxsched_py.engine import Ask, JobspecReader, record, report
-from fluxsched_py.sim import cluster, documents, jobspecs, network_files
-from rlite import idset, jobspec, rset
+from fluxsched_py.engine import MAX_PRIORITY, Ask, JobspecReader, record, report
+from fluxsched_py.sim import cluster, network_files
+from rlite import hostlist, idset, rset
 from rlite.errors import InputError
+from rlite.words import shorten
 
-_SHAPE = ("nodes", "ntasks", "cores_per_task", "gpus_per_task", "exclusive")
-_SWITCHES = ("bind", "membind")
+# Why a runner-up lost, where that is not its cost.
+_LOST_ON = {
+    "tie-break": "it is a tie",
+    "usable GPUs": "it would leave less GPU usable for later jobs",
+    "wanted by others": "other jobs insist on that node",
+    "has GPUs": "that node is kept for jobs that need GPUs",
+    "model": "it has another model of GPU",
+    "network": "it is no closer in the network",
+    "node-order": "the site fills the fullest nodes first",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,87 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--xml", metavar="FILE|MODEL", help="use idle nodes of this machine, not the live instance")
     add("--config", metavar="FILE", help="with --xml: a TOML file that has a [sched-topo] table")
     add("--busy", metavar="CORES[/GPUS]", help="with --xml: the ids in use on every node")
-    add("-N", "--nodes", metavar="N")
-    add("-n", "--ntasks", metavar="N")
-    add("-c", "--cores-per-task", metavar="N")
-    add("-g", "--gpus-per-task", metavar="N")
-    add("-x", "--exclusive", action="store_true")
-    add("-t", "--time-limit", metavar="MINUTES|FSD")
-    add("-q", "--queue", metavar="NAME")
-    add("--urgency", metavar="N", default="16")
-    add(
-        "--requires",
-        metavar="TERM",
-        action="append",
-        default=[],
-        help="PROPERTY[,...], host:HOSTLIST or rank:IDSET",
-    )
-    add("-S", "--setattr", metavar="topo.NAME=VALUE", action="append", default=[])
-    for name in options.READERS:
-        if name in _SWITCHES:
-            add(f"--topo-{name}", action="store_const", const=True, help=argparse.SUPPRESS)
-        else:
-            add(f"--topo-{name}", metavar="VALUE", help="as for flux run")
-
-
-def _jobspec(args: argparse.Namespace) -> dict[str, Any]:
-    """The job, with the options laid over a jobspec file if there is one."""
-    spec = _read(args) if args.jobspec else _build(args)
-    system = jobspec.system_attributes(spec)
-    spec["attributes"] = {"system": system}
-    for bulky in ("environment", "files"):
-        system.pop(bulky, None)
-    topo = {name: getattr(args, "topo_" + name.replace("-", "_")) for name in options.READERS}
-    for setting in args.setattr:
-        key, equals, value = setting.removeprefix("system.").partition("=")
-        if not key.startswith("topo."):
-            raise InputError(f"-S takes topo.NAME=VALUE here, not {key}")
-        topo[key.removeprefix("topo.")] = value if equals else True
-    if any(value is not None for value in topo.values()):
-        system["topo"] = {
-            **(system.get("topo") or {}),
-            **{k: v for k, v in topo.items() if v is not None},
-        }
-    if args.time_limit:
-        minutes = args.time_limit.replace(".", "", 1).isdigit()
-        seconds = values.duration("the time limit", args.time_limit + "m" * minutes)
-        system["duration"] = seconds if math.isfinite(seconds) else 0
-    if args.queue:
-        system["queue"] = args.queue
-    for term in args.requires:
-        kind, colon, text = term.partition(":")
-        operator = {"host": "hostlist", "hosts": "hostlist", "rank": "ranks"}.get(kind, kind)
-        _require(system, {operator: [text]} if colon else {"properties": term.split(",")})
-    return spec
-
-
-def _require(system: dict[str, Any], term: dict[str, Any]) -> None:
-    system["constraints"] = (
-        {"and": [system["constraints"], term]} if system.get("constraints") else term
-    )
-
-
-def _build(args: argparse.Namespace) -> dict[str, Any]:
-    def number(flag: str, text: str | None, least: int = 1) -> int | None:
-        return None if text is None else values.integer(flag, text, least)
-
-    return jobspecs.build(
-        number("-N", args.nodes), number("-n", args.ntasks), number("-c", args.cores_per_task) or 1,
-        number("-g", args.gpus_per_task, 0) or 0, args.exclusive,
-    )  # fmt: skip
-
-
-def _read(args: argparse.Namespace) -> dict[str, Any]:
-    if any(getattr(args, name) for name in _SHAPE):
-        raise InputError("give either a jobspec or -N, -n, -c, -g and -x")
-    spec = documents.value_of(documents.read(args.jobspec, 16 << 20))
-    if not isinstance(spec, dict) or "resources" not in spec:
-        raise InputError(f"{args.jobspec}: not a jobspec: it has no `resources`")
-    try:
-        JobspecReader().read(spec)
-    except InputError as error:
-        raise InputError(f"{args.jobspec}: {error}") from None
-    return spec
+    placement.add_arguments(parser)
+    job_options.add_arguments(parser)
 
 
 def _live(spec: dict[str, Any], urgency: int) -> dict[str, Any]:
@@ -127,12 +56,13 @@ def _live(spec: dict[str, Any], urgency: int) -> dict[str, Any]:
         if name and name not in conf.get("queues", {}):
             raise InputError(f"there is no queue {name!r}")
         queue = conf["queues"][name] if name else {}
+        parent = conf["queues"].get(queue["parent"], {}) if "parent" in queue else {}
         system.update({"queue": name} if name else {})
-        if queue.get("requires"):
-            _require(system, {"properties": queue["requires"]})
-        limit = {**defaults(conf), **defaults(queue)}.get("duration", 0)
+        if properties := queue.get("requires") or parent.get("requires"):
+            job_options.require(system, {"properties": properties})
+        limit = {**defaults(conf), **defaults(parent), **defaults(queue)}.get("duration", 0)
         system["duration"] = system.get("duration") or values.duration("the default limit", limit)
-        priority = (1 << 32) - 1 if urgency == 31 else urgency
+        priority = MAX_PRIORITY if urgency == 31 else urgency
         return dict(instance.scheduler("explain", {"jobspec": spec, "priority": priority}))
 
 
@@ -155,13 +85,16 @@ def _offline(args: argparse.Namespace, ask: Ask, duration: float) -> dict[str, A
 
 def run(args: argparse.Namespace, out: Output) -> int:
     """Exit with 1 if the job could never run."""
-    spec = _jobspec(args)
+    spec = job_options.jobspec_of(args, args.jobspec)
     ask, duration = JobspecReader().read(spec)
     if not args.xml and (args.config or args.busy):
         raise InputError("--config and --busy go with --xml")
-    urgency = values.integer("--urgency", args.urgency, 0, 31)
+    urgency = job_options.urgency(args)
     answer = why.worded(_offline(args, ask, duration) if args.xml else _live(spec, urgency))
     if out.as_json:
+        if answer["outcome"] == "start":
+            on_nodes = shortfall.on_nodes(_groups(answer), answer["nnodes"])
+            answer["short"] = [*_between_nodes(answer), *on_nodes]
         out.json(answer)
     elif answer["outcome"] == "never":
         out.line("never", answer["reason"], "red")
@@ -172,27 +105,51 @@ def run(args: argparse.Namespace, out: Output) -> int:
     return int(answer["outcome"] == "never")
 
 
+def _groups(answer: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {
+            **part,
+            "ranks": idset.members(idset.decode(part["ranks"])),
+            "hosts": hostlist.expand(part["hosts"]),
+        }
+        for part in answer["winner"]
+    ]
+
+
+def _between_nodes(answer: dict[str, Any]) -> list[str]:
+    return shortfall.between_nodes(answer["nnodes"], answer.get("fewest_nodes"), answer["network"])
+
+
 def _show_start(out: Output, answer: dict[str, Any]) -> None:
-    out.line("needs", answer["needs"])
+    groups, wide = _groups(answer), answer["nnodes"] > 1
+    network = answer["network"] if wide or out.verbose else None
+    placement.show_verdict(out, groups, answer["nnodes"], _between_nodes(answer))
     out.line("start", "now", "green")
-    for part in answer["winner"]:
-        out.table(job.slot_rows(part["slots"]), job.SLOT_FIELDS, f"Winner: {_where(part)}")
-        out.line(
-            "cost", cost_text(part["cost"]), "green" if part["cost"] == part["ideal"] else "yellow"
-        )
-        out.line("ideal", cost_text(part["ideal"]))
-    if answer.get("keeps_gpus_usable"):
-        out.line("note", "other places cost no more; this one keeps more GPU usable for later jobs")
+    out.line("needs", answer["needs"])
+    if out.verbose:
+        placement.show_costs(out, groups)
+    if answer["keeps_gpus_usable"]:
+        out.line("note", "other places are as good; this one keeps more GPU usable for later jobs")
     if not answer["exact"]:
-        out.line("note", "the search stopped at its work budget, so a better placement may exist")
-    if answer.get("network"):
-        job_network.show(out, answer["network"])
-    rows = [{**part, "cost": cost_text(part["cost"])} for part in answer["runners_up"]]
-    if rows:
-        out.table(rows, ("hosts", "cores", "gpus", "cost", "lost_on"), "Runners-up")
+        out.line("note", shortfall.INEXACT)
+    if network:
+        job_network.show(out, network)
+    out.show()
+    placement.show_slots(out, groups, answer["nnodes"])
+    if network:
+        job_network.show_domains(out, network)
+    # A wide job leaves no room on the screen, and a rival for one of its nodes says little.
+    if answer["runners_up"] and (out.verbose or not wide):
+        rows = [_runner_up(rival, groups[0]["cost"], out.verbose) for rival in answer["runners_up"]]
+        last = ("cost", "lost_on") if out.verbose else ("why_not",)
+        out.table(rows, ("hosts", "cores", "gpus", *last), "Runners-up")
 
 
-def _where(part: dict[str, Any]) -> str:
-    return f"{part['hosts']}, cores {part['cores']}" + (
-        f", GPUs {part['gpus']}" if part["gpus"] else ""
-    )
+def _runner_up(rival: dict[str, Any], winning: dict[str, Any], verbose: bool) -> dict[str, Any]:
+    against = _LOST_ON.get(rival["lost_on"]) or "".join(shortfall.on_node(rival, winning)[:1])
+    return {
+        **rival,
+        "hosts": rival["hosts"] if verbose else shorten(rival["hosts"], 30),
+        "cost": cost_text(rival["cost"]),
+        "why_not": against,
+    }

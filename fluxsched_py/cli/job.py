@@ -8,15 +8,14 @@ import json
 import os
 from typing import Any
 
-from fluxsched_py.cli import job_network, node
+from fluxsched_py.cli import job_network, placement, shortfall, why
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import Output, add_table_options, cost_text, job_name
+from fluxsched_py.cli.output import Output, add_table_options, job_name
 from fluxsched_py.engine import record
-from rlite import hostlist, idset, rset
+from rlite import idset, rset
 from rlite.errors import InputError
 
-SLOT_FIELDS = ("slot", "numa", "cores", "cpus", "gpus", "nic", "grants")
-_FIELDS = ("host", "rank", *SLOT_FIELDS)
+Json = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,15 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--cpuset", action="store_true",
         help="print only a Linux cpuset: in a task its own, otherwise the job's on this node",
     )  # fmt: skip
-    add_table_options(parser, _FIELDS)
-
-
-def slot_rows(slots: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A row for each slot of a record."""
-    return [
-        {**dict.fromkeys(SLOT_FIELDS), **slot, "slot": n, "grants": node.grants(slot)}
-        for n, slot in enumerate(slots)
-    ]
+    placement.add_arguments(parser)
+    add_table_options(parser, placement.FIELDS)
 
 
 def _lookup(instance: Instance, jobid: int) -> rset.ResourceSet:
@@ -45,9 +37,9 @@ def _lookup(instance: Instance, jobid: int) -> rset.ResourceSet:
             raise InputError(f"{job_name(jobid)} is another user's job") from None
         if error.errno != errno.ENOENT:
             raise
-        raise InputError(
-            f"{job_name(jobid)} does not exist or has had no resources; try `flux topo why`"
-        ) from None
+        name, state = job_name(jobid), why.listed(instance, jobid)["state"]
+        what = "ended before it started" if state in ("cleanup", "inactive") else "has not started"
+        raise InputError(f"{name} {what}; `flux topo why {name}` says why") from None
     return rset.decode(json.loads(found["R"]))
 
 
@@ -87,38 +79,42 @@ def run(args: argparse.Namespace, out: Output) -> None:
         }
         for rank, group in sorted(by_rank.items())
     ]
+    groups = [{**group, "ranks": idset.members(idset.decode(group["ranks"]))} for group in groups]
+    for group in groups:
+        group["hosts"] = [resources.hosts[rank] for rank in group["ranks"]]
+    between = shortfall.between_nodes(len(nodes), ours.get("fewest-nodes"), network)
     if out.as_json:
+        short = [*between, *shortfall.on_nodes(groups, len(nodes))] if ours else None
         facts = {"pools": ours.get("pools", {}), "exact": not ours.get("inexact") if ours else None}
-        facts["network"] = network
+        facts |= {"network": network, "short": short}
         out.json({"id": jobid, "jobid": job_name(jobid), "nodes": nodes, **facts})
         return
-    out.listing([{**entry, **row} for entry in nodes for row in slot_rows(entry["slots"])], _FIELDS)
+    if len(nodes) == 1 and not out.verbose:
+        network = None  # it says nothing of a job on one node
     if out.chatty:
-        _verdict(out, ours, resources)
-        if network:
-            job_network.show(out, network)
+        if ours:
+            placement.show_verdict(out, groups, len(nodes), between)
+            _show_facts(out, ours, groups, network)
+        else:
+            out.line("placement", "another scheduler made it, so its slots and cost are not known")
+        out.show()
+    placement.show_slots(out, groups, len(nodes))
+    if out.chatty and network:
+        job_network.show_domains(out, network)
 
 
-def _verdict(out: Output, ours: dict[str, Any], resources: rset.ResourceSet) -> None:
-    out.show()
-    if not ours:
-        out.line("note", "another scheduler placed this job, so its slots and cost are not known")
-    costs: dict[tuple[str, str], list[int]] = {}
-    for group in ours.get("groups", ()):
-        key = cost_text(group["cost"]), cost_text(group["ideal"])
-        costs.setdefault(key, []).extend(idset.members(idset.decode(group["ranks"])))
-    for (cost, ideal), ranks in costs.items():
-        if len(costs) > 1:
-            out.line("on", hostlist.compress(resources.hosts[rank] for rank in sorted(ranks)))
-        out.line("cost", cost, "green" if cost == ideal else "yellow")
-        out.line("ideal", ideal)
+def _show_facts(out: Output, ours: Json, groups: list[Json], network: Json | None) -> None:
+    if out.verbose:
+        placement.show_costs(out, groups)
+    if ours.get("inexact"):
+        out.line("note", shortfall.INEXACT)
+    if network:
+        job_network.show(out, network)
     for kind, amount in ours.get("pools", {}).items():
         out.line("pool", f"{kind}={amount}")
-    if ours.get("inexact"):
-        out.line("note", "the search stopped at its work budget, so a better placement may exist")
 
 
-def _cpuset(groups: list[dict[str, Any]], here: int, name: str) -> str:
+def _cpuset(groups: list[Json], here: int, name: str) -> str:
     local = [group for group in groups if idset.decode(group["ranks"]) >> here & 1]
     sets = {
         idset.decode(

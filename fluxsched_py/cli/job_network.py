@@ -6,8 +6,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from fluxsched_py.cli import shortfall
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import Output
+from fluxsched_py.cli.output import SCREENFUL, Output
 from rlite import hostlist, idset
 from rlite.rset import ResourceSet
 from rlite.words import plural
@@ -51,16 +52,12 @@ def _joined(tasks: list[range]) -> str:
     return idset.encode_joined((some.start, some.stop - 1) for some in tasks)
 
 
-def _domains(number: int, level: str) -> str:
-    return plural(number, level if level.isalpha() else f"{level} domain")
-
-
 def _spread(numbers: Sequence[int], levels: Sequence[str]) -> str:
-    return ", ".join(map(_domains, numbers, levels))
+    return ", ".join(map(shortfall.domains, numbers, levels))
 
 
 def show(out: Output, network: Json) -> None:
-    """Print the domains used beside the ideal, and a row for each lowest domain."""
+    """Print the domains used beside the ideal."""
     levels, groups = network["levels"], network["groups"]
     used, ideal = _spread(network["used"], levels), _spread(network["ideal"], levels)
     if not any(name for group in groups for name in group["path"]):
@@ -77,9 +74,17 @@ def show(out: Output, network: Json) -> None:
             "tasks are not in network order: the job is an instance, has its own task map, "
             "or would need one too long for PMI (-o pmi=off lifts that)",
         )
-    rows = [{**group, "domain": _path_text(group["path"])} for group in groups]
+
+
+def show_domains(out: Output, network: Json) -> None:
+    """Print a row for each lowest domain."""
+    groups = network["groups"]
+    shown = groups if out.verbose else groups[: SCREENFUL * 2 // 3]
+    rows = [{**group, "domain": _path_text(group["path"])} for group in shown]
     fields = [name for name in ("hosts", "ranks", "tasks") if groups[0].get(name)]
     out.table(rows, ("domain", *fields), "Network")
+    if len(shown) < len(groups):
+        out.show(f"(and {plural(len(groups) - len(shown), 'more domain')}; --verbose lists them)")
 
 
 def _path_text(path: Sequence[str]) -> str:

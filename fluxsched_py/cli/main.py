@@ -13,8 +13,8 @@ from fluxsched_py.cli.output import Output, plain
 from rlite.errors import InputError
 
 _COMMANDS = {
-    "show": ("show", "draw a node: its NUMA nodes, GPUs, NICs and who holds what"),
-    "status": ("status", "free resources by group of nodes, pools and drained devices"),
+    "show": ("show", "draw nodes: their NUMA nodes, GPUs, NICs and who holds what"),
+    "status": ("status", "what is free, by type of node, queue, switch or node; draws the cluster"),
     "plan": ("plan", "what runs and what is reserved over the coming hours"),
     "metrics": ("metrics", "figures for Prometheus, once or served over HTTP"),
     "network": ("network", "the tree of switches and blocks, with what is free in each"),
@@ -31,7 +31,7 @@ _COMMANDS = {
     "simulate": ("simulate", "replay a workload and compare policies"),
     "switch": ("switch", "change the scheduler of a running instance, and keep its jobs"),
     "doctor": ("doctor", "check the installation, the config and the topologies"),
-    "demo": ("demo", "place a few GPU jobs and multi-node jobs on built-in machines"),
+    "demo": ("demo", "place a few jobs on built-in machines, or open a shell in a pretend cluster"),
 }
 
 

@@ -10,18 +10,21 @@ import pwd
 import string
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from rlite import jobid
 from rlite.errors import InputError, printable, unknown
 
+SCREENFUL = 12  # rows of one table, so that a few lines and a second table fit beside it
+_LONGEST_WORD = 40  # a longer one, such as a hostlist, may be broken to fit a terminal
+_LONG_TABLE = 200  # rows
 _WIDE = 10_000  # a pipe has no edge to wrap at
 _MAX_FIELD = 1000
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -116,6 +119,7 @@ class Output:
         self.as_json: bool = args.json
         self.format: str | None = getattr(args, "format", None)
         self.header = not getattr(args, "no_header", False)
+        self.verbose = bool(getattr(args, "verbose", False))
         always = args.color == "always"
         self.console = Console(
             force_terminal=always or None,
@@ -148,7 +152,9 @@ class Output:
 
     def line(self, label: str, value: object, style: str = "") -> None:
         """Print a labelled value."""
-        self.show(Text.assemble((f"{label:<10} ", "bold"), text(value, style)))
+        grid = Table.grid(Column(min_width=10), Column(overflow="fold"), padding=(0, 1))
+        grid.add_row(Text(plain(label), "bold"), text(value, style))
+        self.show(grid)
 
     def listing(self, rows: Sequence[Row], fields: Sequence[str]) -> None:
         """The main table, in the user's format if there is one."""
@@ -173,14 +179,35 @@ class Output:
         """A table with a column for each field."""
         if title:
             self.show(Text(f"\n{title}", "bold"))
-        table = Table(box=None, pad_edge=False, show_header=self.header, header_style="bold")
-        for name in fields:
-            numbers = all(isinstance(row[name], (int, float, type(None))) for row in rows)
-            heading = Text(plain(name.upper().replace("_", "-")))
-            table.add_column(heading, justify="right" if numbers else "left", overflow="fold")
-        for row in rows:
-            table.add_row(*[v if isinstance(v := row[name], Text) else text(v) for name in fields])
+        cells = [[v if isinstance(v := row[f], Text) else text(v) for f in fields] for row in rows]
+        headings = [Text(plain(name.upper().replace("_", "-")), "bold") for name in fields]
+        numeric = [all(isinstance(r[f], (int, float, type(None))) for r in rows) for f in fields]
+        lines = [headings] * self.header + cells
+        if len(lines) > _LONG_TABLE:
+            self.show(Segments(self._padded(lines, numeric)))
+            return
+        table = Table(box=None, pad_edge=False, show_header=False)
+        for at, right in enumerate(numeric):
+            longest = max(
+                (len(word) for line in lines for word in line[at].plain.split()), default=1
+            )
+            table.add_column(
+                justify="right" if right else "left", overflow="fold",
+                min_width=min(longest, _LONGEST_WORD),
+            )  # fmt: skip
+        for line in lines:
+            table.add_row(*line)
         self.show(table)
+
+    def _padded(self, lines: list[list[Text]], numeric: list[bool]) -> Iterator[Segment]:
+        """A table that is not wrapped. Rich's own takes a second for a thousand rows."""
+        widths = [max(cell.cell_len for cell in column) for column in zip(*lines)]
+        for line in lines:
+            for cell, width, right in zip(line, widths, numeric):
+                blanks = " " * (width - cell.cell_len)
+                padded = f"{blanks}{cell.plain}  " if right else f"{cell.plain}{blanks}  "
+                yield Segment(padded, self.console.get_style(cell.style) if cell.style else None)
+            yield Segment.line()
 
 
 def _field(row: Row, name: str | None, spec: str | None, fields: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from typing import Any
 
 from rich.text import Text
@@ -13,19 +14,25 @@ from fluxsched_py import values
 from fluxsched_py.cli import node as nodes
 from fluxsched_py.cli import svg
 from fluxsched_py.cli.live import Instance, Unreachable
-from fluxsched_py.cli.output import Output, job_name, plain, text
-from fluxsched_py.engine import plural
+from fluxsched_py.cli.output import Output, job_name, plain, text, user_name
 from fluxsched_py.sim import cluster
 from fluxsched_py.topology import codec, models
-from rlite import idset
-from rlite.errors import InputError
+from rlite import hostlist, idset
+from rlite.errors import InputError, quote
+from rlite.words import plural
+
+Json = dict[str, Any]
+
+_RANKS = re.compile(r"\[?\d[\d,-]*\]?")
+_MOST_NODES = 1024
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     parser.add_argument(
-        "target", nargs="?", metavar="XML|HOST|MODEL",
-        help="an hwloc XML file, a host or rank (by default this node), or a built-in model: "
+        "target", nargs="?", metavar="XML|HOSTS|MODEL",
+        help="an hwloc XML file, a hostlist or ranks (by default this node), "
+        "or a built-in model: "
         + ", ".join(models.MODELS),
     )  # fmt: skip
     parser.add_argument("--svg", metavar="FILE", help="also draw it into an SVG file")
@@ -37,46 +44,96 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _find(target: str | None, gpu_order: str) -> dict[str, Any]:
+def _find(target: str | None, gpu_order: str) -> list[Json]:
     is_path = target and (
         os.path.exists(target) or "/" in target or target.endswith((".xml", ".gz"))
     )
     if target and (is_path or target in (*models.MODELS, "-")):
         graph = cluster.machine(target)
-        return nodes.describe(target, graph.in_bus_order() if gpu_order == "pci" else graph, {})
+        return [nodes.describe(target, graph.in_bus_order() if gpu_order == "pci" else graph, {})]
     try:
         with Instance() as instance:
-            state = instance.scheduler("node", {"target": target or str(instance.rank)})
+            names = _each_of(target) if target else [str(instance.rank)]
+            return [_described(instance.scheduler("node", {"target": name})) for name in names]
     except Unreachable:
         what = f"{target}: no such file or model" if target else "give an hwloc XML file or a model"
         known = ", ".join(models.MODELS)
         raise InputError(f"{what} ({known}); there is no Flux instance to ask") from None
+
+
+def _each_of(target: str) -> list[str]:
+    """The ranks of an idset, or the hosts of a hostlist."""
+    if not _RANKS.fullmatch(target):
+        names = hostlist.expand(target)
+    else:
+        names = [str(rank) for rank in idset.members(idset.decode(target))]
+    if not 0 < len(names) <= _MOST_NODES:
+        raise InputError(
+            f"{quote(target)} names {len(names)} nodes, and `show` draws 1 to {_MOST_NODES}; "
+            "`flux topo status` sums up any number"
+        )
+    return list(dict.fromkeys(names))
+
+
+def _described(state: Json) -> Json:
     graph = codec.decode(state.pop("graph"))
     state["schedulable"] = {"cores": state.pop("cores"), "gpus": state.pop("gpus")}
     return nodes.describe(state["host"], graph, state)
 
 
+def _folded(found: list[Json]) -> list[Json]:
+    """One node for all that differ only in their names, named by their hostlist."""
+    alike: dict[str, list[Json]] = {}
+    for node in found:
+        rest = {key: value for key, value in node.items() if key not in ("name", "host", "rank")}
+        alike.setdefault(repr(rest), []).append(node)
+    return [
+        {**same[0], "name": hostlist.compress(node["name"] for node in same)}
+        if same[1:]
+        else same[0]
+        for same in alike.values()
+    ]
+
+
 def run(args: argparse.Namespace, out: Output) -> None:
-    """Show one node."""
-    node = _find(args.target, args.gpu_order)
+    """Show some nodes."""
+    found = _find(args.target, args.gpu_order)
+    folded = _folded(found)
     if args.svg:
+        if len(folded) > 1:
+            raise InputError("--svg draws one node, and these differ; try `flux topo status --svg`")
         with open(args.svg, "w", encoding="utf-8") as stream:
-            stream.write(svg.draw(node))
+            stream.write(svg.draw(folded[0]))
     if out.as_json:
-        out.json(node)
+        out.json({**found[0], "nodes": found} if found[1:] else found[0])
         return
-    out.show(_tree(node))
-    _matrix(out, "NUMA distances", "numa", node["distances"], 1)
-    _matrix(out, "GPU links, GB/s", "gpu", node["gpu_links"], 1000)
+    tables = None
+    for node in folded:
+        if node is not folded[0]:
+            out.show()
+        out.show(_tree(node))
+        if tables != (node["distances"], node["gpu_links"]):  # they are shown once for like nodes
+            tables = node["distances"], node["gpu_links"]
+            _matrix(out, "NUMA distances", "numa", node["distances"], 1)
+            _matrix(out, "GPU links, GB/s", "gpu", node["gpu_links"], 1000)
+        _jobs(out, node)
+
+
+def _jobs(out: Output, node: Json) -> None:
     rows = [
-        {**job, "job": job_name(job["id"]), "grants": nodes.grants(job.get("held", {}))}
+        {
+            **job,
+            "job": job_name(job["id"]),
+            "user": user_name(job["user"]),
+            "grants": nodes.grants(job.get("held", {})),
+        }
         for job in node.get("jobs", ())
     ]
     if rows:
         out.table(rows, ("job", "user", "cores", "gpus", "grants"), "Jobs")
 
 
-def _tree(node: dict[str, Any]) -> Tree:
+def _tree(node: Json) -> Tree:
     cores = len(node["cores"]) - idset.count(idset.decode(node.get("outside", "")))
     counts = [plural(cores, "core"), plural(len(node["numa"]), "NUMA node")]
     counts.append(plural(len(node["gpus"]), "GPU"))
@@ -84,7 +141,7 @@ def _tree(node: dict[str, Any]) -> Tree:
     tree = Tree(Text.assemble(text(node["name"], "bold"), f": {', '.join(counts)}{down}"))
     drained = {(e["type"], e["name"]): e["reason"] for e in node.get("drained", ())}
 
-    def state(kind: str, name: str, jobs: list[dict[str, Any]]) -> Text:
+    def state(kind: str, name: str, jobs: list[Json]) -> Text:
         note = Text(" ".join(["", *[job_name(job["id"]) for job in jobs]]), "yellow")
         if (kind, name) in drained:
             note.append(f"  drained: {plain(drained[kind, name])}", "red")
@@ -123,7 +180,7 @@ def _tree(node: dict[str, Any]) -> Tree:
     return tree
 
 
-def _cores(node: dict[str, Any], cores: list[dict[str, Any]]) -> str:
+def _cores(node: Json, cores: list[Json]) -> str:
     if not cores:
         return "  no cores in this instance"
     mine = idset.of(core["id"] for core in cores)
@@ -141,7 +198,7 @@ def _cores(node: dict[str, Any], cores: list[dict[str, Any]]) -> str:
     return "  " + "  ".join(words)
 
 
-def _gpu(gpu: dict[str, Any], domain: dict[str, Any]) -> str:
+def _gpu(gpu: Json, domain: Json) -> str:
     finer = gpu["local_cores"] and gpu["local_cores"] != [core["id"] for core in domain["cores"]]
     words = [
         gpu["model"],
@@ -154,7 +211,7 @@ def _gpu(gpu: dict[str, Any], domain: dict[str, Any]) -> str:
     return plain("".join(f"  {word}" for word in words if word))
 
 
-def _matrix(out: Output, title: str, label: str, table: dict[str, Any] | None, unit: int) -> None:
+def _matrix(out: Output, title: str, label: str, table: Json | None, unit: int) -> None:
     if table:
         names = [str(n) for n in table["ids"]]
         off_diagonal = {

@@ -7,9 +7,10 @@ import errno
 from typing import Any
 
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import Output, job_name, moment
+from fluxsched_py.cli.output import Output, job_name, moment, user_name
 from fluxsched_py.engine import Reason
 from rlite.errors import InputError
+from rlite.words import plural, shorten
 
 _STATES = {
     1: "new",
@@ -27,11 +28,18 @@ _PLAIN = {
     "cleanup": "it has ended, and is being cleaned up",
     "inactive": "it has ended",
 }
+# These reasons are only a verb and a job, as `flux jobs` shows them.
+_GLOSSES = {
+    "would delay": "it fits now, but would not end before that job is due to start",
+    "behind": "it fits now, but the queue's policy lets no job pass another",
+}
+_MOST_IN_THE_WAY = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     parser.add_argument("id", help="a job id")
+    parser.add_argument("-v", "--verbose", action="store_true", help="list more jobs in the way")
 
 
 def _outside_the_scheduler(instance: Instance, job: dict[str, Any], state: str) -> str | None:
@@ -59,17 +67,23 @@ def _outside_the_scheduler(instance: Instance, job: dict[str, Any], state: str) 
     return None
 
 
+def listed(instance: Instance, jobid: int) -> dict[str, Any]:
+    """What `flux jobs` knows of a job, with its state as a word."""
+    try:
+        job = instance.call("job-list.list-id", {"id": jobid, "attrs": ["all"]})["job"]
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EPERM):
+            raise
+        raise InputError(f"there is no job {job_name(jobid)}") from None
+    return {**job, "state": _STATES[job["state"]]}
+
+
 def run(args: argparse.Namespace, out: Output) -> None:
     """Explain one job."""
     with Instance() as instance:
         jobid = instance.jobid(args.id)
-        try:
-            job = instance.call("job-list.list-id", {"id": jobid, "attrs": ["all"]})["job"]
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.EPERM):
-                raise
-            raise InputError(f"there is no job {job_name(jobid)}") from None
-        state = _STATES[job["state"]]
+        job = listed(instance, jobid)
+        state = job["state"]
         reason = _outside_the_scheduler(instance, job, state)
         answer = {} if reason else instance.scheduler("why", {"id": jobid})
     if not answer.pop("queued", False):
@@ -93,21 +107,45 @@ def worded(answer: dict[str, Any]) -> dict[str, Any]:
 def show_wait(out: Output, answer: dict[str, Any]) -> None:
     """Print why a job waits."""
     out.line("why", answer["reason"], "yellow")
+    for kind, gloss in _GLOSSES.items():
+        if answer["reason"].startswith(kind):
+            out.line("", gloss)
     if "needs" in answer:
         out.line("needs", answer["needs"])
-        out.line("free", ", ".join(f"{n} {kind}" for kind, n in answer["free"].items()))
+        out.line("free", _free(answer))
+        if answer.get("drained"):
+            out.line("drained", answer["drained"])
         ahead = answer["jobs_ahead"]
-        out.line("ahead", "(private)" if ahead is None else f"{ahead} pending")
-    where = f" on {answer['hosts']}" if answer.get("hosts") else ""
+        out.line("ahead", "(private)" if ahead is None else plural(ahead, "pending job"))
+    hosts = answer.get("hosts") or ""
+    where = hosts and f" on {hosts if out.verbose else shorten(hosts, 60)}"
     if answer.get("estimate"):
         soonest = "" if answer.get("reserved", True) else ", if no job ahead takes its place"
         out.line("start", moment(answer["estimate"]) + where + soonest, "green")
     elif where:
         out.line("start", f"unknown: jobs{where} have no time limit, or are past it")
-    rows = [
-        {"job": job_name(job["id"]), "user": job["user"], "ends": job["end"] and moment(job["end"])}
-        for job in answer.get("in_the_way", ())
-    ]
+    running = answer.get("in_the_way", [])
+    shown = running if out.verbose else running[:_MOST_IN_THE_WAY]
+    rows = [_row(job, ends=job["end"] and moment(job["end"])) for job in shown]
+    more = answer.get("more_in_the_way") or 0
+    _show_jobs(out, "Running jobs in the way", rows, len(running) + more)
+    ahead = answer.get("ahead", ())
+    rows = [_row(job, starts=job["start"] and moment(job["start"])) for job in ahead]
+    _show_jobs(out, "Pending jobs ahead", rows, answer.get("jobs_ahead") or 0)
+
+
+def _free(answer: dict[str, Any]) -> str:
+    pools = dict(answer["free"])
+    words = [plural(answer["idle_nodes"], "idle node")] if "idle_nodes" in answer else []
+    words += [plural(pools.pop("cores"), "core"), plural(pools.pop("gpus"), "GPU")]
+    return ", ".join(words + [f"{amount} {kind}" for kind, amount in pools.items()])
+
+
+def _row(job: dict[str, Any], **times: str | None) -> dict[str, str | None]:
+    return {"job": job_name(job["id"]), "user": user_name(job["user"]), **times}
+
+
+def _show_jobs(out: Output, title: str, rows: list[dict[str, str | None]], total: int) -> None:
     if rows:
-        more = f" (and {answer['more_in_the_way']} more)" if answer["more_in_the_way"] else ""
-        out.table(rows, ("job", "user", "ends"), f"In the way{more}")
+        part = f" ({len(rows)} of {total})" if total > len(rows) else ""
+        out.table(rows, list(rows[0]), title + part)

@@ -27,16 +27,21 @@ def network_rule(rule: NetworkRule) -> str:
 def needs(request: Request) -> str:
     """All that a job asks for."""
     shape = request.shape
-    each = [cores_and_gpus(shape.all_cores // shape.slots, shape.whole_gpus // shape.slots)]
+    cores, gpus = shape.all_cores // shape.slots, shape.whole_gpus // shape.slots
+    # A job for whole nodes names one core only because a jobspec must.
+    just_nodes = request.nodes and shape.exclusive and shape.all_cores == 1
+    each = [plural(gpus, "GPU")] * bool(gpus) if just_nodes else [cores_and_gpus(cores, gpus)]
     if shape.gpu_share:
         each.append(f"{values.format_share(shape.gpu_share)} GPU")
     if shape.memory:
         each.append(f"{values.format_size(shape.memory << 20)} of memory")
     each += [f"{want.amount} {want.type}" for want in shape.wants]
-    text = f"{plural(shape.slots, 'slot')} of {', '.join(each)}"
+    text = ", ".join(each) if just_nodes else f"{plural(shape.slots, 'slot')} of {', '.join(each)}"
     if request.nodes:
-        noun = "whole node" if shape.exclusive else "node"
-        text = f"{plural(request.needed, noun)}, each with {text}"
+        nodes = plural(request.needed, "whole node" if shape.exclusive else "node")
+        text = f"{nodes}{', each' if request.needed > 1 else ''} with {text}" if text else nodes
+    elif shape.exclusive:
+        text = f"whole nodes for {text}"
     rules = [f"{amount} {kind}" for kind, amount in request.pools]
     if shape.locality:
         rules.append(f"locality {shape.locality}")

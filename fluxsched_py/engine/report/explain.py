@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 from typing import Any
 
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
+from fluxsched_py.engine.matching.outages import drained_for
 from fluxsched_py.engine.matching.placement import Part, Placement
 from fluxsched_py.engine.model import cost, words
 from fluxsched_py.engine.model.allocation import NodeAllocation
@@ -25,6 +27,8 @@ from rlite import hostlist, idset
 
 RUNNERS_UP = 4
 MAX_LISTED = 20
+MAX_AHEAD = 5
+MAX_SLOTS = 4096
 
 _USABLE, _INSISTED, _NO_GPU = _FOR_LATER_JOBS = ("usable GPUs", "wanted by others", "has GPUs")
 
@@ -57,13 +61,15 @@ def dry_run(situation: Situation, ask: Ask, duration: float, priority: int) -> S
         for group in network["groups"]:
             ranges = idset.ranges(group["ranks"])
             group["hosts"] = hostlist.compress(hosts[n] for a, b in ranges for n in range(a, b + 1))
+    winner = yield from _winner(situation, placement)
     return {
         "outcome": "start",
         "network": network,
         "needs": words.needs(found.request),
         "exact": placement.exact,
         "nnodes": placement.nnodes,
-        "winner": [_part(situation, part) for part in placement.parts[:MAX_LISTED]],
+        "fewest_nodes": record.fewer_nodes(placement, found),
+        "winner": winner,
         "runners_up": rivals,
         "keeps_gpus_usable": any([rival["lost_on"] in _FOR_LATER_JOBS for rival in rivals]),
     }
@@ -106,7 +112,7 @@ def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
     reservation = book.by_job.get(job.id)
     found: Json = {
         "reason": (yield from reasons.why(job, situation))._asdict(),
-        "jobs_ahead": (yield from _jobs_ahead(situation, job)),
+        **(yield from _jobs_ahead(situation, job)),
         "reserved": bool(reservation and reservation.claims),
         "estimate": None,
         "in_the_way": [],
@@ -116,6 +122,8 @@ def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
     totals = yield from reasons.free_totals(judged.allowed, situation)
     found["needs"] = words.needs(judged.request)
     found["free"] = {**totals._asdict(), **book.free_pools(judged.request, ())}
+    found["idle_nodes"] = len(judged.allowed & situation.cluster.index.idle_ranks())
+    found["drained"] = yield from drained_for(judged, situation.cluster, situation.meter)
     if not (yield from situation.judge.runnable(judged)):
         return found
     if not (reservation and reservation.claims and book.holds(job, situation.now)):
@@ -127,15 +135,28 @@ def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
     return {**found, **(yield from _in_the_way(situation, reservation))}
 
 
-def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[int]:
-    """Those that could use any of its nodes."""
-    ranks, ahead = job.job_class.eligible_ranks, 0
+def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
+    """How many could use any of its nodes, and the first of them."""
+    ranks, number, book = job.job_class.eligible_ranks, 0, situation.book
+    first: list[PendingJob] = []
     for other in situation.queue.classes.values():
         if other.filed_at < job.place and other.eligible_ranks.overlaps(ranks):
-            ahead += other.jobs.count_before(job.place)
+            before = other.jobs.count_before(job.place)
+            number += before
+            if len(first) < MAX_AHEAD or other.filed_at < first[-1].place:
+                first += islice(other.jobs, min(before, MAX_AHEAD))
+                first = sorted(first, key=lambda it: it.place)[:MAX_AHEAD]
+                situation.meter.spend(MAX_AHEAD)
         if situation.meter.spend(2 + len(other.jobs) // 2000):
             yield
-    return ahead
+
+    def start(it: PendingJob) -> float | None:
+        reservation = book.by_job.get(it.id)
+        firm = reservation and reservation.claims and book.is_firm(reservation, situation.now)
+        return reservation.start if reservation and firm else None
+
+    ahead = [{"id": it.id, "user": it.user, "start": start(it)} for it in first]
+    return {"jobs_ahead": number, "ahead": ahead}
 
 
 def _in_the_way(situation: Situation, reservation: Reservation) -> Steps[Json]:
@@ -163,6 +184,20 @@ def _in_the_way(situation: Situation, reservation: Reservation) -> Steps[Json]:
         ],
         "more_in_the_way": max(0, len(last_first) - MAX_LISTED),
     }
+
+
+def _winner(situation: Situation, placement: Placement) -> Steps[list[Json]]:
+    """Its parts. If there are too many to list, those that fall short of the ideal are kept."""
+    parts = sorted(placement.parts, key=lambda part: part.allocation.cost <= part.allocation.ideal)
+    listed, slots = [], 0
+    for part in parts:
+        listed.append(_part(situation, part))
+        slots += len(part.allocation.slots)
+        if slots >= MAX_SLOTS:
+            break
+        if situation.meter.spend(20 + 8 * len(part.allocation.slots) + part.positions.bit_length()):
+            yield
+    return listed
 
 
 def _part(situation: Situation, part: Part) -> Json:

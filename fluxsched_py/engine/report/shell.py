@@ -29,6 +29,13 @@ def beyond_slots(allocation: NodeAllocation) -> dict[str, Any]:
     return {key: value for key, value in found.items() if value}
 
 
+def places(allocation: NodeAllocation) -> list[str]:
+    """The OS CPUs of each granted core, for OpenMP. There are none without a topology."""
+    cores = allocation.node_type.graph.cores
+    every = [cores[number].cpus for number in idset.members(allocation.grant.cores)]
+    return [idset.encode(cpus) for cpus in every if cpus]
+
+
 def _layout(node_type: NodeType, gpus: int) -> dict[str, Any]:
     graph = node_type.graph
     ids = tasks.by_number(node_type, gpus)

@@ -13,7 +13,8 @@ from flux.cli import plugin
 
 _PREFIX = os.path.join(os.path.dirname(os.path.realpath(__file__)), "../../../..")
 _HELPERS = os.path.abspath(os.path.join(_PREFIX, "lib/flux/fluxsched"))
-_INHERITED_MEMBIND = "FLUXSCHED_MEMBIND"
+# An instance's own tasks are only brokers, so these options pass to the jobs inside, in variables.
+_INHERITED = {"membind": "FLUXSCHED_MEMBIND", "omp": "FLUXSCHED_OMP"}
 
 _VALUES = {
     "locality": ("RULE", "what to wait for: best (nothing), ideal, numa, socket or spread"),
@@ -34,6 +35,7 @@ _FLAGS = {
     "bind": "bind each task to its own cores and GPUs",
     "no-bind": "do not, though the site's default is to",
     "membind": "bind each task to its own cores, and its memory to their NUMA nodes",
+    "omp": "bind each task to its own cores, and set OMP_NUM_THREADS and OMP_PLACES to them",
 }
 _DESTS = {name: "topo_" + name.replace("-", "_") for name in (*_VALUES, *_FLAGS)}
 
@@ -103,18 +105,22 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
                 jobspec.setattr(f"system.topo.{name}", value)
         if given["bind"] or given["no-bind"]:
             jobspec.setattr("system.topo.bind", not given["no-bind"])
-        if given["membind"] or os.environ.get(_INHERITED_MEMBIND):
-            jobspec.setattr("system.topo.membind", True)
+        for name, variable in _INHERITED.items():
+            if given[name] or os.environ.get(variable):
+                jobspec.setattr(f"system.topo.{name}", True)
         system = jobspec.attributes.get("system", {})
-        if "topo" in system and _options(system["topo"]).membind:
+        if "topo" not in system:
+            return
+        asked = _options(system["topo"])
+        if self.prog in ("batch", "alloc"):
+            for name, variable in _INHERITED.items():
+                if getattr(asked, name):
+                    system.setdefault("environment", {})[variable] = "1"
+        elif asked.membind:
             self._bind_memory(jobspec, system)
 
     def _bind_memory(self, jobspec: Any, system: "dict[str, Any]") -> None:
         command = jobspec.tasks[0]["command"]
-        if self.prog in ("batch", "alloc"):
-            # An instance's own tasks are only brokers, so it is the jobs inside that are bound.
-            system.setdefault("environment", {})[_INHERITED_MEMBIND] = "1"
-            return
         system.setdefault("job", {}).setdefault("name", os.path.basename(command[0]))
         wrapper = [sys.executable, "-I", "-S", os.path.join(_HELPERS, "membind.py")]
         jobspec.tasks[0]["command"] = wrapper + command

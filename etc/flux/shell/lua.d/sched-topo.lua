@@ -144,7 +144,7 @@ local function main ()
     local membind = not record.instance and wants_membind (info.jobspec)
     -- Flux trims cores and GPUs apart, and in a nested instance may not number cores as R does.
     local flux_would_err = node.trimmed or record.nested or #ids.core > LONGEST_CORE_LIST
-    bind_cpus (node, bind or membind, flux_would_err)
+    bind_cpus (node, bind or membind or group.places, flux_would_err)
     local seen = bind_gpus (node, own_gpus)
 
     local all_gpus = node.whole.gpus .. "," .. (ids.gpu or "")

@@ -12,7 +12,7 @@ end
 
 -- Some slots as one task sees them.
 local function combine (slots)
-    local lists = { cpus = {}, numa = {}, gpus = {} }
+    local lists = { cores = {}, cpus = {}, numa = {}, gpus = {} }
     local task = { nics = {}, items = {}, counts = {}, memory = 0, share = 0 }
     for _, slot in ipairs (slots) do
         for key, list in pairs (lists) do table.insert (list, slot[key] or "") end
@@ -30,7 +30,7 @@ local function combine (slots)
         end
         for _, units in pairs (slot.shares or {}) do task.share = task.share + units end
     end
-    task.cpus, task.numa = idset.union (lists.cpus), idset.union (lists.numa)
+    for _, key in ipairs { "cores", "cpus", "numa" } do task[key] = idset.union (lists[key]) end
     task.gpus = table.concat (idset.members (table.concat (lists.gpus, ",")), ",")
     return task
 end

@@ -101,6 +101,11 @@ return function (record, group, all_gpus)
     local gpus = describe_gpus (record, group, all_gpus)
     return function (mine, seen)
         local set = {}
+        local function unless_set (variables)
+            for name, value in pairs (variables) do
+                if not task.getenv (name) then set[name] = value end
+            end
+        end
         export_grants (mine, record, group.held)
         -- A value other than Flux's is the user's or another plugin's. Under containment, newer
         -- versions of Flux write positions instead of ids.
@@ -110,11 +115,9 @@ return function (record, group, all_gpus)
             export_gpus (seen.gpus, gpus, record, group["gpu-list"], set)
         end
         if mine.nics[1] and not record.instance then
-            local found = nic_variables (record["nic-env"] or {}, mine.nics, group.ports or {})
-            for name, value in pairs (found) do
-                if not task.getenv (name) then set[name] = value end
-            end
+            unless_set (nic_variables (record["nic-env"] or {}, mine.nics, group.ports or {}))
         end
+        if group.places then unless_set (part "openmp" (group.places, mine)) end
         return set
     end
 end
