@@ -17,12 +17,17 @@ def test_config_examples(text):
     assert config.parse(tomli.loads(text)["sched-topo"]) != config.Config()
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", PAGES[page]):
-        path = (page.parent / target).resolve()
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        path = (page.parent / target).resolve() if target else page
         assert path.exists()
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in PAGES[path].lower()
+        assert not heading or heading in anchors(PAGES[path])
 
 
 def test_the_reference_has_every_key_and_option():
