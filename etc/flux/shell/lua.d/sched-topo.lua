@@ -125,12 +125,20 @@ local function export_network (variables)
     end
 end
 
+-- Whether a job that named no number of nodes got whole ones, and leaves its task map to us.
+local function got_whole_nodes (info, record)
+    local chosen = shell.options.taskmap or shell.options["per-resource"]
+    return record.groups[2] and record.groups[1].cpus and not chosen
+        and info.jobspec.resources[1].type ~= "node"
+end
+
 local function main ()
     forget_inherited ()
     local info = shell.info
     local record = our_record (info.R)
     if not record then return end
     -- This comes first: a shell that failed before it would number its tasks unlike the others.
+    if got_whole_nodes (info, record) then report (pcall (part "slots", info, record)) end
     local in_network = {}
     if record.network then
         report (pcall (function () in_network = follow_network (info, record) end))
