@@ -3,49 +3,18 @@
 from __future__ import annotations
 
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.etree.ElementTree import Element
 
 from fluxsched_py import values
 from fluxsched_py.cli import node as nodes
-from fluxsched_py.cli.output import job_name, plain
+from fluxsched_py.cli.canvas import add, box, document, page
+from fluxsched_py.cli.output import job_name
 
 _CORE, _PER_ROW, _GAP, _LINE, _DEVICE = 26, 8, 10, 18, 34
 _BOX = _PER_ROW * _CORE + 2 * _GAP
 _BOXES_A_ROW = 4
 _LONGEST_LABEL = 34
 _JOB_COLOURS = ("#f6c177", "#9ccfd8", "#eba0ac", "#c4a7e7", "#b5d99c", "#f2b5d4", "#a3bffa")
-
-
-def page() -> Element:
-    """A white page, of no size yet."""
-    root = Element(
-        "svg",
-        {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif", "font-size": "13"},
-    )
-    add(root, "rect", fill="#ffffff")
-    return root
-
-
-def document(root: Element, width: int, height: int) -> str:
-    """The text of a page, at this size."""
-    for element in (root, root[0]):
-        element.attrib.update(width=str(width), height=str(height))
-    root.set("viewBox", f"0 0 {width} {height}")
-    return tostring(root, "unicode") + "\n"
-
-
-def add(parent: Element, tag: str, content: str = "", **attributes: object) -> Element:
-    """A new element, whose content stays text."""
-    element = SubElement(parent, tag, {k.replace("_", "-"): str(v) for k, v in attributes.items()})
-    element.text = plain(content) or None
-    return element
-
-
-def box(parent: Element, x: int, y: int, width: int, height: int, fill: str) -> Element:
-    """A new box with round corners."""
-    return add(
-        parent, "rect", x=x, y=y, width=width, height=height, rx=4, fill=fill, stroke="#8892a0"
-    )
 
 
 def _devices(node: dict[str, Any], domain: dict[str, Any]) -> list[tuple[str, str, str]]:
