@@ -69,13 +69,12 @@ def _promise(situation: Situation, reservation: Reservation) -> Steps[Json]:
         alike.setdefault((count(claim.cores), count(claim.gpus)), []).append(rank)
         if situation.meter.spend(2):
             yield
-    job = reservation.job
+    job, firm = reservation.job, situation.book.is_firm(reservation, situation.now)
     return {
         "id": job.id,
         "user": job.user,
-        "start": _finite(reservation.start),
-        "end": _finite(reservation.end),
-        "firm": situation.book.is_firm(reservation, situation.now),
+        "start": reservation.start if firm else None,
+        "end": _finite(reservation.end) if firm else None,
         "parts": [
             {"ranks": idset.encode(idset.of(ranks)), "cores": cores, "gpus": gpus}
             for (cores, gpus), ranks in alike.items()

@@ -1,0 +1,178 @@
+"""flux topo plan."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import math
+import string
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fluxsched_py import values
+from fluxsched_py.cli import census, plan_svg, plan_text, timeline
+from fluxsched_py.cli.census import Census
+from fluxsched_py.cli.live import Instance
+from fluxsched_py.cli.output import Output, clock, job_name, length, user_name
+from fluxsched_py.cli.timeline import Booking, Part, Timeline
+from rlite import hostlist
+from rlite.errors import InputError, quote
+from rlite.words import shorten
+
+Json = dict[str, Any]
+
+_SHORTEST, _LONGEST = 60, 31 * 86400
+_MOST_ROWS = 32
+_MOST_LISTED = 12  # in each table
+_MOST_NAMED = 500  # jobs whose names are looked up
+_HOSTS_WIDTH = 40
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options."""
+    add = parser.add_argument
+    add("hosts", nargs="?", metavar="HOSTS", help="show only these nodes, given as a hostlist")
+    add("--span", default="12h", metavar="FSD", help="how far to look ahead (12h), up to 31d")
+    add("--by", metavar="WHAT", help="a row for each queue, switch, node, or domain of a level")
+    add("--svg", metavar="FILE", help="also draw it into an SVG file")
+
+
+def run(args: argparse.Namespace, out: Output) -> None:
+    """Print the timeline, and list what is on it."""
+    span = values.duration("--span", args.span)
+    if not _SHORTEST <= span <= _LONGEST:
+        raise InputError(f"--span must be from 1m to 31d, not {quote(args.span)}")
+    with Instance() as instance:
+        nodes = census.take(instance)
+        ranks = list(nodes.hosts) if args.hosts is None else _ranks_of(nodes, args.hosts)
+        rows = timeline.rows_for(nodes, ranks, args.by, _MOST_ROWS)
+        plan = _read(instance, nodes, None if args.hosts is None else set(ranks), span)
+    drawn = Timeline(nodes, rows, list(_bookings(plan, nodes)), plan["start"], plan["end"])
+    note = "Flux is in private mode, so only your own jobs are shown." if plan["only_own"] else ""
+    if args.svg:
+        Path(args.svg).write_text(plan_svg.draw(drawn, note), encoding="utf-8")
+    if out.as_json:
+        out.json(plan)
+        return
+    plan_text.show(out, drawn)
+    if note:
+        out.show(note)
+    _list(out, plan)
+
+
+def _ranks_of(nodes: Census, hosts: str) -> list[int]:
+    named, known = hostlist.expand(hosts), set(nodes.hosts.values())
+    stranger = next((host for host in named if host not in known), None if named else hosts)
+    if stranger is not None:
+        raise InputError(
+            f"no host {quote(stranger)}; there are {quote(nodes.hostlist(nodes.hosts))}"
+        )
+    wanted = set(named)
+    return [rank for rank, host in nodes.hosts.items() if host in wanted]
+
+
+def _read(instance: Instance, nodes: Census, only: set[int] | None, span: float) -> Json:
+    """As `--json` prints it. With `only`, it has just what touches those ranks."""
+    now = time.time()
+    plan: Json = {"start": now, "end": now + span}
+    for name, method in (("running", "running"), ("promised", "promises")):
+        pages = list(census.pages(instance, method))
+        # A job that moved between two pages comes twice.
+        plan[name] = list({job["id"]: job for page in pages for job in page["jobs"]}.values())
+        plan["only_own"] = pages[0]["only_own"]
+    plan["reservations"] = []
+    for name in ("running", "promised", "reservations"):
+        placed = [(it, _ranks(it, nodes)) for it in plan[name]]
+        plan[name] = [
+            {**it, "nodes": len(ranks) or None, "hosts": nodes.hostlist(ranks) or None}
+            for it, ranks in placed
+            if only is None or not only.isdisjoint(ranks)
+        ]
+    started = {job["id"] for job in plan["running"] if job["nodes"]}
+    plan["running"] = [job for job in plan["running"] if job["id"] in started]
+    plan["promised"] = [job for job in plan["promised"] if job["id"] not in started]
+    plan["running"].sort(key=lambda job: (-job["nodes"], -_cores(job), job["id"]))
+    plan["promised"].sort(key=lambda job: job["start"] or math.inf)
+    _look_up_names(instance, [*plan["promised"], *plan["running"]])
+    return plan
+
+
+def _ranks(entry: Json, nodes: Census) -> list[int]:
+    ranks = (rank for part in entry["parts"] or () for rank in census.ranks_in(part["ranks"]))
+    return sorted(rank for rank in ranks if rank in nodes.hosts)
+
+
+def _cores(job: Json) -> int:
+    return sum(part["cores"] for part in job["parts"])
+
+
+def _look_up_names(instance: Instance, jobs: list[Json]) -> None:
+    asked = [{"id": job["id"], "attrs": ["name"]} for job in jobs[:_MOST_NAMED]]
+    for job, outcome in itertools.zip_longest(jobs, instance.calls("job-list.list-id", asked)):
+        job["name"] = outcome.answer["job"].get("name") if outcome and outcome.answer else None
+
+
+def _keyed(entries: list[Json], keys: str, for_the_rest: str) -> Iterator[tuple[Json, str]]:
+    return zip(entries, itertools.chain(keys[:_MOST_LISTED], itertools.repeat(for_the_rest)))
+
+
+def _promised(plan: Json) -> Iterator[tuple[Json, str]]:
+    return _keyed(plan["promised"], string.ascii_uppercase, "*")
+
+
+def _bookings(plan: Json, nodes: Census) -> Iterator[Booking]:
+    now = plan["start"]
+
+    def of_job(job: Json, kind: str, start: float, key: str = "") -> Booking:
+        parts = [
+            Part(census.ranks_in(it["ranks"]), it["cores"], it["gpus"] + it.get("shares", 0))
+            for it in job["parts"]
+        ]
+        detail = " ".join(filter(None, (user_name(job["user"]), job["name"])))
+        return Booking(kind, start, job["end"] or math.inf, parts, job_name(job["id"]), detail, key)
+
+    for job in plan["running"]:
+        yield of_job(job, timeline.STANDBY if job.get("standby") else timeline.RUNNING, now)
+    for job, key in _promised(plan):
+        if job["parts"] and job["start"] and job["start"] < plan["end"]:
+            yield of_job(job, timeline.PROMISED, job["start"], key)
+    down = [rank for rank, state in nodes.states.items() if not state.up]
+    yield Booking(timeline.DOWN, now, math.inf, [Part(down)], "down or drained")
+
+
+def _list(out: Output, plan: Json) -> None:
+    def row(job: Json) -> Json:
+        return {
+            "job": job_name(job["id"]),
+            "user": user_name(job["user"]),
+            "name": job["name"] and shorten(job["name"], 20),
+            "nodes": job["nodes"],
+            "hosts": job["hosts"] and census.some_of(job["hosts"], _HOSTS_WIDTH),
+            "ends": clock(job["end"]) if job["end"] else "no limit",
+        }
+
+    promised = [
+        {
+            **row(job),
+            "key": key if job["parts"] and job["start"] else None,
+            "starts": clock(job["start"]) if job["start"] else "unknown",
+            "for": length(job["end"] - job["start"]) if job["end"] else None,
+        }
+        for job, key in itertools.islice(_promised(plan), _MOST_LISTED)
+    ]
+    fields: tuple[str, ...] = ("key", "job", "user", "name", "starts", "for", "nodes", "hosts")
+    _table(out, "Promised starts", promised, fields, len(plan["promised"]))
+    running = [
+        {**row(job), "standby": "yes" if job.get("standby") else None}
+        for job in plan["running"][:_MOST_LISTED]
+    ]
+    fields = ("job", "user", "name", "ends", "standby", "nodes", "hosts")
+    _table(out, "Running, the largest first", running, fields, len(plan["running"]))
+
+
+def _table(out: Output, title: str, rows: list[Json], fields: Sequence[str], total: int) -> None:
+    if rows:
+        filled = [field for field in fields if any(row[field] is not None for row in rows)]
+        out.table(rows, filled, title + (f" ({len(rows)} of {total})" if total > len(rows) else ""))
