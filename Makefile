@@ -28,7 +28,7 @@ bench: .venv/ready
 	.venv/bin/pip install -q -e '.[dev]'
 	touch $@
 
-.venv-demo/ready: pyproject.toml $(shell find rlite fluxsched_py etc lib -type f -not -name '*.pyc')
+.venv-demo/ready: pyproject.toml hatch_build.py $(shell find rlite fluxsched_py etc lib -type f -not -name '*.pyc')
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install -q .
 	touch $@

@@ -9,10 +9,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from fluxsched_py import __version__
 from fluxsched_py.cli.output import Output, plain
 from rlite.errors import InputError
 
-_COMMANDS = {
+# By name: its module, and what it does.
+COMMANDS = {
     "show": ("show", "draw nodes: their NUMA nodes, GPUs, NICs and who holds what"),
     "status": ("status", "what is free, by type of node, queue, switch or node; draws the cluster"),
     "plan": ("plan", "what runs and what is reserved over the coming hours"),
@@ -24,7 +26,7 @@ _COMMANDS = {
     "undrain": ("drain", "put drained devices back"),
     "reserve": ("reserve", "set nodes aside for some users or for maintenance, or list that"),
     "unreserve": ("unreserve", "remove a reservation"),
-    "job": ("job", "where each slot of a job is, and how good that is"),
+    "job": ("job", "where a job's tasks are, and how good that is"),
     "why": ("why", "why a job waits, who is in its way and when it should start"),
     "explain": ("explain", "a dry run: where a job would go, and what came second"),
     "export": ("export", "save this instance and its past jobs as a workload"),
@@ -41,21 +43,37 @@ class _Parser(argparse.ArgumentParser):
         super().error(plain(message))
 
 
+def top_parser() -> argparse.ArgumentParser:
+    """The parser of what comes before a command's name."""
+    parser = _Parser(prog="flux topo", description="See where jobs run, and manage sched-topo.")
+    parser.add_argument(
+        "-V", "--version", action="version", version=f"flux-topo {__version__}",
+        help="print the version",
+    )  # fmt: skip
+    return parser
+
+
+def declare(parser: argparse.ArgumentParser, name: str) -> None:
+    """Make a parser that of one command. This imports the command."""
+    file, text = COMMANDS[name]
+    parser.description = text[0].upper() + text[1:] + "."
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--color", choices=("auto", "always", "never"), default="auto", metavar="WHEN",
+        help="auto, always or never; alone, always",
+    )  # fmt: skip
+    module = importlib.import_module(f"fluxsched_py.cli.{file}")
+    module.add_arguments(parser)
+    parser.set_defaults(run=module.run)
+
+
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
-    parser = _Parser(prog="flux topo", description="See and try sched-topo's placements.")
+    parser = top_parser()
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, (file, text) in _COMMANDS.items():
-        command = commands.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
-        command.add_argument("--json", action="store_true", help="print JSON")
-        command.add_argument(
-            "--color", choices=("auto", "always", "never"), default="auto", metavar="WHEN",
-            help="auto, always or never; alone, always",
-        )  # fmt: skip
-        # Only the command that was asked for is imported.
+    for name, (_, text) in COMMANDS.items():
+        command = commands.add_parser(name, help=text)
         if name in words[:1]:
-            module = importlib.import_module(f"fluxsched_py.cli.{file}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            declare(command, name)
     return parser
 
 
@@ -67,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for at, word in enumerate(words[:-1]):
         if word == "--color=always" and words[at + 1] in ("auto", "always", "never"):
             words[at] = "--color"
-    if " ".join(words[:2]) in _COMMANDS:
+    if " ".join(words[:2]) in COMMANDS:
         words[:2] = [" ".join(words[:2])]
     args = _parser(words).parse_args(words)
     try:

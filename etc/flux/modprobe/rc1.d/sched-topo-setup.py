@@ -1,4 +1,4 @@
-"""Put this installation's module, plugins and command on Flux's search paths.
+"""Put this installation's module, plugins, command and help on Flux's search paths.
 
 Every `flux start` runs this file, so it keeps to Python 3.6, as Flux does.
 """
@@ -15,6 +15,7 @@ _PATHS = {
     "FLUX_SHELL_RC_PATH": "etc/flux/shell/lua.d",
     "FLUX_CLI_PLUGINPATH": "etc/flux/cli/plugins",
     "FLUX_EXEC_PATH_PREPEND": "lib/flux/fluxsched/cmd",
+    "FLUX_CMDHELP_PATTERN": "etc/flux/help.d/*.json",
 }
 
 
@@ -35,6 +36,10 @@ def setup(context: Any) -> None:
         present = [path for path in (context.getenv(name) or "").split(":") if path]
         if os.path.join(_PREFIX, folder) not in present:
             changes[name] = ":".join([*present, os.path.join(_PREFIX, folder)])
+    pages, manpath = os.path.join(_PREFIX, "share/man"), context.getenv("MANPATH") or ""
+    if os.path.isdir(pages) and pages not in manpath.split(":"):
+        # The empty last entry stands for the system's own pages. Flux has dropped it by now.
+        changes["MANPATH"] = f"{manpath}:{pages}:"
     if changes:
         context.setenv(changes)
     # The shell plugin marks the tasks of sched-topo's jobs, so that a child follows its parent.
