@@ -57,7 +57,7 @@ def replay(
             if isinstance(decision, Start):
                 job = decision.ticket
                 runtime = _runtime(job)
-                heapq.heappush(ends, (now + runtime + job.cleanup, decision.job))
+                heapq.heappush(ends, (now + runtime + job.overhead, decision.job))
                 metrics.started(job, decision, runtime)
             elif isinstance(decision, Deny):
                 metrics.refused.append(decision.reason)

@@ -36,7 +36,7 @@ class Job(NamedTuple):
     priority: int = URGENCY
     user: str = ""
     name: str = ""
-    cleanup: float = 0.0  # for so long after its run it still holds its resources
+    overhead: float = 0.0  # for so much longer than it runs, it holds its resources
     recorded: Recorded | None = None
 
 
@@ -94,6 +94,6 @@ def priority_of(urgency: int) -> int:
 def check_times(job: Job) -> None:
     """Refuse times that a replay cannot count with."""
     wait = job.recorded.wait if job.recorded else 0
-    for time in (job.submit, job.runtime, job.limit, job.cleanup, wait):
+    for time in (job.submit, job.runtime, job.limit, job.overhead, wait):
         if not 0 <= time <= MAX_SECONDS:
             raise InputError(f"times must be from 0 to {MAX_SECONDS:g} seconds")

@@ -11,12 +11,12 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import user_name
-from fluxsched_py.engine import JobspecReader
+from fluxsched_py.engine import Ask, JobspecReader
 from fluxsched_py.sim import jobspecs
 from fluxsched_py.sim.formats import flux_jobs, native
 from fluxsched_py.sim.formats.fields import STILL_RUNNING
@@ -31,9 +31,33 @@ _ATTRIBUTES = [
     "userid", "urgency", "priority", "t_submit", "t_sched", "t_run", "t_cleanup", "t_inactive",
     "name", "queue", "ntasks", "ncores", "nnodes", "duration", "annotations",
 ]  # fmt: skip
+_KEYS = ["jobspec", "R", "eventlog"]
 _CURRENT = 2  # job-info's flag for a jobspec and R with their updates applied
 _JOBS_AT_ONCE = 256  # a jobspec holds a batch script, and Fluxion's R a graph
 _SHELL_OPTIONS = ("per-resource", "gpu-affinity")  # those that bear on a placement
+
+
+class _Stored(NamedTuple):
+    """What the KVS has of a job."""
+
+    spec: Json
+    ask: Ask
+    got: rset.ResourceSet
+    events: list[Json]
+
+    def time_of(self, name: str) -> float | None:
+        """That of an event."""
+        return next((event["timestamp"] for event in self.events if event["name"] == name), None)
+
+    def decided(self) -> float | None:
+        """When sched-topo placed it, a little before Flux started it. Fluxion rounds this time."""
+        return self.got.starttime if "topo" in self.got.scheduling else None
+
+    def released_from_hold(self) -> float:
+        """When its priority last rose from 0; or 0 if it was never held."""
+        changes = [event for event in self.events if event["name"] == "priority"]
+        releases = [b for a, b in zip(changes, changes[1:]) if not a["context"]["priority"]]
+        return float(releases[-1]["timestamp"]) if releases else 0.0
 
 
 class History:
@@ -54,16 +78,31 @@ class History:
         """Their times count from `began`."""
         for first in range(0, len(self._jobs), _JOBS_AT_ONCE):
             some = self._jobs[first : first + _JOBS_AT_ONCE]
-            keys = [{"id": job["id"], "keys": ["jobspec", "R"], "flags": _CURRENT} for job in some]
-            for job, (stored, _) in zip(some, self._instance.calls("job-info.lookup", keys)):
-                yield self._entry(job, stored)
+            asked = [{"id": job["id"], "keys": _KEYS, "flags": _CURRENT} for job in some]
+            for job, (texts, _) in zip(some, self._instance.calls("job-info.lookup", asked)):
+                yield self._entry(job, self._parsed(texts))
 
-    def _entry(self, job: Json, stored: Json | None) -> Json:
+    def _parsed(self, texts: Json | None) -> _Stored | None:
+        """None if we may not read them, or cannot."""
+        if not texts:
+            return None
+        try:
+            spec, got = json.loads(texts["jobspec"]), rset.decode(json.loads(texts["R"]))
+            events = [json.loads(line) for line in texts["eventlog"].split("\n") if line]
+            return _Stored(spec, self._reader.read(spec)[0], got, events)
+        except ValueError:
+            return None
+
+    def _entry(self, job: Json, stored: _Stored | None) -> Json:
         submit, start = flux_jobs.eligible_at(job), job["t_run"]
         end = job.get("t_cleanup", self._now)
+        held = job.get("t_inactive", end) - start
+        if stored:
+            submit = max(submit, stored.released_from_hold())
+            held = (stored.time_of("free") or end) - (stored.decided() or start)
         if "t_cleanup" not in job:
             self.flaws[STILL_RUNNING] += 1
-        request, gpus = self._real(stored) or self._listed(job)
+        request, gpus = self._real(stored) if stored else self._listed(job)
         urgency = job["urgency"] or URGENCY
         priority = job.get("priority") or priority_of(urgency)
         entry = {
@@ -73,7 +112,7 @@ class History:
             "submit": _seconds(submit - self.began),
             "runtime": _seconds(end - start),
             "limit": job.get("duration") or None,
-            "cleanup": _seconds(job.get("t_inactive", end) - end) or None,
+            "overhead": _seconds(held - (end - start)) or None,
             "urgency": None if urgency == URGENCY else urgency,
             "priority": None if priority == priority_of(urgency) else priority,
             **request,
@@ -91,15 +130,9 @@ class History:
         self.flaws[f"their jobspecs could not be read, so they have no {lacks}"] += 1
         return flux_jobs.shape_of(job), gpus
 
-    def _real(self, stored: Json | None) -> tuple[Json, float] | None:
-        """The request, and the GPUs that it got. None if we may not or cannot read them."""
-        if not stored:
-            return None
-        try:
-            spec, got = json.loads(stored["jobspec"]), rset.decode(json.loads(stored["R"]))
-            ask, _ = self._reader.read(spec)
-        except ValueError:
-            return None
+    def _real(self, stored: _Stored) -> tuple[Json, float]:
+        """The request, and the GPUs that it got."""
+        spec, ask, got, _ = stored
         system = jobspec.system_attributes(spec)
         request = {key: system[key] for key in native.SYSTEM_KEYS if key in system}
         if request.get("constraints") == {"properties": requires(self._queues, ask.queue)}:

@@ -37,7 +37,7 @@ Entry = dict[str, Any]
 SHAPE_KEYS = ("nodes", "tasks", "cores", "gpus", "exclusive")
 SYSTEM_KEYS = ("queue", "constraints", "topo", "preemptible-after")
 
-_VARYING = ("submit", "runtime", "limit", "cleanup", "wait", "priority")
+_VARYING = ("submit", "runtime", "limit", "overhead", "wait", "priority")
 
 
 def schema() -> dict[str, Any]:
@@ -214,6 +214,6 @@ def _job(entry: Entry, workload: Workload) -> Job:
         whole("priority", entry.get("priority", priority_of(urgency)), 1, MAX_PRIORITY),
         user=str(entry.get("user", "")),
         name=str(entry.get("name", "")),
-        cleanup=_seconds(entry, "cleanup"),
+        overhead=_seconds(entry, "overhead"),
         recorded=recorded,
     )

@@ -1,0 +1,207 @@
+"""Slurm's and the archive's histories, as sites really save them."""
+
+import csv
+import io
+import json
+
+import pytest
+
+from fluxsched_py.sim import formats
+from rlite.errors import InputError
+
+DAY = "2026-03-02T"
+HEADER = "JobID|JobName|User|Partition|Submit|Start|End|Elapsed|Timelimit|State|AllocTRES"
+ROWS = [
+    f"10|train|ana|gpu|{DAY}08:00:00|{DAY}08:10:00|2026-03-03T09:10:00|1-01:00:00|2-00:00:00|"
+    "COMPLETED|billing=32,cpu=32,gres/gpu:a100=8,gres/gpu=8,gres/gpumem=80G,mem=62.50G,node=2",
+    f"10.batch|batch|||{DAY}08:10:00|{DAY}08:10:00|2026-03-03T09:10:00|1-01:00:00||"
+    "COMPLETED|cpu=16,gres/gpu=4,node=1",
+    f"11_0|sweep|bo|gpu|{DAY}08:01:00|{DAY}08:01:00|{DAY}08:31:20|00:30:20|00:30:00|"
+    "TIMEOUT|cpu=4,gres/gpu:a100=1,node=1",
+    f"11_[1-9%2]|sweep|bo|gpu|{DAY}08:01:00|Unknown|Unknown|00:00:00|00:30:00|PENDING|",
+    f"12|oops|bo|cpu|{DAY}08:02:00|None|{DAY}08:03:00|00:00:00|UNLIMITED|CANCELLED by 7|",
+    f"13|oops|bo|cpu|{DAY}08:02:00|{DAY}08:03:00|{DAY}08:03:00|00:00:00|UNLIMITED|CANCELLED|"
+    "cpu=1,node=1",
+    f"14+0|mesh|cy|cpu|{DAY}08:04:00|{DAY}08:05:00|Unknown|02:00:00|Partition_Limit|RUNNING|"
+    "cpu=5,node=2",
+]
+TABLE = [line.split("|") for line in (HEADER, *ROWS)]
+# name, user, queue, runtime, limit, wait, cores, GPUs
+JOBS = [
+    ("10", "ana", "gpu", 90000, 172800, 600, 32, 8),
+    ("11_0", "bo", "gpu", 1820, 1800, 0, 4, 1),
+    ("14+0", "cy", "cpu", 7200, 0, 60, 5, 0),
+]
+
+
+def joined(delimiter, rows=TABLE, end=""):
+    return "".join(delimiter.join(row) + end + "\n" for row in rows)
+
+
+def in_columns(widest=200):
+    widths = [min(widest, max(map(len, column))) for column in zip(*TABLE)]
+    rows = [TABLE[0], ["-" * width for width in widths], *TABLE[1:]]
+    return joined(
+        " ",
+        [
+            [c.rjust(w) if len(c) <= w else c[: w - 1] + "+" for c, w in zip(r, widths)]
+            for r in rows
+        ],
+    )
+
+
+def from_a_spreadsheet(**style):
+    text = io.StringIO()
+    csv.writer(text, **style).writerows(TABLE)
+    return text.getvalue().replace(DAY, "2026-03-02 ")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(text, *more):
+        (tmp_path / "history").write_text(text)
+        return formats.read(str(tmp_path / "history"), *more)
+
+    return run
+
+
+def jobs_of(workload):
+    return [
+        (job.name, job.user, job.ask.queue, job.runtime, job.limit, *job.recorded)
+        for job in workload.jobs
+    ]
+
+
+SAVED = {
+    "parsable2": joined("|"),
+    "parsable": joined("|", end="|"),
+    "semicolons": joined(";"),
+    "tabs": joined("\t"),
+    "commas": joined(","),
+    "a longer delimiter": joined("@@"),
+    "columns": in_columns(),
+    "csv": from_a_spreadsheet(),
+    "all quoted": from_a_spreadsheet(quoting=csv.QUOTE_ALL, delimiter=";"),
+    "a title": "Jobs of March\n\n$ sacct -aP -o JobID,User,Submit,Start\n" + joined("|"),
+    "the delimiter in a name": joined("|").replace("train", "a|b|c"),
+    "a quote in a name": joined("|").replace("train", '"big'),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_sacct_output_as_it_is_saved(read, way):
+    workload = read(SAVED[way])
+    assert (jobs_of(workload), workload.skipped, workload.warnings) == (JOBS, 3, [])
+    assert [(n, "still running" in text) for text, n in workload.flaws.items()] == [(1, True)]
+
+
+def test_the_request_has_the_totals_of_the_record(read):
+    train, _, mesh = (job.ask for job in read(joined("|")).jobs)
+    assert (train.resources.nodes.least, train.resources.cores, train.resources.gpus) == (2, 16, 4)
+    assert train.options.mem == 32000 << 20
+    assert (mesh.resources.nodes, mesh.resources.slots.least) == (None, 5)
+    assert read(joined("|"), 2).jobs[0].ask.resources.cores == 8
+
+
+def test_a_job_in_two_saved_periods_counts_once_and_at_its_full_length(read):
+    later = joined("|").replace("Unknown|02:00:00", f"{DAY}11:05:00|03:00:00")
+    workload = read(joined("|") + later.replace("RUNNING", "COMPLETED"))
+    assert ([job.runtime for job in workload.jobs], workload.flaws) == ([90000, 1820, 10800], {})
+
+
+def test_raw_fields_and_the_time_at_which_a_job_became_eligible(read):
+    text = (
+        "JobIDRaw|Submit|Eligible|Start|ElapsedRaw|TimelimitRaw|NNodes|NCPUS\n"
+        "5|1700000000|1700000100|1700000130|77|2|16|2K\n"
+    )
+    workload = read(text)
+    assert jobs_of(workload) == [("5", "", "", 77, 120, 30, 2048, 0)]
+    assert "no job has a GPU count" in workload.warnings[0]
+
+
+def test_with_no_elapsed_time_a_running_job_lasts_to_the_end_of_the_file(read):
+    workload = read(joined("|", [row[:7] + row[8:] for row in TABLE]))
+    assert [job.runtime for job in workload.jobs] == [90000, 1820, 90300]
+
+
+def test_two_lists_of_tres_side_by_side_with_commas(read):
+    text = (
+        "JobID,NodeList,Submit,Elapsed,ReqTRES,AllocTRES\n"
+        f"1,n[1,3-4],{DAY}08:00:00,01:00,cpu=3,node=3,cpu=6,gres/gpu=3,node=3\n"
+    )
+    assert read(text).jobs[0].ask.resources[2:4] == (2, 1)
+
+
+REFUSED = {
+    "no header": (joined("|", TABLE[1:]), "no header"),
+    "no header, semicolons": (joined(";", TABLE[1:]), "no header"),
+    "no header, columns": (in_columns().split("\n", 2)[2], "no header"),
+    "sacct's own fields": (
+        "JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n1|a|b|c|1|COMPLETED|0:0\n",
+        "lacks Submit; Elapsed, or Start and End: use sacct",
+    ),
+    "cut short": (in_columns(20), "line 3: alloctres is cut short"),
+    "another time format": (joined("|").replace(DAY, "03/02/26 "), "line 2: submit must be a time"),
+    "half a line": (joined("|")[:-40], "line 8: 8 fields, but the header has 11"),
+    "none ran": (joined("|", [TABLE[0], TABLE[4]]), "no jobs that ran"),
+    "scontrol's JSON": ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "no time.submission"),
+    "no jobs": ('{"meta": {}, "jobs": [], "errors": []}', "it has no jobs"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_history_that_cannot_be_read_says_why(read, case):
+    text, message = REFUSED[case]
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("flags", [False, True])
+def test_sacct_json_of_older_and_newer_releases(read, flags):
+    def job(number, state, start, end, elapsed, limit, **tres):
+        amounts = [
+            {"type": kind.partition("_")[0], "name": kind.partition("_")[2], "count": count}
+            for kind, count in tres.items()
+        ]
+        if flags:
+            limit = {"set": bool(limit), "infinite": not limit, "number": limit or 0}
+        time = {"submission": 1000, "eligible": 1000, "start": start, "end": end}
+        return {
+            "job_id": number, "user": "ana", "partition": "gpu",
+            "state": {"current": [state] if flags else state},
+            "time": {**time, "elapsed": elapsed, "limit": limit},
+            "tres": {"allocated": amounts if start else [], "requested": amounts},
+            "steps": [{"tres": {"allocated": amounts}}],
+        }  # fmt: skip
+
+    jobs = [
+        job(1, "COMPLETED", 1060, 1160, 100, 5, cpu=8, node=2, gres_gpu=2, energy=-2, mem=2048),
+        job(2, "PENDING", 0, 0, 0, 5, cpu=1, node=1),
+        job(3, "RUNNING", 1000, 0, 900, None, cpu=1, node=1),
+    ]
+    workload = read(json.dumps({"meta": {}, "jobs": jobs}))
+    expected = [("1", "ana", "gpu", 100, 300, 60, 8, 2), ("3", "ana", "gpu", 900, 0, 0, 1, 0)]
+    assert (jobs_of(workload), workload.skipped, len(workload.flaws)) == (expected, 1, 1)
+    assert workload.jobs[0].ask.options.mem == 1 << 30
+
+
+def swf(number, submit, wait, runtime, status):
+    return f"{number} {submit} {wait} {runtime} 4 -1 -1 4 500 -1 {status} 7 1 1 2 1 -1 -1\n"
+
+
+STRETCHES = swf(1, 10, 5, 100, 2) + swf(1, -1, 60, 150, 2) + swf(1, -1, 60, 50, 3)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        swf(1, 10, 5, 300, 1) + STRETCHES,
+        STRETCHES + swf(1, 10, 5, 300, 1),
+        STRETCHES,
+        STRETCHES.replace("1 -1 60", "1 10 60"),
+    ],
+)
+def test_a_checkpointed_job_counts_once(read, lines):
+    workload = read(lines + swf(2, 20, 0, 30, 0) + swf(3, 30, 9, -1, 5))
+    expected = [("1", "7", "2", 300, 500, 5, 4, None), ("2", "7", "2", 30, 500, 0, 4, None)]
+    assert (jobs_of(workload), workload.skipped) == (expected, 1)

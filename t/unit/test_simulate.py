@@ -1,0 +1,189 @@
+"""flux topo simulate: its nodes, queues, drains, rows and warnings."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from fluxsched_py.cli import plot
+from fluxsched_py.cli.main import main
+from fluxsched_py.sim.runs import Run, Size
+from fluxsched_py.sim.workload import Job
+from fluxsched_py.topology import codec, models
+
+SACCT = """JobID|User|Partition|Submit|Start|Elapsed|AllocTRES
+1|ana|gpu|2026-03-02T08:00:00|2026-03-02T08:00:00|01:00:00|cpu=8,gres/gpu=4,node=1
+2|bo|gpu|2026-03-02T08:00:00|2026-03-02T10:00:00|01:00:00|cpu=8,gres/gpu=4,node=1
+3|bo|cpu|2026-03-02T08:00:00|2026-03-02T08:30:00|01:00:00|cpu=100,node=1
+"""
+SITE = """
+queues.gpu.requires = ["gpu"]
+queues.cpu.requires = ["cpu"]
+resource.config = [
+    {hosts = "g[1-2],c[1-3]", cores = "0-63"},
+    {hosts = "g[1-2]", gpus = "0-3"},
+    {hosts = "g1", properties = ["gpu"]},
+    {hosts = "c[1-3]", cores = "64-127", properties = ["cpu"]},
+]
+sched-topo.topology = [{hosts = "g[1-2]", path = "gpu4"}, {path = "cpu8"}]
+"""
+MIXED = ("--xml", "gpu4", "-N1", "--xml", "cpu8", "-N2")
+TWO = "cluster: [{machine: gpu4, hosts: 'a[1-2]'}]\n"
+
+
+@pytest.fixture
+def simulate(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    Path("site.toml").write_text(SITE)
+
+    def run(text, *words, status=0):
+        Path("input").write_text(text)
+        assert main(["simulate", *["input"] * bool(text), *words]) == status
+        out, err = capsys.readouterr()
+        return err if status else json.loads(out) if "--json" in words else out + err
+
+    return run
+
+
+def starts(simulate, text, *words):
+    rows = simulate(text, "--by=job", "--json", *words)["by"]
+    return {row["job"]: row["start"] for row in rows if row["policy"] != "recorded"}
+
+
+def test_a_mixed_cluster_and_the_recorded_row(simulate):
+    answer = simulate(SACCT, *MIXED, "--json")
+    [ours], real = answer["policies"], answer["recorded"]
+    assert (answer["nodes"], ours["refused"], ours["mean_wait"], real["mean_wait"]) == (
+        3,
+        0,
+        1200,
+        3000,
+    )
+    assert ours["gpu_hours"] == real["gpu_hours"] == 8
+    assert (ours["gpu_utilisation"], real["gpu_utilisation"]) == (1, 0.5)
+    table = simulate(SACCT, *MIXED, "-no", "{policy} {wait}")
+    assert table.splitlines()[:2] == ["default 20.0m", "recorded 50.0m"]
+
+
+def test_nodes_and_queues_from_the_config(simulate):
+    answer = simulate(SACCT, "--config=site.toml", "--by=queue", "--json")
+    assert (answer["nodes"], answer["warnings"]) == (5, [])
+    waits = {(row["policy"], row["queue"]): row["mean_wait"] for row in answer["by"]}
+    assert (waits["default", "gpu"], waits["default", "cpu"]) == (1800, 0)
+
+
+def test_queues_constraints_and_a_policy_for_one_queue(simulate):
+    text = """
+    cluster: [{machine: gpu4, hosts: a1}, {machine: gpu4, hosts: b1, properties: [big]}]
+    queues: {big: {requires: [big]}, alias: {parent: big}}
+    jobs:
+      - {name: one, runtime: 100, queue: big, user: ana}
+      - {name: two, runtime: 100, queue: alias}
+      - {name: pinned, runtime: 100, cores: 64, constraints: {hostlist: [b1]}}
+    """
+    assert starts(simulate, text) == {"one": 0, "two": 0, "pinned": 100}
+    whole = starts(simulate, text, "-p", "queues.big.exclusive=true")
+    assert whole == {"one": 0, "two": 100, "pinned": 200}
+
+
+def test_drained_nodes_and_devices(simulate):
+    text = (
+        TWO
+        + """drained:
+      - {hosts: a1, duration: 1h}
+      - {hosts: "0", start: 10m, duration: 2h}
+      - {hosts: a2, device: "gpu:1", duration: 5m}
+      - {hosts: a2, device: "gpu:2", start: 1d}
+jobs:
+      - {name: three, runtime: 1, gpus: 3}
+      - {name: four, runtime: 1, gpus: 4}
+      - {name: both, runtime: 1, nodes: 2, tasks: 2}
+      - {name: late, submit: 2d, runtime: 1, nodes: 2, tasks: 2, gpus: 4}
+    """
+    )
+    assert starts(simulate, text) == {"three": 0, "four": 300, "both": 7800}
+    assert "1 job never started" in simulate(text)
+
+
+def test_resources_are_held_through_a_jobs_overhead(simulate):
+    text = TWO + "jobs: [{name: a, runtime: 10, overhead: 5, nodes: 2}, {name: b, runtime: 1}]"
+    assert starts(simulate, text) == {"a": 0, "b": 15}
+
+
+def test_the_machine_of_an_swf_log_has_just_its_processors(simulate):
+    jobs = "".join(
+        f"{n} 0 -1 100 {size} -1 -1 -1 -1 -1 1 -1 -1 -1 0 -1 -1 -1\n"
+        for n, size in ((1, 100), (2, 1))
+    )
+    assert starts(simulate, "; MaxNodes: 100 (60 40)\n" + jobs) == {"1": 0, "2": 100}
+
+
+ONE_JOB = "jobs: [{runtime: 1}]"
+WARNINGS = {
+    "no nodes": (SACCT, (), "does not say what its nodes were"),
+    "no count": (SACCT, ("--xml=gpu8",), "64 are assumed"),
+    "queues": (SACCT, MIXED, "all 2 queues share all nodes"),
+    "too large": (SACCT, ("--xml=gpu4", "-N2"), "1 job that really ran cannot run here"),
+    "memory": (SACCT.replace("cpu=100", "mem=9T,cpu=1"), MIXED, "1 job: more memory than a node"),
+    "other hosts": (SACCT, (*MIXED, "--config=site.toml"), "3 jobs: no node meets"),
+    "topology": (SACCT, (*MIXED, "--config=site.toml"), "topology entries are not used"),
+    "whole nodes": (SACCT.replace("gpu=4", "gpu=1"), (*MIXED, "-pexclusive=1"), "are 400% of"),
+    "seed": (ONE_JOB, ("--seed=2",), "--seed is not used"),
+    "load": (ONE_JOB, ("--load=2",), "--load is not used"),
+    "threads": (ONE_JOB, ("--cpus-per-core=2",), "--cpus-per-core is not used"),
+    "format": (ONE_JOB, ("-n",), "not used with --json"),
+    "a key": (ONE_JOB, ("-plog-level=debug",), "log-level has no effect"),
+    "a queue": (ONE_JOB, ("-pqueues.x.exclusive=true",), "no job is in the queue x"),
+    "one -N": ("", ("--config=site.toml", "-N1", "--jobs=1"), "only the first of 2 kinds"),
+}
+
+
+@pytest.mark.parametrize("case", WARNINGS)
+def test_nothing_is_passed_over_in_silence(simulate, case):
+    text, words, message = WARNINGS[case]
+    assert message in "\n".join(simulate(text, *words, "--json")["warnings"])
+
+
+def saved_machine(**changes):
+    machine = {**codec.encode(models.graph("gpu4")), **changes}
+    site = {"machines": {"m": machine}, "cluster": [{"machine": "m", "nodes": 1}]}
+    return json.dumps({**site, "jobs": [{"runtime": 1}]})
+
+
+REFUSED = {
+    "a count is missing": (ONE_JOB, MIXED[:-1], "there are 1 -N for 2 machines"),
+    "sizes differ": (
+        "cluster: [{machine: gpu4, nodes: 3, hosts: a}]\n" + ONE_JOB,
+        (),
+        "same number",
+    ),
+    "a stranger": (TWO + "drained: [{hosts: b1}]\n" + ONE_JOB, (), "no host 'b1'"),
+    "two shapes": (
+        "jobs: [{runtime: 1, cores: 1, resources: []}]",
+        (),
+        "either resources or cores",
+    ),
+    "a later job": ("jobs: [{runtime: 1}, {runtime: 2}, {runtime: -1}]", (), "jobs[2]: runtime"),
+    "a later key": ("jobs: [{runtime: 1}, {runtime: 2}, {runtime: 1, x: 1}]", (), "jobs[2]: Add"),
+    "cores": (saved_machine(cores=[["0", 0, 0, 0]]), (), "has 1 cores, but names others"),
+    "a type": (saved_machine(links=[[0, 1, "x"]]), (), "machines.m.links[0][2]"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_replay_that_cannot_be_set_up_says_why(simulate, case):
+    text, words, message = REFUSED[case]
+    assert message in simulate(text, *words, status=1)
+
+
+def test_a_plot_hides_no_line_and_has_no_negative_axis(monkeypatch):
+    drawn = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda it, *_, **__: drawn.append(it))
+    runs = [Run(Job(0, 10, 0, None), 0, 10, 1, 0)]
+    summaries = [{"policy": name, "mean_wait": 0, "ideal_share": 1} for name in "ab"]
+    plot.draw("unused.png", summaries, {"a": runs, "b": runs}, 0, Size(4, 0))
+    axes = [axis for axis in drawn[0].get_axes() if axis.axison]
+    assert "Ideal placements, %" in [axis.get_title("left") for axis in axes]
+    assert [len(axis.lines) for axis in axes if axis.lines] == [1] * 6
+    assert all(axis.get_xlim()[0] == 0 for axis in axes)
+    assert all(axis.get_ylim()[0] == 0 for axis in axes if axis.lines)
