@@ -27,8 +27,8 @@ exported() {
 }
 
 test_expect_success 'a replay has the true GPU hours, and the recorded order of starts' '
-	history submit ${HISTORY_JOBS:-25} 1 && replayed &&
-	history hours replay.json && history order replay.json 1 &&
+	history submit ${HISTORY_JOBS:-30} 1 && replayed &&
+	history hours replay.json && history order replay.json &&
 	flux topo simulate history.json | tee table && grep "^recorded " table
 '
 test_expect_success 'the nodes are saved alike under any scheduler' '
