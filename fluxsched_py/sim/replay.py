@@ -33,7 +33,7 @@ def replay(
 ) -> Metrics:
     """Run jobs, which are in order of submission, until nothing more can happen."""
     metrics = Metrics(engine, jobs)
-    ends: list[tuple[float, int]] = []
+    ends: list[tuple[float, int, float]] = []  # time, job id, and the overhead that then follows
     now, submitted, settled = jobs[0].submit, 0, 0
     while settled < len(jobs) or ends:
         following = min(
@@ -49,7 +49,12 @@ def replay(
         if outages:
             outages.apply(now)
         while ends and ends[0][0] <= now:
-            engine.free(heapq.heappop(ends)[1])
+            _, jobid, overhead = heapq.heappop(ends)
+            if overhead:
+                engine.job_over(jobid)
+                heapq.heappush(ends, (now + overhead, jobid, 0))
+            else:
+                engine.free(jobid)
         while submitted < len(jobs) and jobs[submitted].submit <= now:
             job, submitted = jobs[submitted], submitted + 1
             engine.submit(submitted, job.ask, job.limit, job.priority, job.submit, ticket=job)
@@ -57,7 +62,7 @@ def replay(
             if isinstance(decision, Start):
                 job = decision.ticket
                 runtime = _runtime(job)
-                heapq.heappush(ends, (now + runtime + job.overhead, decision.job))
+                heapq.heappush(ends, (now + runtime, decision.job, job.overhead))
                 metrics.started(job, decision, runtime)
             elif isinstance(decision, Deny):
                 metrics.refused.append(decision.reason)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rlite.errors import InputError
+from rlite.words import plural
 
 _LINE = re.compile(".+")
 _MOST_TITLE_LINES = 50
@@ -62,7 +63,7 @@ class Header(NamedTuple):
             return [*cells[:first], self.delimiter.join(cells[first:last]), *cells[last:]]
         if len(cells) != wanted:
             hint = "; use a --delimiter that no field holds" if len(cells) > wanted else ""
-            raise InputError(f"{len(cells)} fields, but the header has {wanted}{hint}")
+            raise InputError(f"{plural(len(cells), 'field')}, but the header has {wanted}{hint}")
         return cells
 
 
