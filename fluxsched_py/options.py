@@ -102,6 +102,7 @@ class Options(NamedTuple):
     within: str | None = None
     segment: int | None = None
     omp: bool = False
+    reservation: str = ""  # the advance reservation to run in
 
 
 def _joined(name: str, value: object) -> str:
@@ -162,6 +163,7 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "switches": lambda name, value: values.integer(name, value, 0),
     "within": lambda name, value: values.text(name, value).strip().lower(),
     "segment": values.integer,
+    "reservation": values.text,
 }
 
 

@@ -166,6 +166,14 @@ as_guest() {
 	FLUX_HANDLE_USERID=$(($(id -u) + 1)) FLUX_HANDLE_ROLEMASK=0x2 "$@"
 }
 
+# guest_job USER-ID OPTION...: as `hold`, for another user. It needs exec.testexec.allow-guests.
+guest_job() {
+	owner=$1
+	shift
+	flux run --dry-run -S system.exec.test.run_duration=1h "$@" true |
+		FLUX_HANDLE_USERID=$owner flux python "$T/scripts/submit_as.py"
+}
+
 no_errors_logged() {
 	! flux dmesg | grep -E 'sched-topo\.(err|crit|alert|emerg)'
 }

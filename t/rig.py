@@ -20,6 +20,7 @@ from fluxsched_py.engine import (
     report,
 )
 from fluxsched_py.engine.model.work import SLICE
+from fluxsched_py.engine.queueing.policy import LaneName
 from fluxsched_py.topology.graph import Core, Device, Graph, Numa
 from fluxsched_py.topology.network import Group, Network
 from rlite import idset, rset
@@ -113,7 +114,7 @@ class Rig:
         self.engine = Engine(self.inventory, encode=record.encode, turn=self.turn)
         self.situation = self.engine._situation
         self.queue, self.ledger = self.situation.queue, self.situation.ledger
-        self.cluster, self.book = self.situation.cluster, self.situation.book
+        self.cluster, self.book = self.situation.cluster, self.situation.books[LaneName.REGULAR]
 
     def configure(self, **table):
         self.table.update({key.replace("_", "-"): value for key, value in table.items()})

@@ -12,6 +12,7 @@ import time
 from typing import Any, NoReturn
 
 from flux.brokermod import BrokerModule
+from flux.job import JobID
 
 from fluxsched_py import config, values
 from fluxsched_py.broker import (
@@ -19,6 +20,7 @@ from fluxsched_py.broker import (
     containment,
     endings,
     nesting,
+    preemption,
     queries,
     recovery,
     startup,
@@ -28,7 +30,9 @@ from fluxsched_py.broker.collector import Collector
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
 from fluxsched_py.broker.network import NetworkKeeper
+from fluxsched_py.broker.overviews import Overviews
 from fluxsched_py.broker.protocol import Allocations, Batch
+from fluxsched_py.broker.reservations import Reservations
 from fluxsched_py.broker.service import Answerer, Inquiry, Service
 from fluxsched_py.broker.stats import Stats
 from fluxsched_py.broker.tasks import Task
@@ -42,6 +46,7 @@ from fluxsched_py.engine import (
     Engine,
     Inventory,
     JobspecReader,
+    Preempt,
     Refusal,
     Start,
     Verdict,
@@ -51,6 +56,7 @@ from fluxsched_py.engine import (
 )
 from rlite import idset, rset
 from rlite.errors import InputError
+from rlite.words import shorten
 
 _JOB_ID = re.compile(rb'"id":\s*([0-9]+)')
 _ID_AND_PRIORITY = re.compile(rb"\[\s*([0-9]{1,20})\s*,\s*(-?[0-9]{1,20})\s*\]")
@@ -87,6 +93,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         gc.disable()  # until the collector takes over
         self._acquire(updates)
         recovered = recovery.hello(self.handle, self.engine, self.inventory.ranks, self.log)
+        preemption.resume(self.handle, self.engine, self.log)
         self._listen()
         self.handle.rpc("job-manager.sched-ready", {"mode": "unlimited"}).get()
         recovery.catch_up(self.handle, self.engine, recovered)
@@ -94,22 +101,28 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self._collector = Collector()
         self._wake()
         super().run()
+        if self.config.preempt or self.inventory.reservations:
+            preemption.save(self.handle, self.engine, self._preempt)
 
     def _acquire(self, updates: Any) -> None:
         handle = self.handle
         first = updates.get()
         resources = rset.decode(first)
         summary = rset.summary(rset.encode(resources)["execution"]["R_lite"])
-        self.log.info(f"resources ready: queue-policy={self.config.queue_policy} {summary[:400]}")
+        self.log.info(
+            f"resources ready: queue-policy={self.config.queue_policy} {shorten(summary, 400)}"
+        )
         fake = self._table.get("fake-resources")
         self.parent = None if fake else nesting.find_parent(handle, resources, self.log)
         enclosing = self.parent.enclosing if self.parent else None
         self.inventory = Inventory(resources, self.config, enclosing)
+        self.inventory.owner = int(handle.attr_get("security.owner"))
         self.engine = Engine(self.inventory, encode=record.encode)
         self.service = Service(handle, self.engine, self.log, self._handled)
         self.allocations = Allocations(handle, resources.scheduling, self.parent, self._committed)
         self.discovery = Discovery(handle, self.inventory, self.parent, self.log, self._wake)
-        self.drains = Drains(handle, self.inventory, self.log)
+        self.drains = Drains(handle, self.inventory, self.log, self.discovery.uuids)
+        self.reservations = Reservations(handle, self.inventory, self.service, self.log)
         self.network = NetworkKeeper(handle, self.inventory, self.parent, self.log, self._handled)
         self._configure(self._table, self.config)
         self._update(first)
@@ -120,7 +133,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
     def _configure(self, table: dict[str, Any], settings: config.Config) -> None:
         self._table, self.config = table, settings
         self.log.level = settings.log_level
-        settings = containment.applied(settings, table, self.log)
+        settings = containment.applied(settings.with_queues(table.get("queues")), table, self.log)
         private = bool(table.get("access", {}).get("private-mode"))
         self.allocations.private = self.service.private = private
         self.inventory.configure(self.parent.defaults_for(settings) if self.parent else settings)
@@ -136,6 +149,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             return
         updates.reset()
         self._update(update)
+        lost = idset.decode(update.get("down", "")) | idset.decode(update.get("shrink", ""))
+        self.reservations.nodes_changed(lost)
         if "property-add" in update or "property-remove" in update:
             self.network.properties_changed()
         self._wake()
@@ -177,6 +192,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         }
         for topic, answerer in for_guests.items():
             service.answer(topic, answerer, guests=True)
+        Overviews(service, engine, stats).listen()
+        self.reservations.listen()
 
     def _handled(self, began: float) -> None:
         self._wake()
@@ -206,18 +223,25 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
     def _carry_out(self, decision: Decision) -> None:
         if isinstance(decision, Start):
             self.allocations.grant(decision)
+            self.stats.started(decision)
         elif isinstance(decision, Annotate):
             self.allocations.annotate(decision)
         elif isinstance(decision, Cancelled):
             self.allocations.cancel(decision)
         elif isinstance(decision, Deny):
             self.allocations.deny(decision)
+        elif isinstance(decision, Preempt):
+            self._preempt(decision)
         elif isinstance(decision, Answer):
             self.service.answered(decision)
         elif isinstance(decision, Warn):
             self.log.warning(wire.printable(decision.text))
         else:
             self.service.log_bug(decision.error)
+
+    def _preempt(self, decision: Preempt) -> None:
+        signal = self.config.preempt_signal
+        preemption.carry_out(self.handle, decision, signal, self.service.private)
 
     def _committed(self, commit: Any, batch: Batch) -> None:
         began = time.perf_counter()
@@ -267,15 +291,25 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         pairs = _ID_AND_PRIORITY.finditer(wire.payload(message))
         self.engine.prioritize((int(pair[1]), int(pair[2])) for pair in pairs)
 
-    def _expiration(self, request: dict[str, Any], _: Any) -> None:
+    def _expiration(self, request: dict[str, Any], _: Any) -> Inquiry:
         expiration = request.get("expiration")
         if not isinstance(expiration, (int, float)) or not 0 <= expiration < math.inf:
             raise InputError("expiration must be a time, or 0 for none")
         jobid = values.integer("id", request.get("id"), 0, MAX_JOB_ID)
-        self.engine.set_expiration(jobid, expiration)
+
+        def apply(refusal: str) -> None:
+            if refusal:  # the job manager does not pass the cause on
+                self.log.notice(wire.printable(f"{JobID(jobid).f58} is not extended: {refusal}"))
+                raise InputError(refusal)
+            self.engine.set_expiration(jobid, expiration)
+
+        return Inquiry(report.extension_refusal, (jobid, expiration), apply)
 
     def _check(self, request: dict[str, Any], _: Any) -> Inquiry | None:
-        ask, _ = self.reader.read(request.get("jobspec"))
+        ask, duration = self.reader.read(request.get("jobspec"))
+        if ask.options.reservation:
+            user = request.get("userid")
+            self.inventory.admit(ask.options.reservation, user, duration, time.time())
         verdict = self.engine.known_verdict(ask)
         if verdict is None:
             return Inquiry(report.verdict, (ask,), self._refuse_if_infeasible)

@@ -88,4 +88,4 @@ class Queries:
         ask, duration = JobspecReader().read(request.get("jobspec"))
         priority = request.get("priority", DEFAULT_PRIORITY)
         priority = values.integer("priority", priority, 0, MAX_PRIORITY)
-        return Inquiry(report.dry_run, (ask, duration, priority), self._screen_wait)
+        return Inquiry(report.dry_run, (ask, duration, priority, self.user), self._screen_wait)

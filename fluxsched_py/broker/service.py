@@ -51,6 +51,11 @@ class Service:
 
         self.listen(topic, listener, guests)
 
+    def inquire(self, inquiry: Inquiry) -> None:
+        """Put a question that no request waits for. An error is logged."""
+        self._reply(None, lambda: inquiry)
+        self._handled(time.perf_counter())
+
     def answered(self, answer: Answer) -> None:
         """Go on with a request that waited for the engine."""
         message, then = answer.ticket
@@ -82,7 +87,7 @@ class Service:
                 self._engine.inquire((message, found.then), found.question, *found.arguments)
             elif hasattr(found, "then"):
                 found.then(lambda future: self._reply(message, future.get))
-            else:
+            elif message:
                 self._handle.respond(message, access.screened(found, message, self.private))
         except Exception as error:
             self._refuse(message, error)
@@ -94,4 +99,7 @@ class Service:
         elif not isinstance(error, InputError):
             self.log_bug(error)
             number, text = errno.EIO, f"internal error: {error!r}"
-        self._handle.respond_error(message, number, wire.printable(text))
+        if message:
+            self._handle.respond_error(message, number, wire.printable(text))
+        else:
+            self._log.error(wire.printable(text))

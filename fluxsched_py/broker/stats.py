@@ -12,7 +12,7 @@ _SAMPLES = 1024
 _PAUSE_BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)  # seconds
 _COUNTS = (
     "pending_jobs", "running_jobs", "reservations", "node_types",
-    "passes", "started", "backfilled", "denied", "inexact",
+    "passes", "started", "backfilled", "denied", "inexact", "preempted", "advance_reservations",
 )  # fmt: skip
 
 

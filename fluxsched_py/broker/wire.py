@@ -16,6 +16,7 @@ from _flux._core import ffi, lib
 
 from rlite import errors
 from rlite.errors import InputError
+from rlite.words import shorten
 
 MAX_PAYLOAD = 4 << 20
 MAX_VALUES = 250_000
@@ -34,7 +35,7 @@ def dumps(value: object) -> str:
 
 def printable(text: object) -> str:
     """A message that libflux will take and a terminal can show, whatever a user put into it."""
-    return errors.printable(str(text)[:_LONGEST_MESSAGE])[:_LONGEST_MESSAGE]
+    return shorten(errors.printable(shorten(str(text), _LONGEST_MESSAGE)), _LONGEST_MESSAGE)
 
 
 def decode(text: bytes) -> dict[str, Any]:

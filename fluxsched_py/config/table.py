@@ -23,6 +23,7 @@ MAX_RESERVATIONS = 256
 LOG_LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 NIC_LIBRARIES = ("ucx", "nccl", "libfabric")
 
+_EXIT_TIME = 10.0  # seconds for a job to go once its grace is over; Flux kills it after 5
 _SWARM = ("generic-resources", "node-generic-resource", "node-generic-resources")
 
 TopologyFile = tuple[Optional[frozenset[str]], str]  # (hosts, path)
@@ -60,6 +61,11 @@ class Config:
     pools: tuple[tuple[str, int], ...] = ()
     contained: bool = False  # not a key: Flux lets a job open only the GPUs in its R
     parents: Mapping[str, str] = field(default_factory=dict)  # not a key: of virtual queues
+
+    @property
+    def preempt_delay(self) -> float:
+        """How long after the decision to preempt a job is taken to start."""
+        return self.preempt_grace + _EXIT_TIME if self.preempt else 0.0
 
     def with_queues(self, flux_queues: object) -> Config:
         """The policy under Flux's own `[queues]` table, which says which queues are virtual."""

@@ -12,22 +12,26 @@ from fluxsched_py.engine.decisions import (
     Decision,
     Deny,
     Fault,
+    Preempt,
     Reason,
     Start,
     Warn,
 )
 from fluxsched_py.engine.matching.feasibility import Refusal, Verdict
+from fluxsched_py.engine.model.advance import REPEATS, AdvanceReservation
 from fluxsched_py.engine.model.reader import JobspecReader
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.model.words import plural
 from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, MAX_PRIORITY
-from fluxsched_py.engine.report import record
+from fluxsched_py.engine.report import booking, record
 from fluxsched_py.engine.state.inventory import InstanceInheritance, Inventory
 
 __all__ = [
     "MAX_JOB_ID",
     "MAX_PRIORITY",
+    "REPEATS",
+    "AdvanceReservation",
     "Annotate",
     "Answer",
     "Ask",
@@ -41,12 +45,14 @@ __all__ = [
     "JobspecReader",
     "Machine",
     "NodeInheritance",
+    "Preempt",
     "Question",
     "Reason",
     "Refusal",
     "Start",
     "Verdict",
     "Warn",
+    "booking",
     "plural",
     "record",
     "report",

@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from fluxsched_py.engine.decisions import Answer, Decision, Fault
-from fluxsched_py.engine.events import Encoder, Events
+from fluxsched_py.engine.decisions import Answer, Decision, Fault, Preempt
+from fluxsched_py.engine.dispatch import Dispatcher, Encoder
+from fluxsched_py.engine.events import Events
 from fluxsched_py.engine.matching.feasibility import Verdict
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
@@ -47,7 +48,8 @@ class Engine:
         self._decisions: list[Decision] = []
         emit = self._decisions.append
         self._annotator = Annotator(situation, emit) if annotate else None
-        self._events = Events(situation, inventory, emit, self._annotator, encode)
+        self._dispatcher = Dispatcher(situation, inventory, emit, self._annotator, encode)
+        self._events = Events(situation, inventory, emit, self._annotator, self._dispatcher)
         self._inbox: deque[Steps[None]] = deque()
         self._questions: deque[tuple[Any, Steps[Any]]] = deque()  # each with its ticket
         self._round: Steps[None] | None = None  # one that is paused
@@ -85,6 +87,14 @@ class Engine:
         """Take on a job that is already running."""
         self._inbox.append(self._events.recover(job))
 
+    def resume(self, warnings: list[Preempt], preemptors: dict[int, int]) -> None:
+        """Go on where `report.preemptions` of an earlier engine left off, once jobs are recovered.
+
+        No job starts until those that were preempting have been submitted again, or are overdue.
+        """
+        ranks = {jobid: RankSet.from_bits(bits) for jobid, bits in preemptors.items()}
+        self._inbox.append(self._events.resume(warnings, ranks))
+
     def job_over(self, jobid: int) -> None:
         """A running job's tasks have ended, so it should soon free all that it holds."""
         self._inbox.append(self._events.job_over(jobid))
@@ -119,12 +129,13 @@ class Engine:
 
     def stats(self) -> dict[str, int]:
         """Counts of what there is, and of what has happened since `clear_stats`."""
-        situation, counters = self._situation, self._events.counters
-        happened = ("passes", "started", "backfilled", "denied", "inexact", "ideal")
+        situation, counters = self._situation, self._dispatcher.counters
+        happened = ("passes", "started", "backfilled", "denied", "inexact", "ideal", "preempted")
         return {
             "pending_jobs": len(situation.queue.jobs),
             "running_jobs": len(situation.ledger.jobs),
-            "reservations": len(situation.book.in_order),
+            "reservations": sum([len(book.in_order) for book in situation.books]),
+            "advance_reservations": len(situation.calendar.periods),
             "node_types": len(situation.cluster.installed.ranks),
             **{key: counters[key] for key in happened},
             "cache_hits": situation.matcher.cache.stats.hits,
@@ -135,7 +146,7 @@ class Engine:
 
     def clear_stats(self) -> None:
         """Start counting afresh."""
-        self._events.counters.clear()
+        self._dispatcher.counters.clear()
         self._situation.matcher.cache.clear_stats()
 
     def next_time(self) -> float:
@@ -158,6 +169,10 @@ class Engine:
             self._round = None
             if not self._round_is_due():
                 break
+        return self.decided()
+
+    def decided(self) -> list[Decision]:
+        """Hand over the decisions so far. `schedule` does that too."""
         decisions = self._decisions.copy()
         self._decisions.clear()
         return decisions
@@ -209,11 +224,21 @@ class Engine:
         self._begin_pass()
 
     def _begin_pass(self) -> None:
-        if self._situation.queue.jobs:
-            self._pass = Pass(self._situation, self._events)
-            self._events.counters["passes"] += 1
+        if self._situation.queue.jobs and not self._events.awaited:
+            self._dispatcher.counters["passes"] += 1
+            self._pass_on(0)
         else:
-            self._situation.book.freed.clear()
+            self._end_pass()
+
+    def _pass_on(self, first: int) -> None:
+        """Go on to the next lane that has jobs."""
+        books = self._situation.books
+        book = next((book for book in books[first:] if book.lane.by_policy), None)
+        if book:
+            self._pass = Pass(self._situation, book, self._dispatcher)
+        elif first and any([book.freed and book.lane.by_policy for book in books]):
+            self._begin_pass()  # a later lane has freed something for an earlier one
+        else:
             self._end_pass()
 
     def _end_pass(self) -> None:
@@ -237,14 +262,14 @@ class Engine:
                 if self._has_events or self._events.next_timer <= situation.now:
                     return
             elif current.over:
-                self._end_pass()
+                self._pass_on(current.lane.name + 1)
 
     def _recover_from(self, error: Exception) -> None:
         """Refuse the one job that caused an error. With none to blame, wait for the next event."""
         self._decisions.append(Fault(error))
         job = self._on_trial
         if job:
-            self._events.deny(job, f"internal error while placing this job: {error!r}")
+            self._dispatcher.deny(job, f"internal error while placing this job: {error!r}")
             self._begin_pass()
         else:
             self._end_pass()

@@ -22,6 +22,7 @@ class Start(NamedTuple):
     time: float
     expiration: float  # as in R, where 0 is none
     backfilled_past: int | None  # a reserved job that it went ahead of
+    preemptible_after: float | None = None
     encoded: Any = None  # what the engine's `encode` made of the rest
 
 
@@ -38,6 +39,19 @@ class Cancelled(NamedTuple):
 
     job: int
     ticket: Any
+
+
+class Preempt(NamedTuple):
+    """A running job must end: first comes a warning, and after the grace time the final word.
+
+    The warning is left out if there is no grace. The job's resources come back when it is freed.
+    """
+
+    job: int
+    ends_at: float
+    final: bool
+    for_job: int  # that will have its resources; 0 if it makes way for a reservation
+    reservation: str  # else that one's name
 
 
 class Reason(NamedTuple):
@@ -81,4 +95,4 @@ class Fault(NamedTuple):
     error: Exception
 
 
-Decision = Union[Start, Deny, Cancelled, Annotate, Answer, Warn, Fault]
+Decision = Union[Start, Deny, Cancelled, Preempt, Annotate, Answer, Warn, Fault]

@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
 
-from fluxsched_py.engine.decisions import Cancelled, Decision, Deny, Start, Warn
-from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.decisions import Cancelled, Decision, Deny, Preempt, Warn
+from fluxsched_py.engine.dispatch import Dispatcher
+from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
+from fluxsched_py.engine.queueing import victims
 from fluxsched_py.engine.queueing.annotations import Annotator
-from fluxsched_py.engine.queueing.book import Obstacles
+from fluxsched_py.engine.queueing.book import NO_OBSTACLES, Obstacles
+from fluxsched_py.engine.queueing.holds import Hold
+from fluxsched_py.engine.queueing.policy import Terms
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.state.cluster import Change
 from fluxsched_py.engine.state.inventory import Inventory
-from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.steps import Steps
+from rlite.errors import InputError
 
-OVERRUN_GRACE = 60.0  # seconds past its due time for which a job is still expected to end at once
+RETURN_TIME = 20.0  # seconds for which, after a reload, passes wait for the jobs that preempted
 _EVENT_WORK = 12
-
-Encoder = Callable[[Situation, Start], Steps[Any]]
 
 
 class Events:
-    """Also carries out what a pass decides."""
+    """Also keeps the time."""
 
     def __init__(
         self,
@@ -36,13 +37,15 @@ class Events:
         inventory: Inventory,
         emit: Callable[[Decision], None],
         annotator: Annotator | None,
-        encode: Encoder | None,
+        dispatcher: Dispatcher,
     ) -> None:
         self._situation, self._inventory, self._emit = situation, inventory, emit
-        self._annotator, self._encode = annotator, encode
-        self._queue, self._book, self._ledger = situation.queue, situation.book, situation.ledger
-        self._meter = situation.meter
-        self.counters: Counter[str] = Counter()
+        self._annotator, self._dispatcher = annotator, dispatcher
+        self._queue, self._ledger, self._meter = situation.queue, situation.ledger, situation.meter
+        self._occupancy, self._evictions = situation.occupancy, situation.evictions
+        # Jobs that were preempting before a reload, and their nodes. Nobody starts before them.
+        self.awaited: dict[int, RankSet] = {}
+        self._awaited_until = math.inf
 
     def submit(self, job: PendingJob, ask: Ask) -> Steps[None]:
         """Queue a job, in place of any other with its id."""
@@ -51,26 +54,31 @@ class Events:
             return
         if job.id in self._queue.jobs:
             yield from self.cancel(job.id)
-        self._enqueue(job, ask, insists=True)
+        refusal = ask.options.reservation and self._refusal(job, ask)
+        if refusal:
+            self._emit(Deny(job.id, job.ticket, refusal))
+            self._dispatcher.counters["denied"] += 1
+        else:
+            self._dispatcher.enqueue(job, ask, insists=True)
         if self._meter.spend(_EVENT_WORK):
             yield
 
-    def _enqueue(self, job: PendingJob, ask: Ask, insists: bool) -> None:
-        self._queue.add(job, ask, insists, self._situation.judge.known(ask, insists))
-        if self._annotator:
-            self._annotator.arrived(job)
-
-    def _withdraw(self, job: PendingJob) -> None:
-        self._book.drop(job)
-        self._queue.remove(job)
-        if self._annotator:
-            self._annotator.changed(job)
+    def _refusal(self, job: PendingJob, ask: Ask) -> str:
+        """Why a job may not enter the reservation that it names, if it may not."""
+        situation, limit = self._situation, 0 if ask.open_ended else job.duration
+        try:
+            known = situation.cluster.inventory
+            known.admit(ask.options.reservation, job.user, limit, situation.now)
+        except InputError as error:
+            return str(error)
+        return ""
 
     def cancel(self, jobid: int) -> Steps[None]:
         """Take a job out of the queue, if it is there."""
         job = self._queue.jobs.get(jobid)
         if job:
-            self._withdraw(job)
+            yield from self._dispatcher.drop_hold(job)
+            self._dispatcher.withdraw(job)
             self._emit(Cancelled(jobid, job.ticket))
         if self._meter.spend(_EVENT_WORK):
             yield
@@ -80,11 +88,13 @@ class Events:
         for jobid, priority in priorities:
             job = self._queue.jobs.get(jobid)
             if job and job.priority != priority:
+                if priority <= 0:
+                    yield from self._dispatcher.drop_hold(job)
                 was_held = not job.priority
-                self._book.drop(job)
+                self._situation.book_of(job).drop(job)
                 self._queue.prioritize(job, priority)
-                if self._annotator and (was_held or not job.priority):
-                    self._annotator.arrived(job)
+                if was_held or not job.priority:
+                    self._dispatcher.arrived(job)
                 elif self._annotator:
                     self._annotator.changed(job)
             if self._meter.spend(_EVENT_WORK):
@@ -92,85 +102,197 @@ class Events:
 
     def recover(self, job: RunningJob) -> Steps[None]:
         """Take on a job that is already running."""
-        yield from self._ledger.enter(job)
-        self._book.started(job, Obstacles())
+        situation = self._situation
+        yield from self._occupancy.enter(job, NO_OBSTACLES, situation.now)
+        if situation.calendar:
+            self._evictions.check_calendar(job, situation.now)
         kind = Kind.of_grant(job.holdings[0].grant) if job.holdings else None
         if kind:
-            self._situation.demand.add(kind, len(job.grants))
+            situation.demand.add(kind, len(job.grants))
+
+    def resume(self, warnings: list[Preempt], preemptors: dict[int, RankSet]) -> Steps[None]:
+        """Go on with the preemptions of an earlier scheduler."""
+        now = self._situation.now
+        for warning in warnings:
+            job = self._ledger.jobs.get(warning.job)
+            if job:
+                self._evictions.resume(warning, job, now)
+            if self._meter.spend(_EVENT_WORK):
+                yield
+        if preemptors:
+            self.awaited, self._awaited_until = preemptors, now + RETURN_TIME
 
     def free(self, jobid: int, ranks: RankSet | None) -> Steps[None]:
         """Take back a job's resources on some ranks, or with None all that it still has."""
-        job = self._ledger.jobs.get(jobid)
-        if job:
-            freed = yield from self._ledger.release(job, ranks)
-            self._book.released(job, freed, ranks is None and bool(job.pools), self._situation.now)
-        if ranks is not None:
+        yield from self._occupancy.release(jobid, ranks, self._situation.now)
+        if ranks is None:
+            self._dispatcher.counters["preempted"] += self._evictions.forget(jobid)
+        else:
             yield from self.job_over(jobid)
 
     def job_over(self, jobid: int) -> Steps[None]:
         """Expect a job to give everything back at once."""
         job, now = self._ledger.jobs.get(jobid), self._situation.now
         if job and job.over_at is None:
-            was = job.end
-            self._ledger.mark_over(job, now)
-            self._book.end_moved(job, was, now)
+            self._occupancy.retime(jobid, lambda ledger, it: ledger.mark_over(it, now), now)
         if self._meter.spend(_EVENT_WORK):
             yield
 
     def set_expiration(self, jobid: int, expiration: float) -> Steps[None]:
         """Change a running job's limit."""
-        job = self._ledger.jobs.get(jobid)
+        job, now = self._ledger.jobs.get(jobid), self._situation.now
         if job:
-            was = job.end
-            self._ledger.set_expiration(job, expiration)
-            self._book.end_moved(job, was, self._situation.now)
+            self._occupancy.retime(jobid, lambda book, it: book.set_expiration(it, expiration), now)
+            self._evictions.check_calendar(job, now)
         if self._meter.spend(_EVENT_WORK):
             yield
 
     @property
     def next_timer(self) -> float:
         """When `keep_time` next has something to do that matters."""
-        timeline = self._ledger.timeline
-        if timeline and self._book.in_order:
-            return min(self._queue.next_wait_ends, timeline[0].time + OVERRUN_GRACE)
-        return self._queue.next_wait_ends
+        situation = self._situation
+        time = min(self._queue.next_wait_ends, self._occupancy.next_timer)
+        if self.awaited:
+            return min(time, situation.calendar.next_change, self._awaited_until)
+        if situation.holds.ready:
+            return -math.inf
+        return min(time, situation.calendar.next_change, self._evictions.next_timer)
 
     def keep_time(self) -> Steps[None]:
-        """End the waits that are up, and plan around jobs that overrun."""
-        queue, timeline, now = self._queue, self._ledger.timeline, self._situation.now
+        """Do all that the time calls for, and start the jobs whose victims have gone."""
+        situation, queue, dispatcher = self._situation, self._queue, self._dispatcher
+        holds, now = situation.holds, situation.now
+        if situation.calendar.next_change <= now:
+            yield from self._renew_calendar()
         while queue.next_wait_ends <= now and (job := queue.insisting.first()):
-            self._withdraw(job)
-            self._enqueue(job, job.job_class.ask, insists=False)
+            dispatcher.withdraw(job)
+            dispatcher.enqueue(job, job.job_class.ask, insists=False)
             if self._meter.spend(2 * _EVENT_WORK):
                 yield
-        while timeline and timeline[0].time + OVERRUN_GRACE <= now:
-            was = timeline[0]
-            overdue = self._ledger.jobs[was.job]
-            # Expect an overrun to last as long again, so that a stuck node is planned around.
-            self._ledger.expect_end(overdue, self._ledger.expected(2 * now - overdue.due))
-            self._book.end_moved(overdue, was, now)
+        for stuck in (yield from self._occupancy.keep_time(now)):
+            yield from self._drop_holds(holds.waiting_on.get(stuck.id, ()))
+            yield from self._occupancy.give_up_on(stuck, now)
+        if self.awaited and (self._all_have_returned() or self._awaited_until <= now):
+            yield from self._hold_again()
+        if self.awaited or not (holds.ready or self._evictions.by_job):
+            return
+        for hold in list(holds.ready.values()):
+            if not (yield from dispatcher.start_held(hold)):
+                break
+        for decision in self._evictions.due(now):
+            if decision:
+                self._emit(decision)
+            if self._meter.spend(4 * _EVENT_WORK):
+                yield
+
+    def _drop_holds(self, holds: Iterable[Hold]) -> Steps[None]:
+        for hold in list(holds):
+            yield from self._dispatcher.drop_hold(hold.job)
+
+    def _all_have_returned(self) -> bool:
+        """Their nodes' topologies must be known again too."""
+        unknown = RankSet.from_bits(self._situation.cluster.inventory.unknown)
+        self._meter.spend(len(self.awaited))
+        return all(
+            jobid in self._queue.jobs and not ranks.overlaps(unknown)
+            for jobid, ranks in self.awaited.items()
+        )
+
+    def _hold_again(self) -> Steps[None]:
+        """On the nodes that they had, their old victims are free of cost."""
+        situation, awaited, self.awaited = self._situation, self.awaited, {}
+        for jobid, ranks in awaited.items():
+            job = self._queue.jobs.get(jobid)
+            if not (job and job.is_queued and situation.book_of(job).delay):
+                continue
+            job_class = job.job_class
+            verdict = yield from situation.judge.verdict(job_class.ask, job_class.insists)
+            if isinstance(verdict, Feasible):
+                yield from self._queue.adopt(job_class, verdict)
+                closed = situation.calendar.closed(job.visitor, situation.now)
+                obstacles = Obstacles(closed=closed | (situation.cluster.ranks - ranks))
+                takeover = yield from victims.takeover(situation, job, obstacles)
+                if takeover:
+                    yield from self._dispatcher.preempt(job, takeover, obstacles)
+
+    def _renew_calendar(self) -> Steps[None]:
+        situation, calendar = self._situation, self._situation.calendar
+        before = calendar.periods
+        changed = yield from calendar.renew(situation.now)
+        yield from self._evictions.check_nodes(changed, situation.now)
+        for hold in list(situation.holds.by_job.values()):
+            closed = calendar.closed(hold.job.visitor, situation.now)
+            name = hold.job.job_class.ask.options.reservation
+            if closed.overlaps(hold.ranks) or calendar.periods.get(name) is not before.get(name):
+                yield from self._dispatcher.drop_hold(hold.job)
             if self._meter.spend(_EVENT_WORK):
                 yield
+        for name, jobs in list(self._queue.inside.items()):
+            if calendar.periods.get(name) is not before.get(name):
+                yield from self._admit_again(list(jobs))
+        for book in situation.books:
+            book.calendar_changed(changed)
+        yield from self._unpark(changed)
+
+    def _admit_again(self, jobs: list[PendingJob]) -> Steps[None]:
+        """Their reservation has ended, or been changed or removed."""
+        for job in jobs:
+            refusal = self._refusal(job, job.job_class.ask)
+            if refusal:
+                self._dispatcher.deny(job, refusal)
+            if self._meter.spend(2 * _EVENT_WORK):
+                yield
+
+    def _unpark(self, ranks: RankSet) -> Steps[None]:
+        for lane in self._queue.lanes if ranks else ():
+            place = 0
+            while parked := (yield from lane.parked.find(ranks.overlaps, place, None, self._meter)):
+                place = parked.filed_at
+                self._queue.park(parked, False)
+                if self._meter.spend(_EVENT_WORK):
+                    yield
 
     def take_in_inventory(self) -> Steps[None]:
         """Catch up with the inventory, and work out again only what rests on its changes."""
-        situation, queue = self._situation, self._queue
-        change = yield from situation.cluster.refresh(self._inventory)
+        situation, cluster = self._situation, self._situation.cluster
+        change = yield from cluster.refresh(self._inventory)
         situation.judge.take_in(change)
-        self._book.take_in(change)
+        holds, worse = situation.holds.by_job.values(), change.lost | change.retyped
+        yield from self._drop_holds(
+            hold for hold in holds if not cluster.config.preempt or worse.overlaps(hold.ranks)
+        )
+        yield from self._occupancy.take_in(change, situation.now)
         if change.reinstalled:
-            bases = situation.cluster.whole.families
+            bases = cluster.whole.families
             situation.demand.assume(base.fair_cores for base in bases if base.any_gpus)
         for warning in change.warnings:
             self._emit(Warn(warning))
-        yield from self._ledger.set_horizon(situation.cluster.inventory.expiration)
+        if change.policy:
+            yield from self._apply_terms()
         yield from self._doubt_verdicts(change)
-        better, place = change.gained | change.retyped, 0
-        while better and (
-            parked := (yield from queue.parked.find(better.overlaps, place, None, self._meter))
-        ):
-            place = parked.filed_at
-            queue.park(parked, False)
+        if change.rebooked:
+            yield from self._renew_calendar()
+        if change.policy and situation.calendar:
+            yield from self._evictions.check_nodes(cluster.ranks, situation.now)
+        reopened = change.policy and situation.calendar
+        yield from self._unpark(cluster.ranks if reopened else change.gained | change.retyped)
+
+    def _apply_terms(self) -> Steps[None]:
+        """Move the classes whose lane or policy has changed."""
+        situation, moving = self._situation, {}
+        for job_class in self._queue.classes.values():
+            terms = Terms.of(job_class.ask, situation.cluster.config)
+            if terms != job_class.terms:
+                moving[job_class] = terms
+            if self._meter.spend(4):
+                yield
+        holds = situation.holds.by_job.values()
+        yield from self._drop_holds(hold for hold in holds if hold.job.job_class in moving)
+        for book in situation.books:
+            for job in [r.job for r in book.in_order if r.job.job_class in moving]:
+                book.drop(job)
+        for job_class, terms in moving.items():
+            self._queue.set_terms(job_class, terms)
             if self._meter.spend(_EVENT_WORK):
                 yield
 
@@ -179,49 +301,12 @@ class Events:
         if change.may_change_verdicts:
             classes = list(queue.classes.values())
         else:
-            classes = list(queue.doubtful) if change.discovered else []
+            classes = (
+                [c for lane in queue.lanes for c in lane.doubtful] if change.discovered else []
+            )
         for job_class in classes:
             verdict = job_class.verdict
             if verdict and not judge.still_holds(verdict, job_class.ask, job_class.insists, change):
                 queue.doubt(job_class)
             if self._meter.spend(_EVENT_WORK):
                 yield
-
-    def start(self, job: PendingJob, placement: Placement, obstacles: Obstacles) -> Steps[bool]:
-        """Start a job, unless its nodes have just been lost. Returns whether it started."""
-        cluster, now = self._situation.cluster, self._situation.now
-        has_limit = job.duration < math.inf
-        expiration = now + job.duration if has_limit else cluster.inventory.expiration
-        passed = obstacles.keep_clear_of or obstacles.earlier
-        start = Start(
-            job.id, job.ticket, placement, job.job_class.ask, job.feasible.request, now, expiration,
-            passed[0].job.id if passed else None,
-        )  # fmt: skip
-        if self._encode:
-            start = start._replace(encoded=(yield from self._encode(self._situation, start)))
-        running = RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration)
-        if self._inventory.revision != cluster.revision and self._has_lost_something(running):
-            return False
-        self._withdraw(job)
-        self._emit(start)
-        self.counters["started"] += 1
-        self.counters["ideal"] += placement.ideal
-        self.counters["inexact"] += not placement.exact
-        self.counters["backfilled"] += bool(passed)
-        yield from self._ledger.enter(running)
-        self._book.started(running, obstacles)
-        return True
-
-    def _has_lost_something(self, job: RunningJob) -> bool:
-        """Whether a node or a device of it has gone since the cluster last caught up."""
-        ranks, live = ranks_held(job.holdings), self._inventory
-        known = self._situation.cluster.inventory.drained
-        return bool(ranks.bits() & ~live.available) or (
-            live.drained is not known and any(live.drained.get(r) != known.get(r) for r in ranks)
-        )
-
-    def deny(self, job: PendingJob, reason: str) -> None:
-        """Refuse a job for good."""
-        self._withdraw(job)
-        self._emit(Deny(job.id, job.ticket, reason))
-        self.counters["denied"] += 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, Union
 
 from fluxsched_py.engine.matching.matcher import Extent, Matcher
@@ -11,14 +12,14 @@ from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.load import IDLE
 from fluxsched_py.engine.model.memo import Memo, size_of
-from fluxsched_py.engine.model.ranks import BLOCK, RankSet
+from fluxsched_py.engine.model.ranks import BLOCK, NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask, Request
 from fluxsched_py.engine.model.resolve import resolve
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.fabric import Spread
 from fluxsched_py.steps import Steps
-from rlite.errors import InputError
+from rlite.errors import InputError, quote
 
 _MEMO_BYTES = 16 << 20
 _JUDGE_WORK = 50
@@ -83,14 +84,16 @@ class Judge:
                 yield
         return verdict
 
-    def runnable(self, job: Feasible) -> Steps[bool]:
-        """Whether a job could run on the nodes and devices that are up."""
-        cluster, target = self._cluster, job.target
-        if not target.ranks - cluster.available and not target.ranks.overlaps(cluster.degraded):
+    def runnable(self, job: Feasible, closed: RankSet = NO_RANKS) -> Steps[bool]:
+        """Whether a job could run on the nodes and devices that are up, less some nodes."""
+        cluster, target = self._cluster, job.least_target
+        if closed.overlaps(target.ranks):
+            target = target._replace(ranks=target.ranks - closed)
+        elif not target.ranks - cluster.available and not target.ranks.overlaps(cluster.degraded):
             return True
         found = self._runnable.get(target)
         if found is None:
-            found = bool((yield from self._matcher.fits(cluster.idle, job.least_target)))
+            found = bool((yield from self._matcher.fits(cluster.idle, target)))
             size = size_of(job.request) + len(target.ranks.blocks) * BLOCK // 8
             self._runnable.put(target, found, size)
         return found
@@ -105,6 +108,8 @@ class Judge:
     def still_holds(self, verdict: Verdict, ask: Ask, insists: bool, change: Change) -> bool:
         """Whether a verdict is sure to have outlasted a change."""
         if isinstance(verdict, Refusal) or change.rewired or (change.properties and ask.constraint):
+            return False
+        if change.rebooked and ask.options.reservation:
             return False
         # `topo.near` may name a device that only other nodes have.
         if change.reinstalled.overlaps(verdict.allowed) or (
@@ -123,7 +128,7 @@ class Judge:
         cluster, matcher = self._cluster, self._matcher
         try:
             asked = resolve(ask, cluster.config, cluster.catalog, insists)
-            allowed = cluster.allowed(ask.constraint)
+            allowed = self._allowed(ask)
         except InputError as error:
             return Refusal(str(error))
         unknown = cluster.unknown_to(asked.shape.gpus)
@@ -142,6 +147,8 @@ class Judge:
             reason, rests_on_topology = yield from refuser.reason(asked.least().shape)
             undiscovered = RankSet.from_bits(cluster.inventory.unknown)
             doubtful = rests_on_topology and undiscovered.overlaps(allowed)
+            if ask.options.reservation:
+                reason = f"in reservation {quote(ask.options.reservation)}: {reason}"
             return Refusal(f"unsatisfiable request: {reason}", request, doubtful)
         eligible = yield from matcher.eligible_ranks(Target(request, ranks))
         most_nodes, fewest = 0, 1
@@ -156,6 +163,14 @@ class Judge:
         return Feasible(
             request, allowed, eligible, smallest, most_nodes, fewest, kind, extent.nodes, spread
         )
+
+    def _allowed(self, ask: Ask) -> RankSet:
+        allowed, name = self._cluster.allowed(ask.constraint), ask.options.reservation
+        if not name:
+            return allowed
+        known = self._cluster.inventory
+        known.admit(name, None, 0, -math.inf)
+        return allowed & RankSet.from_bits(known.reservations[name].ranks)
 
     def _kind(
         self, request: Request, extent: Extent, allowed: RankSet, eligible: RankSet

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fluxsched_py import options
+from fluxsched_py import options, values
 from fluxsched_py.engine.model.memo import Memo, size_of
 from fluxsched_py.engine.model.request import Ask
 from rlite import constraint, jobspec
@@ -29,8 +29,10 @@ class JobspecReader:
         per_resource = _table(shell.get("per-resource"))
         binds_gpus = shell.get("gpu-affinity") == "per-task"
         instance = "batch" in system or _starts_flux(spec.get("tasks"))
+        after, duration = system.get("preemptible-after"), jobspec.duration(spec)
+        flags = (binds_gpus, instance, not duration)
         try:
-            key = repr((resources, topo, constraints, queue, per_resource, binds_gpus, instance))
+            key = repr((resources, topo, constraints, queue, per_resource, flags, after))
         except RecursionError:
             raise InputError("jobspec is nested too deep") from None
         ask = self._asks.get(key)
@@ -44,9 +46,12 @@ class JobspecReader:
                 per_resource.get("type") == "core",
                 binds_gpus,
                 instance,
+                _preemptible_after(after),
             )
+            if ask.options.reservation and not duration:
+                ask = ask._replace(open_ended=True)
             self._asks.put(key, ask, size_of(key))
-        return ask, jobspec.duration(spec)
+        return ask, duration
 
 
 def _table(value: object) -> dict[str, Any]:
@@ -58,6 +63,13 @@ def _queue(value: object) -> str:
     if len(name) > MAX_QUEUE_NAME:
         raise InputError(f"the queue's name is longer than {MAX_QUEUE_NAME} characters")
     return name
+
+
+def _preemptible_after(value: object) -> float | None:
+    """RFC 14 has a number of seconds. `-S preemptible-after=10m` makes text of it."""
+    if isinstance(value, float) and value >= 0:
+        return value
+    return None if value is None else values.duration("preemptible-after", value)
 
 
 def _tasks(per_resource: dict[str, Any]) -> int:

@@ -26,6 +26,8 @@ class Ask(NamedTuple):
     task_a_core: bool = False  # instead, it has a task for each core that it gets
     binds_gpus: bool = False
     instance: bool = False  # the job is a nested Flux instance
+    preemptible_after: float | None = None  # seconds; None leaves it to the job's queue
+    open_ended: bool = False  # it has no limit, and runs to the end of its advance reservation
 
 
 class Shape(NamedTuple):

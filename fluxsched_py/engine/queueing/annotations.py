@@ -30,12 +30,14 @@ _SECONDS_SAVED_UP = 4.0  # so that the sweep of a short queue takes no time
 _NOTE_WORK = 25
 
 
-class _Note(NamedTuple):
+class Note(NamedTuple):
+    """What a job's user was told."""
+
     reason: Reason
     estimate: float | None
 
 
-_PLAINLY_QUEUED = _Note(reasons.QUEUED, None)  # one object for the many jobs that have it
+_PLAINLY_QUEUED = Note(reasons.QUEUED, None)  # one object for the many jobs that have it
 
 
 class _Front(NamedTuple):
@@ -115,9 +117,10 @@ class Annotator:
             yield
 
     def _begin_round(self) -> None:
-        self._changed.update(
-            dict.fromkeys(itertools.islice(self._queue.in_turn, _CLASSES_EACH_ROUND))
-        )
+        for lane in self._queue.lanes:
+            for lines in lane.by_policy.values():
+                first = itertools.islice(lines.in_turn, _CLASSES_EACH_ROUND)
+                self._changed.update(dict.fromkeys(first))
         self._round.extend(self._changed)
         self._round_newcomers = len(self._newcomers)
         self._sweep_due = len(self._changed) < len(self._queue.classes)
@@ -137,19 +140,25 @@ class Annotator:
     def _greet(self, job: PendingJob | None) -> None:
         if job and not job.priority:
             self._tell(job, reasons.HELD)
-        elif job and (job.note is None or job.note == _Note(reasons.HELD, None)):
+        elif job and (not job.is_queued or _lacks_a_reason(job)):
             self._tell(job, reasons.QUEUED)
 
     def _estimate(self) -> Steps[None]:
-        book, now, old = self._situation.book, self._situation.now, self._estimates
-        self._estimates = {r.job: r.start for r in book.in_order if book.is_firm(r, now)}
-        self._situation.meter.spend(len(book.in_order))
+        now, old, self._estimates = self._situation.now, self._estimates, {}
+        for book in self._situation.books:
+            for reservation in book.in_order:
+                estimate = book.estimate(reservation, now)
+                if estimate is not None:
+                    self._estimates[reservation.job] = estimate
+            self._situation.meter.spend(len(book.in_order))
         for job in {**old, **self._estimates}:
             if self._queue.jobs.get(job.id) is not job or old.get(job) == self._estimates.get(job):
                 continue
             if not job.priority:
                 self._tell(job, reasons.HELD)
-            elif isinstance(job.note, _Note) and job.note.reason != reasons.HELD:
+            elif not job.is_queued:
+                self._tell(job, reasons.PREEMPTING)
+            elif isinstance(job.note, Note) and not _lacks_a_reason(job):
                 self._tell(job, job.note.reason)
             else:
                 self._tell(job, (yield from reasons.why(job, self._situation)))
@@ -169,17 +178,24 @@ class Annotator:
             yield
         for job in new:
             told = job.note
-            if not isinstance(told, _Note) or told.reason != reason:
+            if not isinstance(told, Note) or told.reason != reason:
                 self._next_round += _SECONDS_A_NOTE * self._tell(job, reason)
                 if self._situation.meter.spend(0):
                     yield
 
     def _tell(self, job: PendingJob, reason: Reason) -> bool:
         """Returns whether it was news."""
-        note = _Note(reason, self._estimates.get(job))
+        note = Note(reason, self._estimates.get(job))
+        if job.preempts_until is not None:
+            note = Note(reasons.PREEMPTING, job.preempts_until)
         if note == job.note:
             return False
         job.note = _PLAINLY_QUEUED if note == _PLAINLY_QUEUED else note
         self._situation.meter.spend(_NOTE_WORK)
         self._emit(Annotate(job.id, job.ticket, note.reason, note.estimate))
         return True
+
+
+def _lacks_a_reason(job: PendingJob) -> bool:
+    """Whether a queued job has been told nothing since it was last out of the queue."""
+    return not isinstance(job.note, Note) or job.note.reason in (reasons.HELD, reasons.PREEMPTING)

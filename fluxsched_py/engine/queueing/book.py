@@ -1,4 +1,4 @@
-"""The reservations in force, kept true as jobs start and end and nodes come and go.
+"""The reservations of one lane, kept true as jobs start and end and nodes come and go.
 
 A job may start if it ends before an earlier job's reservation begins, or fits beside its claims.
 An event only marks the reservations that rest on it. A pass then renews those.
@@ -13,15 +13,17 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.load import IDLE, add, combine
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.engine.queueing.calendar import Calendar
 from fluxsched_py.engine.queueing.forecast import Forecast
 from fluxsched_py.engine.queueing.freed import FreedSinceLastPass
-from fluxsched_py.engine.queueing.policy import Policy
-from fluxsched_py.engine.queueing.queue import PendingJob
-from fluxsched_py.engine.queueing.reservation import Reservation, pool_in_use
+from fluxsched_py.engine.queueing.policy import LaneName
+from fluxsched_py.engine.queueing.queue import Lane, PendingJob
+from fluxsched_py.engine.queueing.reservation import Reservation
 from fluxsched_py.engine.queueing.views import ClaimedViews
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, Ledger, RunningJob, ranks_held
@@ -36,6 +38,7 @@ class Obstacles(NamedTuple):
     keep_clear_of: tuple[Reservation, ...] = ()
     earlier: tuple[Reservation, ...] = ()  # those, and the others that it would start ahead of
     behind: Reservation | None = None  # under fcfs, a job that it may not pass at all
+    closed: RankSet = NO_RANKS  # by advance reservations
 
 
 NO_OBSTACLES = Obstacles()
@@ -45,14 +48,38 @@ class ReservationBook:
     """Owns the reservations."""
 
     def __init__(
-        self, cluster: Cluster, ledger: Ledger, matcher: Matcher, meter: WorkMeter
+        self,
+        lane: Lane,
+        cluster: Cluster,
+        calendar: Calendar,
+        present: ClaimedViews,
+        matcher: Matcher,
+        meter: WorkMeter,
     ) -> None:
-        self._cluster, self._ledger, self._matcher, self._meter = cluster, ledger, matcher, meter
+        self.lane, self._cluster, self._calendar = lane, cluster, calendar
+        self._matcher, self._meter = matcher, meter
         self.by_job: dict[int, Reservation] = {}
         self.in_order: list[Reservation] = []
         self._places: list[int] = []  # of their jobs in the queue
         self.freed = FreedSinceLastPass()
-        self.views = ClaimedViews(cluster, meter)
+        self._present = present  # of what is free now
+        self.views = present  # of what its jobs can have, be it by preempting
+        self._above: ReservationBook | None = None
+        self._below: ReservationBook | None = None
+
+    def yield_to(self, above: ReservationBook) -> None:
+        """Its jobs may not delay those of another book."""
+        self._above, above._below = above, self
+
+    @property
+    def ledger(self) -> Ledger:
+        """The jobs that its own must wait for."""
+        return self.views.ledger
+
+    @property
+    def delay(self) -> float:
+        """How long its jobs may take to start by preempting; 0 if they cannot."""
+        return 0.0 if self.lane.name is LaneName.STANDBY else self._cluster.config.preempt_delay
 
     def before(self, place: int) -> list[Reservation]:
         """The reservations of the jobs ahead of a place in the queue."""
@@ -61,56 +88,109 @@ class ReservationBook:
     def _after(self, place: int) -> list[Reservation]:
         return self.in_order[bisect.bisect_right(self._places, place) :]
 
-    def obstacles(self, job: PendingJob, now: float) -> Obstacles:
-        """What a job must keep clear of. Nothing else decides that."""
-        ahead = self.before(job.place)
-        if not ahead:
+    def obstacles(self, job: PendingJob, now: float, delay: float = 0.0) -> Obstacles:
+        """What a job must keep clear of to start within a delay. Nothing else decides that."""
+        ahead, closed, end = self.before(job.place), NO_RANKS, now + delay + job.duration
+        if self._calendar or self.lane.name is LaneName.INSIDE:
+            visitor = job.visitor
+            closed = self._calendar.closed(visitor, now, delay)
+            period = self._calendar.periods.get(visitor.reservation)
+            end = min(end, period.end) if period else end
+        if not (ahead or closed or self._above):
             return NO_OBSTACLES
         self._meter.spend(len(ahead))
-        feasible, end = job.feasible, self._ledger.expected(now + job.duration)
+        feasible, end = job.feasible, self.ledger.expected(end)
         earlier = tuple([r for r in ahead if r.overlaps_in_resources(feasible)])
+        claimants = tuple([r for r in earlier if r.begins_before(end)])
+        if self._above:
+            firm_for = min(job.duration, job.job_class.terms.standby_after or 0)
+            claimants += self._claimants_above(job, now + firm_for)
         behind = None
-        if not Policy.of(self._cluster.config).backfills:
-            ranks = feasible.eligible_ranks
-            behind = next((r for r in ahead if ranks.overlaps(r.feasible.eligible_ranks)), None)
-        return Obstacles(tuple([r for r in earlier if r.begins_before(end)]), earlier, behind)
+        if not job.job_class.terms.policy.backfills:
+            ranks, blockers = feasible.eligible_ranks, (r for r in ahead if not r.kept_off)
+            behind = next((r for r in blockers if ranks.overlaps(r.feasible.eligible_ranks)), None)
+        return Obstacles(claimants, earlier, behind, closed)
+
+    def _claimants_above(self, job: PendingJob, until: float) -> tuple[Reservation, ...]:
+        theirs, end = self._above.in_order if self._above else [], self.ledger.expected(until)
+        self._meter.spend(len(theirs))
+        return tuple(
+            [r for r in theirs if r.begins_before(end) and r.overlaps_in_resources(job.feasible)]
+        )
 
     def free_pools(self, request: Request, claimed_by: Sequence[Reservation]) -> dict[str, int]:
-        """What is left of the pools that a request draws on."""
-        totals, used = self._cluster.catalog.pools, self._ledger.pools_in_use
+        """What its jobs could have of the pools that a request draws on."""
+        return self._free_pools(request, claimed_by, self.views)
+
+    def _free_pools(
+        self, request: Request, claimed_by: Sequence[Reservation], views: ClaimedViews
+    ) -> dict[str, int]:
+        totals = self._cluster.catalog.pools
         return {
-            kind: max(0, totals.get(kind, 0) - pool_in_use(kind, used, claimed_by))
+            kind: max(0, totals.get(kind, 0) - views.pool_in_use(kind, claimed_by))
             for kind, _ in request.pools
         }
 
-    def place(self, job: PendingJob, obstacles: Obstacles) -> Steps[Placement | None]:
-        """Where a job would start now."""
-        target, claimed_by = job.feasible.target, obstacles.keep_clear_of
+    def target(self, wanted: Target, obstacles: Obstacles, views: ClaimedViews) -> Target | None:
+        """A job's target, cut to the nodes and pools that it may have, unless that is nothing."""
         if obstacles.behind:
             return None
-        if target.request.pools:
-            request = target.request.within(self.free_pools(target.request, claimed_by))
+        if obstacles.closed:
+            wanted = wanted._replace(ranks=wanted.ranks - obstacles.closed)
+        if wanted.request.pools:
+            free = self._free_pools(wanted.request, obstacles.keep_clear_of, views)
+            request = wanted.request.within(free)
             if request is None:
                 return None
-            target = target._replace(request=request)
-        view = (yield from self.views.beside(claimed_by)) if claimed_by else self._cluster.view
+            wanted = wanted._replace(request=request)
+        return wanted if wanted.ranks else None
+
+    def place(
+        self, job: PendingJob, obstacles: Obstacles, views: ClaimedViews | None = None
+    ) -> Steps[Placement | None]:
+        """Where a job would start now; by default, on what is free."""
+        views = views or self._present
+        target = self.target(job.feasible.target, obstacles, views)
+        if target is None:
+            return None
+        view = yield from views.beside(obstacles.keep_clear_of)
         return (yield from self._matcher.place(view, target))
+
+    def place_safely(
+        self, job: PendingJob, obstacles: Obstacles, now: float
+    ) -> Steps[Placement | None]:
+        """The same, but if it can be, where nothing that is planned will end the job early."""
+        placement = yield from self.place(job, obstacles)
+        if placement and (self._calendar or self._above):
+            claimants = (*obstacles.keep_clear_of, *self._claimants_above(job, now + job.duration))
+            safe = obstacles._replace(
+                keep_clear_of=tuple(dict.fromkeys(claimants)),
+                closed=obstacles.closed | self._calendar.run_into(job.visitor, now),
+            )
+            if safe != obstacles:
+                return (yield from self.place(job, safe)) or placement
+        return placement
 
     def forecast(self, job: PendingJob, now: float) -> Steps[Reservation]:
         """The earliest reservation that a job could have. It is not entered."""
         return self._forecast(job).reserve(self.obstacles(job, now).earlier, now)
 
     def _forecast(self, job: PendingJob) -> Forecast:
-        return Forecast(job, self._cluster, self._ledger, self._matcher, self._meter)
+        return Forecast(
+            job, self.delay, self._cluster, self._calendar, self.ledger, self._matcher, self._meter
+        )
 
-    def is_firm(self, reservation: Reservation, now: float) -> bool:
-        """Whether its start is a time to tell users: ahead, and not a guess about an overrun."""
-        last = reservation.after and self._ledger.jobs.get(reservation.after.job)
-        return now < reservation.start < math.inf and not (last and last.due <= now)
+    def estimate(self, reservation: Reservation, now: float) -> float | None:
+        """The start to tell users. None if it rests on an overrun, or a higher lane has jobs."""
+        last = reservation.after and self.ledger.jobs.get(reservation.after.job)
+        is_guess = (last and last.due <= now) or (self._above and self._above.in_order)
+        if is_guess or not now < reservation.start < math.inf:
+            return None
+        return reservation.start + (self._cluster.config.preempt_grace if self.delay else 0)
 
     def holds(self, job: PendingJob, now: float) -> bool:
         """Whether a job has a reservation that can still be kept."""
-        reservation, timeline = self.by_job.get(job.id), self._ledger.timeline
+        reservation, timeline = self.by_job.get(job.id), self.ledger.timeline
         if reservation is None or reservation.broken:
             return False
         if (
@@ -125,7 +205,7 @@ class ReservationBook:
         """Whether nothing has happened that calls for another look at a reservation."""
         marked = reservation.broken or reservation.improvable or reservation.freed_early
         same_job = reservation.feasible is reservation.job.job_class.verdict
-        return not marked and same_job and reservation.start >= now
+        return not (marked or reservation.kept_off) and same_job and reservation.start >= now
 
     def reserve(self, job: PendingJob, earliest: bool, now: float) -> Steps[None]:
         """See that a blocked job has a reservation; with `earliest`, the earliest there is.
@@ -160,7 +240,7 @@ class ReservationBook:
     def stand_in_line(self, job: PendingJob, now: float) -> None:
         """Keep a job's place under fcfs, with no forecast."""
         if not self.holds(job, now) or self.by_job[job.id].claims:
-            self._enter(Reservation(job))
+            self._enter(Reservation(job, self.delay))
             self.by_job[job.id].improvable = True
 
     def _enter(self, reservation: Reservation) -> None:
@@ -178,17 +258,21 @@ class ReservationBook:
             at = bisect.bisect_left(self._places, job.place)
             del self._places[at], self.in_order[at]
             self.freed.add(reservation.ranks, bool(reservation.pools))
+            if self._below:
+                self._below.freed.add(reservation.ranks, bool(reservation.pools))
             self.views.forget(reservation)
+            if self.views is not self._present:
+                self._present.forget(reservation)
             for other in self.in_order[at:]:
                 if other.had_rivals and not other.improvable:
                     other.improvable = reservation.overlaps_in_resources(other.feasible)
             self._meter.spend(len(self.in_order) // 2)
 
-    def started(self, job: RunningJob, obstacles: Obstacles) -> None:
+    def started(
+        self, ledger: Ledger, job: RunningJob, ranks: RankSet, obstacles: Obstacles
+    ) -> None:
         """Take note of a start, which kept clear of some reservations and ignored the others."""
-        if self.in_order:
-            ranks = ranks_held(job.holdings)
-            self.views.outdate(ranks)
+        if self.in_order and ledger is self.ledger:
             for reservation in self.in_order:
                 if reservation in obstacles.keep_clear_of:
                     _make_room(reservation, job, ranks)
@@ -209,12 +293,12 @@ class ReservationBook:
             return NO_RANKS
         return ranks_held([held for held in holdings if held.grant.gpus or held.grant.extras])
 
-    def released(self, job: RunningJob, holdings: list[Holding], pools: bool, now: float) -> None:
+    def released(
+        self, ledger: Ledger, job: RunningJob, holdings: list[Holding], pools: bool, now: float
+    ) -> None:
         """Take note that resources came back."""
-        ranks = ranks_held(holdings)
-        self.freed.add(ranks, pools)
-        if self.in_order:
-            self.views.outdate(ranks)
+        self.freed.add(ranks_held(holdings), pools)
+        if self.in_order and ledger is self.ledger:
             self._ends_early(job, job.end, holdings, pools, now)
 
     def end_moved(self, job: RunningJob, was: ExpectedEnd, now: float) -> None:
@@ -259,9 +343,6 @@ class ReservationBook:
         """Mark what rests on a change of the cluster."""
         worse, better = change.lost | change.retyped, change.gained | change.retyped
         self.freed.add(self._cluster.ranks if change.policy else better, change.policy)
-        if change.retyped:
-            self.views.clear()
-        self.views.outdate(change.lost | change.gained)
         for reservation in self.in_order:
             eligible = reservation.feasible.eligible_ranks
             rests_on = reservation.ranks or eligible
@@ -269,6 +350,14 @@ class ReservationBook:
                 reservation.broken = True
             if better.overlaps(eligible):
                 reservation.improvable = True
+
+    def calendar_changed(self, ranks: RankSet) -> None:
+        """Mark what rests on the periods of some nodes."""
+        self.freed.add(ranks, pools=False)
+        for reservation in self.in_order:
+            if ranks.overlaps(reservation.feasible.eligible_ranks):
+                reservation.improvable = True
+                reservation.broken |= reservation.kept_off or ranks.overlaps(reservation.ranks)
 
 
 def _serves_as_well(old: Reservation, new: Reservation, now: float) -> bool:

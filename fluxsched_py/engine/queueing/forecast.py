@@ -2,7 +2,8 @@
 
 Running jobs are ended one at a time, in the order of their limits, until the real matcher
 places the job. Jobs without a limit end last, oldest first, so even behind them a job holds
-particular cores and cannot be starved.
+particular cores and cannot be starved. Nodes that an advance reservation closes to it at that
+time are left out.
 
 A tally of each node's room keeps the matcher from being asked before it could succeed. The tally
 is by count at first, and exact once the matcher has failed. If that takes too long, the matcher
@@ -13,9 +14,10 @@ from __future__ import annotations
 
 import enum
 import heapq
+import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.matching.matcher import Matcher
@@ -23,7 +25,10 @@ from fluxsched_py.engine.matching.network.tally import NetworkTally
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import IDLE, Load, add, combine, subtract
 from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.engine.queueing.calendar import Calendar
+from fluxsched_py.engine.queueing.closures import Closures
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims, pool_in_use
 from fluxsched_py.engine.state.cluster import Cluster
@@ -35,6 +40,8 @@ from fluxsched_py.steps import Steps
 _FEW_NODES = 64
 _MAX_EXACT_ROOMS = 4096
 _MAX_FAILURES = 24
+_MAX_OPENINGS = 2048
+_NO_JOB = -1
 
 
 class _Tally(enum.Enum):
@@ -59,36 +66,55 @@ class Forecast:
     """It changes nothing but itself, and serves for one question."""
 
     def __init__(
-        self, job: PendingJob, cluster: Cluster, ledger: Ledger, matcher: Matcher, meter: WorkMeter
+        self,
+        job: PendingJob,
+        delay: float,
+        cluster: Cluster,
+        calendar: Calendar,
+        ledger: Ledger,
+        matcher: Matcher,
+        meter: WorkMeter,
     ) -> None:
-        self._job, self._cluster, self._ledger = job, cluster, ledger
+        self._job, self._delay, self._cluster, self._ledger = job, delay, cluster, ledger
         self._matcher, self._meter = matcher, meter
-        self._target = job.feasible.least_target
+        self._eligible = job.feasible.eligible_ranks
+        self._target = job.feasible.least_target  # without the nodes that are closed
+        self._closed = 0  # those, as a bitset of `rlite`
+        self._closures: Closures | None = None
+        if calendar or job.visitor.reservation:
+            self._closures = Closures(calendar, job.visitor, self._eligible, delay, meter)
         self._fewest = job.feasible.fewest_on_a_node
         self._counter = self._target.counter()
         self._nodes: dict[int, _FutureNode | None] = {}  # None if the job cannot use it
         self._pools = dict(ledger.pools_in_use)
         self._coming: deque[Reservation] = deque()  # rivals that begin after the job would end
         self._beside: list[Reservation] = []  # rivals that it would run beside
-        self._view = View(cluster.index)
+        self._view = View(ledger.view.index)
         self._unshown: dict[int, _FutureNode] = {}  # changed since the view was last used
         self._tally = _Tally.BY_COUNT
         self._rooms: counting.Rooms = Counter()
         self._room = 0  # their total
-        self._network = NetworkTally(cluster.fabric, self._target, meter)
+        self._network: NetworkTally
         self._exact_rooms = self._failures = 0
 
     def reserve(self, rivals: Sequence[Reservation], now: float) -> Steps[Reservation]:
         """The first moment at which the job fits beside some other reservations."""
-        reservation = Reservation(self._job)
+        reservation = Reservation(self._job, self._delay)
         reservation.had_rivals = bool(rivals)
         self._coming.extend(sorted(rivals, key=lambda rival: rival.start))
-        self._set_rooms((yield from self._matcher.rooms(self._cluster.view, self._target)))
-        yield from self._network.begin(self._cluster.view)
+        yield from self._count_afresh(self._ledger.view)
+        moments = self._moments(rivals)
+        if self._closures:
+            yield from self._closures.begin(now, self._ledger.horizon)
+            reservation.had_rivals |= bool(self._closures.closed)
+            moments = self._with_openings(moments, self._closures, now)
         placement, stride = None, 1
         skipped: list[ExpectedEnd] = []
-        for moment in self._moments(rivals):
+        for moment in moments:
             yield from self._advance(moment, max(now, moment.time))
+            if self._closures:
+                yield from self._follow(self._closures, max(now, moment.time))
+                reservation.had_rivals |= bool(self._closed)
             if not self._may_fit():
                 continue
             skipped.append(moment)
@@ -130,16 +156,47 @@ class Forecast:
         return False
 
     def _moments(self, rivals: Sequence[Reservation]) -> Iterable[ExpectedEnd]:
-        ledger, ranks = self._ledger, self._target.ranks
+        ledger, ranks = self._ledger, self._eligible
         ends = ledger.timeline
         if not self._target.request.pools and len(ranks) <= _FEW_NODES:
             ends = sorted({job.end for rank in ranks for job in ledger.on_rank.get(rank, ())})
         theirs = sorted(ExpectedEnd(r.end, r.job.id) for r in rivals if r.end < math.inf)
         return heapq.merge(ends, theirs) if theirs else ends
 
+    def _with_openings(
+        self, moments: Iterable[ExpectedEnd], closures: Closures, now: float
+    ) -> Iterator[ExpectedEnd]:
+        """Also the times at which the calendar opens nodes. Each is known once it is next."""
+        last, left = now, _MAX_OPENINGS
+        for moment in itertools.chain(moments, [None]):
+            time = moment.time if moment else math.inf
+            until = time if time < math.inf else closures.repeats_after(last)
+            while closures.next_opening < until and left:
+                left -= 1
+                yield ExpectedEnd(closures.next_opening, _NO_JOB)
+            if moment:
+                last = max(last, time) if time < math.inf else last
+                yield moment
+
+    def _follow(self, closures: Closures, time: float) -> Steps[None]:
+        yield from closures.advance(time)
+        if closures.closed != self._closed:
+            self._closed = closures.closed
+            ranks = self._eligible - RankSet.from_bits(self._closed)
+            self._target = self._target._replace(ranks=ranks)
+            yield from self._show()
+            yield from self._count_afresh(self._view)
+
+    def _count_afresh(self, view: View) -> Steps[None]:
+        if self._tally is _Tally.EXACT:
+            self._tally = _Tally.BY_COUNT
+        self._set_rooms((yield from self._matcher.rooms(view, self._target)))
+        self._network = NetworkTally(self._cluster.fabric, self._target, self._meter)
+        yield from self._network.begin(view)
+
     def _node(self, rank: int) -> _FutureNode | None:
         if rank not in self._nodes:
-            node = self._cluster.index.find(rank) if rank in self._target.ranks else None
+            node = self._ledger.view.index.find(rank) if rank in self._eligible else None
             node_type = node and node.up and self._cluster.usable.of_rank[rank]
             self._nodes[rank] = _FutureNode(node, node_type) if node and node_type else None
         return self._nodes[rank]
@@ -147,7 +204,7 @@ class Forecast:
     def _advance(self, moment: ExpectedEnd, time: float) -> Steps[None]:
         """End one job, and let the rivals come and go that a start at this time would meet."""
         if self._coming or self._beside:
-            end = self._ledger.expected(time + self._job.duration)
+            end = self._ledger.expected(time + self._delay + self._job.duration)
             for rival in [r for r in self._beside if r.end <= time and r.end < math.inf]:
                 self._beside.remove(rival)
                 yield from self._recount(rival, beside=False)
@@ -188,6 +245,8 @@ class Forecast:
         if new == old:
             return
         future.seen, self._unshown[rank] = new, future
+        if self._closed and rank not in self._target.ranks:
+            return
         node_type, counter = future.node_type, self._counter
         before, after = counter.on_node(node_type, old), counter.on_node(node_type, new)
         self._network.add(rank, after - before)
@@ -222,14 +281,18 @@ class Forecast:
             for kind, amount in request.pools
         )
 
-    def _try(self) -> Steps[Placement | None]:
-        counter, target = self._counter, self._target
+    def _show(self) -> Steps[None]:
+        counter = self._counter
         loads = (
             (future.node, future.seen if counter.on_node(future.node_type, future.seen) else None)
             for future in self._unshown.values()
         )
         yield from self._view.overlay(loads, self._meter)
         self._unshown = {}
+
+    def _try(self) -> Steps[Placement | None]:
+        yield from self._show()
+        target = self._target
         placement = yield from self._matcher.place(self._view, target)
         if placement:
             return placement

@@ -1,6 +1,6 @@
-"""One pass over the queue: start what may start, and reserve for what may not.
+"""One pass over a lane of the queue: start what may start, and reserve for what may not.
 
-It goes through the queue in order, one *visit* at a time, but stops at few jobs: the first of
+It goes through the lane in order, one *visit* at a time, but stops at few jobs: the first of
 each class that is new or might use what came free, the first that is short enough to pass the
 reservations that stopped another of its class, and those that deserve a reservation.
 
@@ -11,21 +11,26 @@ visits when an event comes, and the next one does not repeat it.
 from __future__ import annotations
 
 import enum
+import functools
 import heapq
 import math
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
 
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.queueing.book import Obstacles
-from fluxsched_py.engine.queueing.policy import Coverage, Policy
+from fluxsched_py.engine.queueing import victims
+from fluxsched_py.engine.queueing.book import Obstacles, ReservationBook
+from fluxsched_py.engine.queueing.holds import Takeover
+from fluxsched_py.engine.queueing.policy import KEPT_EARLIEST, MAX_PARTITIONS, Coverage
 from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.queueing.wakeups import Supply
 from fluxsched_py.steps import Steps
 
+T = TypeVar("T")
+
 _VISIT_WORK = 6
-_EASY = Policy(depth=1, backfills=True, window=0)
 
 
 class Dispatcher(Protocol):
@@ -33,6 +38,9 @@ class Dispatcher(Protocol):
 
     def start(self, job: PendingJob, placement: Placement, obstacles: Obstacles) -> Steps[bool]:
         """Start a job, unless its nodes have just been lost. Returns whether it started."""
+
+    def preempt(self, job: PendingJob, takeover: Takeover, obstacles: Obstacles) -> Steps[bool]:
+        """The same for a job that starts once standby jobs have made way."""
 
     def deny(self, job: PendingJob, reason: str) -> None:
         """Refuse a job for good."""
@@ -57,16 +65,21 @@ class _Blocked(NamedTuple):
     """What a class's failures in this pass have shown."""
 
     deadline: float  # only a job that ends by then may yet start
+    duration: float  # and that is shorter than this
     generation: int  # of the freed resources, at its first failure
 
 
 class Pass:
     """Call `visit` until the pass is `over`."""
 
-    def __init__(self, situation: Situation, dispatcher: Dispatcher) -> None:
+    def __init__(self, situation: Situation, book: ReservationBook, dispatcher: Dispatcher) -> None:
         self._situation, self._dispatcher = situation, dispatcher
-        self._queue, self._book = situation.queue, situation.book
-        self._policy = Policy.of(situation.cluster.config)
+        self._queue, self._book, self.lane = situation.queue, book, book.lane
+        policies, self._window = self.lane.by_policy, situation.cluster.config.queue_depth
+        depth = max([policy.depth for policy in policies], default=1)
+        self._all_backfill = all([policy.backfills for policy in policies])
+        self._is_plain = depth == 1 and self._all_backfill and not self._window
+        self._most_reservations = max(depth, MAX_PARTITIONS)  # that get a forecast
         self.over = False
         self.needs_another = False  # it has changed something for jobs that it had already passed
         self.on_trial: PendingJob | None = None  # set while work for one job changes nothing
@@ -75,7 +88,12 @@ class Pass:
         self._bookmarks: list[_Visit] = []  # a heap, of how far each line of sleepers is searched
         self._generation: int | None = None  # of the freed resources, when those were set
         self._blocked: dict[JobClass, _Blocked] = {}
-        self._coverage = Coverage(situation.cluster.available, self._policy.depth)
+        self._coverage = Coverage(situation.cluster.available, depth)
+        self._lines = [
+            (lines, policy.backfills, functools.partial(self._coverage.is_open_to, policy.depth))
+            for policy, lines in policies.items()
+        ]
+        self._kept_off = 0  # reservations of jobs that wait for the calendar
         self._confirmed = 0  # the book's first so many reservations are this pass's
         self._in_window = True
         self._supply: Supply | None = None
@@ -103,7 +121,7 @@ class Pass:
             yield from self._judge(visit.job)
         elif visit.purpose is _Purpose.WAKE:
             yield from self._wake(visit.job)
-        elif self._policy.window and (yield from self._is_past_window(visit.job)):
+        elif self._window and (yield from self._is_past_window(visit.job)):
             self._in_window, self._follow_ups = False, []
             self._coverage.close()
         elif visit.purpose is _Purpose.TRY:
@@ -120,23 +138,26 @@ class Pass:
         return last.place if purpose > last.purpose else last.place + 1
 
     def _next_visit(self) -> Steps[_Visit | None]:
-        queue, meter, is_open = self._queue, self._situation.meter, self._coverage.is_open_to
-        visits = self._follow_ups[:1] + self._bookmarks[:1]
-        job_class = queue.unjudged.first()
+        meter, visits = self._situation.meter, self._follow_ups[:1] + self._bookmarks[:1]
+        job_class = self.lane.unjudged.first()
         if job_class:
             visits.append(_Visit(job_class.filed_at, _Purpose.JUDGE, job_class.head))
-        if self._in_window:
-            start = self._from(_Purpose.TRY)
-            if self._policy.backfills:
-                job_class = queue.awake.first_from(start)
+        start = self._from(_Purpose.TRY)
+        for lines, backfills, is_open in self._lines if self._in_window else ():
+            if backfills:
+                job_class = lines.awake.first_from(start)
             else:
-                job_class = yield from queue.awake.find(is_open, start, None, meter)
+                job_class = yield from lines.awake.find(is_open, start, None, meter)
             if job_class:
                 visits.append(_Visit(job_class.filed_at, _Purpose.TRY, job_class.head))
         first = min(visits) if visits else None
-        start, stop = self._from(_Purpose.RESERVE), first.place if first else None
+        start = self._from(_Purpose.RESERVE)
         while self._coverage:
-            job_class = yield from queue.in_turn.find(is_open, start, stop, meter)
+            job_class, stop = None, first.place if first else None
+            for lines, _, is_open in self._lines:
+                found = yield from lines.in_turn.find(is_open, start, stop, meter)
+                if found:
+                    job_class, stop = found, found.filed_at
             if job_class is None:
                 break
             visit = _Visit(job_class.filed_at, _Purpose.RESERVE, job_class.head)
@@ -149,9 +170,9 @@ class Pass:
 
     def _needs_no_visit(self, job: PendingJob) -> bool:
         """The usual case under easy: its reservation is the book's next, and as good as ever."""
-        reservations, policy = self._book.in_order, self._policy
+        reservations = self._book.in_order
         return (
-            policy == _EASY
+            self._is_plain
             and len(reservations) > self._confirmed
             and reservations[self._confirmed].job is job
             and self._book.is_settled(reservations[self._confirmed], self._situation.now)
@@ -161,7 +182,7 @@ class Pass:
         self._confirmed += 1
         self._supply_shrank = True
         self._coverage.cover(job_class.eligible_ranks)
-        if self._policy.backfills and self._confirmed >= self._policy.most_reservations:
+        if self._all_backfill and self._confirmed >= self._most_reservations:
             self._coverage.close()
 
     def _drop_unconfirmed(self, visit: _Visit | None) -> bool:
@@ -183,7 +204,7 @@ class Pass:
         if not freed:
             return
         self.needs_another |= bool(self._blocked)
-        for line in self._queue.asleep.values():
+        for line in self.lane.asleep.values():
             job_class = line.first_from(start)
             self.needs_another |= job_class is not line.first()
             self._bookmark(job_class)
@@ -210,9 +231,11 @@ class Pass:
     def _wake(self, job: PendingJob) -> Steps[None]:
         meter, need = self._situation.meter, job.job_class.need
         assert need
-        line = self._queue.asleep[need.kind]
+        line = self.lane.asleep[need.kind]
         if self._supply is None or (self._supply_shrank and self._supply.has_paid_off):
-            self._supply = Supply(self._situation, self._book.in_order[: self._confirmed])
+            self._supply = Supply(
+                self._situation, self._book, self._book.in_order[: self._confirmed]
+            )
             self._supply_shrank = False
             yield from self._supply.measure()
         sleeper = yield from line.find(self._supply.meets, job.place, None, meter)
@@ -225,7 +248,10 @@ class Pass:
 
     def _is_past_window(self, job: PendingJob) -> Steps[bool]:
         """Whether over `queue-depth` classes are ahead, of those that need no down nodes."""
-        in_turn, window = self._queue.in_turn, self._policy.window
+        lines = self.lane.by_policy.get(job.job_class.terms.policy)
+        if lines is None:
+            return False
+        in_turn, window = lines.in_turn, self._window
         if len(in_turn) <= window or in_turn.count_before(job.place) <= window:
             return False
         counted, job_class = 0, in_turn.first()
@@ -246,23 +272,23 @@ class Pass:
         arrivals, kind = self._queue.take_arrivals(job_class), job.feasible.kind
         if arrivals and kind:
             situation.demand.add(kind, job.feasible.nodes, arrivals)
-        obstacles = book.obstacles(job, situation.now)
+        obstacles, placement = yield from self._attempt(job, 0.0, self._place)
         if obstacles.behind:
             return
-        began = situation.now
-        placement = yield from book.place(job, obstacles)
-        # The clock moves during pauses, so the job may have come to run into a reservation.
-        while placement and began != situation.now:
-            before, began = obstacles, situation.now
-            obstacles = book.obstacles(job, situation.now)
-            if obstacles != before:
-                placement = yield from book.place(job, obstacles)
+        if placement:
+            done: bool | None = yield from self._dispatcher.start(job, placement, obstacles)
+        elif book.delay and situation.occupancy.ripe:
+            obstacles, takeover = yield from self._attempt(job, book.delay, self._take_over)
+            done = takeover and (yield from self._dispatcher.preempt(job, takeover, obstacles))
+        else:
+            done = None
         blocked = self._blocked.get(job_class)
-        if placement is None:
-            starts = [reservation.start for reservation in obstacles.keep_clear_of]
+        if done is None:
             generation = blocked.generation if blocked else book.freed.generation
-            blocked = _Blocked(max(starts, default=-math.inf), generation)
-        elif (yield from self._dispatcher.start(job, placement, obstacles)):
+            blocked = _Blocked(self._deadline(job, obstacles), job.duration, generation)
+            if not (job_class.terms.policy.backfills or (yield from self._is_kept_off(job))):
+                blocked = blocked._replace(deadline=-math.inf)
+        elif done:
             self._supply_shrank = True
         else:
             self.over = self.needs_another = True
@@ -270,16 +296,61 @@ class Pass:
         if blocked:
             yield from self._follow_up(job, blocked)
 
+    def _attempt(
+        self, job: PendingJob, delay: float, how: Callable[[PendingJob, Obstacles], Steps[T | None]]
+    ) -> Steps[tuple[Obstacles, T | None]]:
+        """The clock moves during pauses, so the job may come to run into something further."""
+        situation, began = self._situation, self._situation.now
+        obstacles = self._book.obstacles(job, began, delay)
+        found = yield from how(job, obstacles)
+        while found and began != situation.now:
+            before, began = obstacles, situation.now
+            obstacles = self._book.obstacles(job, began, delay)
+            if obstacles != before:
+                found = yield from how(job, obstacles)
+        return obstacles, found
+
+    def _place(self, job: PendingJob, obstacles: Obstacles) -> Steps[Placement | None]:
+        return self._book.place_safely(job, obstacles, self._situation.now)
+
+    def _take_over(self, job: PendingJob, obstacles: Obstacles) -> Steps[Takeover | None]:
+        return victims.takeover(self._situation, job, obstacles)
+
+    def _deadline(self, job: PendingJob, obstacles: Obstacles) -> float:
+        """Only a like job that ends by then would have fewer obstacles."""
+        times = [reservation.start for reservation in obstacles.keep_clear_of]
+        if obstacles.closed:
+            calendar, now = self._situation.calendar, self._situation.now
+            ranks = job.feasible.eligible_ranks
+            times.append(calendar.must_end_by(job.visitor, ranks, now, self._book.delay))
+        return max(times, default=-math.inf)
+
+    def _is_kept_off(self, job: PendingJob) -> Steps[bool]:
+        """Whether the calendar would keep a job from starting even on an idle cluster."""
+        situation = self._situation
+        if not situation.calendar:
+            return False
+        closed = situation.calendar.closed(job.visitor, situation.now, self._book.delay)
+        return bool(closed) and not (yield from situation.judge.runnable(job.feasible, closed))
+
+    def _next_shorter(
+        self, job: PendingJob, deadline: float, duration: float
+    ) -> Steps[PendingJob | None]:
+        """The next job of a class that is shorter than a duration, and ends by a time."""
+        situation, jobs = self._situation, job.job_class.jobs
+
+        def is_short(its_duration: float) -> bool:
+            end = situation.ledger.expected(situation.now + its_duration)
+            return its_duration < duration and end <= deadline and end < math.inf
+
+        if not (jobs and is_short(jobs.combined())):
+            return None
+        return (yield from jobs.find(is_short, job.place + 1, None, situation.meter))
+
     def _follow_up(self, job: PendingJob, blocked: _Blocked) -> Steps[None]:
         """Find the next job of a class that is short enough, or else put the class to sleep."""
-        situation, job_class, shorter = self._situation, job.job_class, None
-
-        def is_short(duration: float) -> bool:
-            end = situation.ledger.expected(situation.now + duration)
-            return end <= blocked.deadline and end < math.inf
-
-        if self._policy.backfills and is_short(job_class.jobs.combined()):
-            shorter = yield from job_class.jobs.find(is_short, job.place + 1, None, situation.meter)
+        job_class = job.job_class
+        shorter = yield from self._next_shorter(job, blocked.deadline, blocked.duration)
         if shorter:
             self._blocked[job_class] = blocked
             heapq.heappush(self._follow_ups, _Visit(shorter.place, _Purpose.TRY, shorter))
@@ -288,25 +359,44 @@ class Pass:
             self._queue.put_to_sleep(job_class, blocked.generation)
 
     def _reserve(self, job: PendingJob) -> Steps[None]:
-        book, coverage, policy = self._book, self._coverage, self._policy
-        job_class, now = job.job_class, self._situation.now
-        ranks = job_class.eligible_ranks
-        if not coverage.is_open_to(ranks):
+        book, coverage, now = self._book, self._coverage, self._situation.now
+        job_class = job.job_class
+        ranks, depth = job_class.eligible_ranks, job_class.terms.policy.depth
+        if not coverage.is_open_to(depth, ranks):
             return
-        if job.id in self._queue.jobs:  # unless it has just started
+        if job.id in self._queue.jobs and job.is_queued:  # unless it has just been placed
             self.on_trial = job
             if not book.holds(job, now) and not (
                 yield from self._situation.judge.runnable(job.feasible)
             ):
                 self._queue.park(job_class, True)
                 return
-            if not policy.backfills and (
-                self._confirmed >= policy.most_reservations or book.obstacles(job, now).behind
+            if (yield from self._is_kept_off(job)):
+                yield from self._reserve_aside(job)
+                return
+            if not self._all_backfill and (
+                self._confirmed >= self._most_reservations or book.obstacles(job, now).behind
             ):
                 book.stand_in_line(job, now)
             else:
-                yield from book.reserve(job, coverage.is_near_the_front(ranks), now)
+                yield from book.reserve(job, coverage.is_open_to(KEPT_EARLIEST, ranks), now)
+            book.by_job[job.id].kept_off = False
             self._confirm(job_class)
-        following = policy.depth > 1 and job_class.jobs.first_from(job.place + 1)
+        following = depth > 1 and job_class.jobs.first_from(job.place + 1)
         if following:
             heapq.heappush(self._follow_ups, _Visit(following.place, _Purpose.RESERVE, following))
+
+    def _reserve_aside(self, job: PendingJob) -> Steps[None]:
+        """A job that waits for the calendar blocks nobody. The first few get a start after it."""
+        book, now, job_class = self._book, self._situation.now, job.job_class
+        deadline = self._deadline(job, Obstacles(closed=job_class.eligible_ranks))
+        shorter = yield from self._next_shorter(job, deadline, job.duration)
+        if shorter:
+            heapq.heappush(self._follow_ups, _Visit(shorter.place, _Purpose.RESERVE, shorter))
+        if self._kept_off < KEPT_EARLIEST:
+            yield from book.reserve(job, False, now)
+            book.by_job[job.id].kept_off = True
+            self._kept_off, self._confirmed = self._kept_off + 1, self._confirmed + 1
+            self._supply_shrank = True
+        elif job is job_class.head and not shorter:
+            self._queue.park(job_class, True)

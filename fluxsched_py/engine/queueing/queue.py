@@ -1,6 +1,6 @@
 """Pending jobs, in classes by what they ask for, so that a pass looks at classes and not at jobs.
 
-A class that has queued jobs is filed, by its first job, in one of these lines:
+A class that has queued jobs is filed, by its first job, in one of these lines of its lane:
 
     unjudged -> awake <-> asleep        or: doubtful
 
@@ -12,13 +12,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from fluxsched_py.config import Config
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.queueing import need as needs
+from fluxsched_py.engine.queueing.calendar import Visitor
 from fluxsched_py.engine.queueing.line import Line
 from fluxsched_py.engine.queueing.need import Need, NeedKind, Needs
+from fluxsched_py.engine.queueing.policy import LaneName, Policy, Terms
 from fluxsched_py.steps import Steps
 
 MAX_PRIORITY = (1 << 32) - 1
@@ -27,11 +30,11 @@ _JOBS_A_CHUNK = 512
 
 
 class PendingJob:
-    """A job that waits. It is *queued* unless its priority is 0, which holds it."""
+    """A job that waits. It is *queued* unless a priority of 0 holds it, or it is preempting."""
 
     __slots__ = (
-        "duration", "id", "insists_until", "job_class", "note", "place", "priority", "submitted",
-        "ticket", "user",
+        "duration", "id", "insists_until", "job_class", "note", "place", "preempts_until",
+        "priority", "submitted", "ticket", "user",
     )  # fmt: skip
 
     job_class: JobClass
@@ -43,6 +46,7 @@ class PendingJob:
         self.duration = duration or math.inf
         self.ticket = ticket  # the driver's own, handed back with each decision
         self.insists_until: float | None = None  # when its `topo.wait` ends, if that is watched
+        self.preempts_until: float | None = None  # when the jobs that it waits for are to end
         self.note: object = None  # what the annotator last told its user
         self.set_priority(priority)
 
@@ -50,6 +54,17 @@ class PendingJob:
         """Only while it is in no line."""
         self.priority = max(0, min(priority, MAX_PRIORITY))
         self.place = (MAX_PRIORITY - self.priority) * (MAX_JOB_ID + 1) + self.id  # lower is first
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether passes look at it."""
+        return bool(self.priority) and self.preempts_until is None
+
+    @property
+    def visitor(self) -> Visitor:
+        """The job as the calendar sees it."""
+        ask, after = self.job_class.ask, self.job_class.terms.standby_after
+        return Visitor(self.duration, after, ask.options.reservation, ask.open_ended)
 
     @property
     def feasible(self) -> Feasible:
@@ -63,12 +78,12 @@ class JobClass:
     """Jobs that differ only in priority and duration. Only the queue changes it."""
 
     __slots__ = (
-        "arrivals", "ask", "filed_at", "insists", "jobs", "members", "need", "state", "tried_at",
-        "turn", "verdict", "wait",
+        "arrivals", "ask", "filed_at", "insists", "jobs", "members", "need", "state", "terms",
+        "tried_at", "turn", "verdict", "wait",
     )  # fmt: skip
 
-    def __init__(self, ask: Ask, insists: bool, verdict: Verdict | None) -> None:
-        self.ask, self.insists, self.verdict = ask, insists, verdict
+    def __init__(self, ask: Ask, insists: bool, verdict: Verdict | None, terms: Terms) -> None:
+        self.ask, self.insists, self.verdict, self.terms = ask, insists, verdict, terms
         self.jobs: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # marked by duration
         self.members = 0  # held jobs included
         self.arrivals = 0  # its jobs that are yet to be counted in the demand
@@ -96,6 +111,41 @@ def _wait(verdict: Verdict | None) -> float | None:
     return verdict.request.wait if verdict and verdict.request else None
 
 
+class PolicyLines:
+    """The lines that a lane has for each `queue-policy`, since a pass searches them differently."""
+
+    __slots__ = ("awake", "classes", "in_turn")
+
+    def __init__(self) -> None:
+        self.awake: Line[JobClass, RankSet] = Line(RankSet.union)  # worth a try
+        self.in_turn: Line[JobClass, RankSet] = Line(RankSet.union)
+        self.classes = 0  # that have the policy, in whichever line
+
+
+class Lane:
+    """The lines of the classes that compete by priority."""
+
+    def __init__(self, name: LaneName) -> None:
+        self.name = name
+        self.unjudged: Line[JobClass, RankSet] = Line(RankSet.union)
+        self.doubtful: Line[JobClass, RankSet] = Line(RankSet.union)  # until topologies come in
+        self.asleep: dict[NeedKind, Line[JobClass, Needs]] = {}  # until their need may be met
+        self.parked: Line[JobClass, RankSet] = Line(RankSet.union)  # need what they cannot have
+        self.by_policy: dict[Policy, PolicyLines] = {}  # empty if the lane has no job
+
+    def join(self, policy: Policy) -> None:
+        """Count one more class."""
+        if policy not in self.by_policy:
+            self.by_policy[policy] = PolicyLines()
+        self.by_policy[policy].classes += 1
+
+    def leave(self, policy: Policy) -> None:
+        """Count one fewer."""
+        self.by_policy[policy].classes -= 1
+        if not self.by_policy[policy].classes:
+            del self.by_policy[policy]
+
+
 class Queue:
     """All pending jobs."""
 
@@ -103,25 +153,30 @@ class Queue:
         self._meter = meter
         self.jobs: dict[int, PendingJob] = {}
         self.classes: dict[tuple[Ask, bool], JobClass] = {}
-        self.unjudged: Line[JobClass, RankSet] = Line(RankSet.union)
-        self.doubtful: Line[JobClass, RankSet] = Line(RankSet.union)  # until topologies come in
-        self.awake: Line[JobClass, RankSet] = Line(RankSet.union)  # worth a try
-        self.asleep: dict[NeedKind, Line[JobClass, Needs]] = {}  # until their need may be met
-        self.in_turn: Line[JobClass, RankSet] = Line(RankSet.union)
-        self.parked: Line[JobClass, RankSet] = Line(RankSet.union)  # need what is down or drained
+        self.inside: dict[str, dict[PendingJob, None]] = {}  # by their advance reservation
+        self.lanes = [Lane(name) for name in LaneName]
         self.insisting: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by the end of it
 
-    def add(self, job: PendingJob, ask: Ask, insists: bool, known: Verdict | None) -> None:
+    def add(
+        self, job: PendingJob, ask: Ask, insists: bool, known: Verdict | None, config: Config
+    ) -> None:
         """Take a job in. `known` is the verdict on its ask, if that is at hand."""
         job_class = self.classes.get((ask, insists))
         if job_class is None:
-            verdict = known if isinstance(known, Feasible) else None
-            job_class = self.classes[ask, insists] = JobClass(ask, insists, verdict)
+            verdict, terms = known if isinstance(known, Feasible) else None, Terms.of(ask, config)
+            job_class = self.classes[ask, insists] = JobClass(ask, insists, verdict, terms)
+            self.lanes[terms.lane].join(terms.policy)
         job.job_class = job_class
         job_class.members += 1
         job_class.arrivals += 1
         self.jobs[job.id] = job
+        if ask.options.reservation:
+            self.inside.setdefault(ask.options.reservation, {})[job] = None
         self._enqueue(job)
+
+    def lane_of(self, job_class: JobClass) -> Lane:
+        """The one that its terms name."""
+        return self.lanes[job_class.terms.lane]
 
     def take_arrivals(self, job_class: JobClass) -> int:
         """How many jobs have joined a class since this was last asked."""
@@ -133,9 +188,15 @@ class Queue:
         job_class = job.job_class
         self._dequeue(job)
         del self.jobs[job.id]
+        name = job_class.ask.options.reservation
+        if name:
+            del self.inside[name][job]
+            if not self.inside[name]:
+                del self.inside[name]
         job_class.members -= 1
         if not job_class.members:
             del self.classes[job_class.ask, job_class.insists]
+            self.lane_of(job_class).leave(job_class.terms.policy)
 
     def prioritize(self, job: PendingJob, priority: int) -> None:
         """Move a job, hold it or release it."""
@@ -143,9 +204,23 @@ class Queue:
         job.set_priority(priority)
         self._enqueue(job)
 
+    def set_aside(self, job: PendingJob, until: float | None) -> None:
+        """Keep a job out of passes while it preempts; with None, queue it again."""
+        self._dequeue(job)
+        job.preempts_until = until
+        self._enqueue(job)
+
+    def set_terms(self, job_class: JobClass, terms: Terms) -> None:
+        """Move a class whose jobs have no reservations to another lane or policy."""
+        self._file(job_class, None, None)
+        self.lane_of(job_class).leave(job_class.terms.policy)
+        job_class.terms = terms
+        self.lane_of(job_class).join(terms.policy)
+        self.wake(job_class)
+
     def _enqueue(self, job: PendingJob) -> None:
         job_class = job.job_class
-        if job.priority:
+        if job.is_queued:
             job_class.jobs.add(job.place, job, job.duration)
             if job_class.wait is not None:
                 self._watch(job, job_class.wait)
@@ -153,7 +228,7 @@ class Queue:
 
     def _dequeue(self, job: PendingJob) -> None:
         job_class = job.job_class
-        if job.priority:
+        if job.is_queued:
             job_class.jobs.remove(job.place)
             if job.insists_until is not None:
                 self._watch(job, None)
@@ -191,25 +266,32 @@ class Queue:
 
     def wake(self, job_class: JobClass) -> None:
         """Have the next pass look at a class."""
+        lane = self.lane_of(job_class)
         if job_class.verdict is None:
-            self._file(job_class, self.unjudged, None)
+            self._file(job_class, lane.unjudged, None)
         elif isinstance(job_class.verdict, Refusal):
-            self._file(job_class, self.doubtful, None)
+            self._file(job_class, lane.doubtful, None)
         else:
-            turn = self.in_turn if job_class.turn is None else job_class.turn
-            self._file(job_class, self.awake, turn)
+            lines = lane.by_policy[job_class.terms.policy]
+            turn = lines.in_turn if job_class.turn is None else job_class.turn
+            self._file(job_class, lines.awake, turn)
 
     def put_to_sleep(self, job_class: JobClass, tried_at: int) -> None:
         """None of its jobs can start now."""
-        need = needs.need_of(job_class.head.feasible, job_class.jobs.combined())
+        lane = self.lane_of(job_class)
+        # Inside a reservation, a job may be given less time than it asks for.
+        shortest = 0.0 if lane.name is LaneName.INSIDE else job_class.jobs.combined()
+        need = needs.need_of(job_class.head.feasible, shortest)
         job_class.need, job_class.tried_at = need, tried_at
-        if need.kind not in self.asleep:
-            self.asleep[need.kind] = Line(needs.least)
-        self._file(job_class, self.asleep[need.kind], job_class.turn)
+        if need.kind not in lane.asleep:
+            lane.asleep[need.kind] = Line(needs.least)
+        self._file(job_class, lane.asleep[need.kind], job_class.turn)
 
     def park(self, job_class: JobClass, parked: bool) -> None:
-        """Say whether a class needs nodes or devices that are down. If so, it blocks nobody."""
-        self._file(job_class, job_class.state, self.parked if parked else self.in_turn)
+        """Say whether a class needs what is down or reserved. If so, it blocks nobody."""
+        lane = self.lane_of(job_class)
+        turn = lane.parked if parked else lane.by_policy[job_class.terms.policy].in_turn
+        self._file(job_class, job_class.state, turn)
 
     def _file(
         self,
@@ -222,7 +304,8 @@ class Queue:
         if head is None:
             state = turn = None
         need, ranks = job_class.need, job_class.eligible_ranks
-        asleep = need is not None and state is self.asleep[need.kind]
+        sleepers = self.lane_of(job_class).asleep
+        asleep = need is not None and state is sleepers[need.kind]
         for old, new, mark in (
             (old_state, state, (need,) if asleep else ranks),
             (job_class.turn, turn, ranks),
@@ -234,6 +317,6 @@ class Queue:
                     new.add(place, job_class, mark)  # type: ignore[arg-type]
         if need and not asleep:
             job_class.need = None
-            if not self.asleep[need.kind]:
-                del self.asleep[need.kind]
+            if not sleepers[need.kind]:
+                del sleepers[need.kind]
         job_class.filed_at, job_class.state, job_class.turn = place, state, turn

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from fluxsched_py.engine.decisions import Reason
@@ -13,16 +14,18 @@ from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import NetworkRule, Shape
 from fluxsched_py.engine.model.words import network_rule
-from fluxsched_py.engine.queueing.book import NO_OBSTACLES
+from fluxsched_py.engine.queueing.book import NO_OBSTACLES, Obstacles
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.reservation import Reservation
 from fluxsched_py.engine.queueing.situation import Situation
-from fluxsched_py.engine.state.ledger import ranks_held
+from fluxsched_py.engine.state.ledger import Ledger, ranks_held
 from fluxsched_py.steps import Steps
 
 TOO_FEW = "too few resources"
 QUEUED = Reason("queued", "behind jobs that ask for the same")
 HELD = Reason("held", "its urgency is 0")
+PREEMPTING = Reason("preempting", "it starts when standby jobs have made way")
+RESERVATION = "reservation"
 DOWN = Reason("down nodes", "it needs nodes or devices that are down or drained")
 
 
@@ -35,32 +38,35 @@ class FreeTotals(NamedTuple):
 
 def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
     """The reason for one job. The matcher is asked again with less and less."""
-    book, verdict = situation.book, job.job_class.verdict
+    book, verdict = situation.book_of(job), job.job_class.verdict
     if not isinstance(verdict, Feasible) or not (yield from situation.judge.runnable(verdict)):
         return DOWN
-    request = verdict.smallest
+    closed = situation.calendar.closed(job.visitor, situation.now)
+    if closed and not (yield from situation.judge.runnable(verdict, closed)):
+        return _reserved(job, verdict.eligible_ranks, situation)
+    request, view = verdict.smallest, (yield from book.views.beside(()))
     free_pools = book.free_pools(request, ())
     for kind, amount in request.pools:
         if amount > free_pools[kind]:
             return Reason(TOO_FEW, kind)
-    placement = yield from book.place(job, NO_OBSTACLES)
+    placement = yield from book.place(job, NO_OBSTACLES, book.views)
     if placement:
         return (yield from _in_the_queue(job, placement, situation))
     rule, request = request.network, request._replace(network=NetworkRule())
     if rule.insists or (request.shape.ideal and verdict.nodes > 1 and verdict.spread):
         anywhere = Target(request, verdict.eligible_ranks, verdict.most_nodes)
-        if (yield from situation.matcher.fits(situation.cluster.view, anywhere)):
+        if (yield from situation.matcher.fits(view, anywhere)):
             how = network_rule(rule) or "under as few switches as on an idle cluster"
             return Reason("network", f"enough is free, but not {how}")
 
     def fails(shape: Shape) -> Steps[bool]:
         target = Target(request._replace(shape=shape), verdict.allowed)
-        return not (yield from situation.matcher.fits(situation.cluster.view, target))
+        return not (yield from situation.matcher.fits(view, target))
 
     full = request.shape
     shape = full.bare()
     if not full.picky or (yield from fails(shape)):
-        return (yield from _by_count(verdict, situation))
+        return (yield from _by_count(verdict, book.ledger, situation))
     if full.gpu_share or full.gpu_memory or full.gpu_models:
         shape = shape._replace(gpus=full.gpus, gpu_share=full.gpu_share)
         shape = shape._replace(gpu_memory=full.gpu_memory, gpu_models=full.gpu_models)
@@ -78,16 +84,37 @@ def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
 
 def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -> Steps[Reason]:
     """The reason for a job that would get this placement if it were alone."""
-    book = situation.book
-    obstacles = book.obstacles(job, situation.now)
-    claimants = obstacles.keep_clear_of
-    if claimants and not (yield from book.place(job, obstacles._replace(behind=None))):
+    book = situation.book_of(job)
+    obstacles = book.obstacles(job, situation.now, book.delay if situation.occupancy.ripe else 0)
+    claimants, closed = obstacles.keep_clear_of, obstacles.closed
+    if closed and not (yield from book.place(job, Obstacles(closed=closed), book.views)):
+        return _reserved(job, ranks_held(placement.holdings), situation)
+    if claimants and not (yield from book.place(job, obstacles._replace(behind=None), book.views)):
         delayed = next((r for r in claimants if _delays(placement, r)), claimants[0])
         return Reason("would delay", job=delayed.job.id)
     ranks = job.feasible.eligible_ranks
     ahead = (r for r in book.before(job.place) if ranks.overlaps(r.feasible.eligible_ranks))
-    first = next(ahead, None)
+    first = next((r for r in ahead if not r.kept_off), None)
     return Reason("behind", job=first.job.id) if first else Reason("queued", "not yet its turn")
+
+
+def _reserved(job: PendingJob, ranks: RankSet, situation: Situation) -> Reason:
+    """The reason for a job to which the calendar closes some nodes that it needs."""
+    calendar, visitor, now = situation.calendar, job.visitor, situation.now
+    if visitor.reservation:
+        period = calendar.periods.get(visitor.reservation)
+        if period and period.start <= now:
+            return Reason(RESERVATION, f"too little is left of {visitor.reservation}")
+        return Reason(RESERVATION, f"{visitor.reservation} has not begun")
+    period = calendar.in_the_way(visitor, ranks, now) or calendar.in_the_way(
+        visitor, ranks, now + situation.book_of(job).delay
+    )
+    name = period.reservation.name if period else "a reservation"
+    if period and period.start <= now:
+        return Reason(RESERVATION, f"{name} has the nodes")
+    if job.duration == math.inf:
+        return Reason(RESERVATION, f"with no time limit, it would run into {name}")
+    return Reason(RESERVATION, f"it would run into {name}")
 
 
 def _delays(placement: Placement, reservation: Reservation) -> bool:
@@ -101,11 +128,11 @@ def _delays(placement: Placement, reservation: Reservation) -> bool:
     )
 
 
-def free_totals(ranks: RankSet, situation: Situation) -> Steps[FreeTotals]:
+def free_totals(ranks: RankSet, ledger: Ledger, situation: Situation) -> Steps[FreeTotals]:
     """The free cores and GPUs of some nodes."""
     cores = gpus = 0
     for block, nodes in ranks.blocks.items():
-        for shard in situation.cluster.index.shards_in(block):
+        for shard in ledger.view.index.shards_in(block):
             cores += shard.total(FREE_CORES, nodes & shard.up)
             gpus += shard.total(FREE_GPUS, nodes & shard.up)
             if situation.meter.spend(8):
@@ -113,9 +140,9 @@ def free_totals(ranks: RankSet, situation: Situation) -> Steps[FreeTotals]:
     return FreeTotals(cores, gpus)
 
 
-def _by_count(job: Feasible, situation: Situation) -> Steps[Reason]:
+def _by_count(job: Feasible, ledger: Ledger, situation: Situation) -> Steps[Reason]:
     request, piece = job.smallest, job.smallest.piece
-    free = yield from free_totals(job.allowed, situation)
+    free = yield from free_totals(job.allowed, ledger, situation)
     if free.gpus < request.needed * piece.whole_gpus:
         return Reason(TOO_FEW, "GPUs")
     bases = [

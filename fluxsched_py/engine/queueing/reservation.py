@@ -18,8 +18,9 @@ class Reservation:
     It has no claims if no start was found, or if its job only stands in line under fcfs.
     """
 
-    def __init__(self, job: PendingJob) -> None:
+    def __init__(self, job: PendingJob, delay: float) -> None:
         self.job, self.feasible = job, job.feasible
+        self.length = delay + job.duration  # the delay is for ending standby jobs first
         self.after: ExpectedEnd | None = None  # the last end that it waits for
         self.start = math.inf  # also behind jobs that have no limit
         # By rank: its own cores and GPUs, and all that is then in use of its other resources.
@@ -27,6 +28,7 @@ class Reservation:
         self.pools: dict[str, int] = {}  # likewise all that is then in use
         self.ranks: RankSet = NO_RANKS  # of the claims
         self.had_rivals = False  # it was planned around other reservations
+        self.kept_off = False  # its job waits for an advance reservation, and so blocks nobody
         self.broken = False  # its claims may not be free in time
         self.improvable = False  # it holds, but an earlier start may be possible
         self.freed_early: dict[int, Load] = {}  # by rank; whether that helps is yet to be seen
@@ -34,7 +36,7 @@ class Reservation:
     @property
     def end(self) -> float:
         """When its job is to end."""
-        return self.start + self.job.duration
+        return self.start + self.length
 
     def begins_before(self, end: float) -> bool:
         """Whether a job that runs until then is still there when the reservation begins."""

@@ -7,7 +7,13 @@ from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.model.demand import Demand
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.queueing.book import ReservationBook
-from fluxsched_py.engine.queueing.queue import Queue
+from fluxsched_py.engine.queueing.calendar import Calendar
+from fluxsched_py.engine.queueing.evictions import Evictions
+from fluxsched_py.engine.queueing.holds import Holds
+from fluxsched_py.engine.queueing.occupancy import Occupancy
+from fluxsched_py.engine.queueing.policy import LaneName
+from fluxsched_py.engine.queueing.queue import PendingJob, Queue
+from fluxsched_py.engine.queueing.views import ClaimedViews
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.ledger import Ledger
@@ -19,10 +25,23 @@ class Situation:
     def __init__(self, inventory: Inventory) -> None:
         self.now = 0.0  # as the driver last said
         self.meter = meter = WorkMeter()
-        self.cluster = Cluster(inventory, meter)
-        self.ledger = Ledger(self.cluster.index, meter)
+        self.cluster = cluster = Cluster(inventory, meter)
+        self.ledger = Ledger(cluster.view, meter)
         self.demand = Demand()
-        self.matcher = Matcher(self.cluster, self.demand, meter)
-        self.judge = Judge(self.cluster, self.matcher, meter)
+        self.matcher = Matcher(cluster, self.demand, meter)
+        self.judge = Judge(cluster, self.matcher, meter)
         self.queue = Queue(meter)
-        self.book = ReservationBook(self.cluster, self.ledger, self.matcher, meter)
+        self.calendar = Calendar(cluster, meter)
+        self.holds = Holds(self.ledger)
+        self.present = present = ClaimedViews(self.ledger, self.holds, meter)
+        self.books = [
+            ReservationBook(lane, cluster, self.calendar, present, self.matcher, meter)
+            for lane in self.queue.lanes
+        ]
+        self.books[LaneName.STANDBY].yield_to(self.books[LaneName.REGULAR])
+        self.occupancy = Occupancy(cluster, self.holds, self.books, meter)
+        self.evictions = Evictions(cluster, self.calendar, self.holds, self.occupancy, meter)
+
+    def book_of(self, job: PendingJob) -> ReservationBook:
+        """The book of a job's lane."""
+        return self.books[job.job_class.terms.lane]

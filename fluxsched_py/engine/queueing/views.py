@@ -1,11 +1,16 @@
-"""Views of the cluster as it is now, less what some reservations claim."""
+"""Views of what one ledger leaves free, less what holds and some reservations claim."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
+from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims
-from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine.queueing.holds import Holds
+from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims, pool_in_use
+from fluxsched_py.engine.state.index import Node
+from fluxsched_py.engine.state.ledger import Ledger
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
 
@@ -21,31 +26,53 @@ class _ClaimedView:
 class ClaimedViews:
     """Keeps the last few that were used, and brings one up to date when it is used again."""
 
-    def __init__(self, cluster: Cluster, meter: WorkMeter) -> None:
-        self._cluster, self._meter = cluster, meter
+    def __init__(self, ledger: Ledger, holds: Holds, meter: WorkMeter) -> None:
+        self.ledger, self._holds, self._meter = ledger, holds, meter
         self._views: dict[tuple[Reservation, ...], _ClaimedView] = {}  # the last used last
 
     def beside(self, reservations: tuple[Reservation, ...]) -> Steps[View]:
         """The view for a job that must keep clear of these."""
-        index = self._cluster.index
+        held = self._holds.ranks
+        if not reservations and not held:
+            return self.ledger.view
         kept = self._views.pop(reservations, None) or _ClaimedView(
-            View(index), RankSet.union(r.ranks for r in reservations)
+            View(self.ledger.view.index), RankSet.union([held, *[r.ranks for r in reservations]])
         )
         self._views[reservations] = kept
         if len(self._views) > _MAX_VIEWS:
             del self._views[next(iter(self._views))]
         if kept.outdated:
-            nodes = ((rank, index.find(rank)) for rank in kept.outdated)
-            loads = ((n, load_with_claims(n.load, rank, reservations)) for rank, n in nodes if n)
-            yield from kept.view.overlay(loads, self._meter)
+            yield from kept.view.overlay(self._loads(kept.outdated, reservations), self._meter)
             kept.outdated = NO_RANKS
         return kept.view
+
+    def _loads(
+        self, ranks: RankSet, reservations: tuple[Reservation, ...]
+    ) -> Iterator[tuple[Node, Load]]:
+        index, held = self.ledger.view.index, self._holds.on_rank
+        for rank in ranks:
+            node = index.find(rank)
+            if node:
+                load = self._holds.load_on(rank, node.load) if rank in held else node.load
+                yield node, load_with_claims(load, rank, reservations)
+
+    def pool_in_use(self, kind: str, reservations: Sequence[Reservation]) -> int:
+        """What such a job finds taken of a pool."""
+        used = pool_in_use(kind, self.ledger.pools_in_use, reservations)
+        return max(used, self._holds.pool_in_use(kind)) if self._holds.by_job else used
 
     def outdate(self, ranks: RankSet) -> None:
         """Some nodes' loads or claims have changed, or they have gone up or down."""
         for kept in self._views.values():
             if kept.ranks.overlaps(ranks):
                 kept.outdated |= kept.ranks & ranks
+
+    def holds_changed(self, ranks: RankSet) -> None:
+        """A hold on some nodes has begun or ended."""
+        if not self._holds.by_job:
+            self.clear()
+        for kept in self._views.values():
+            kept.ranks, kept.outdated = kept.ranks | ranks, kept.outdated | ranks
 
     def forget(self, reservation: Reservation) -> None:
         """A reservation has ended."""

@@ -8,7 +8,10 @@ from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.model.load import Load, peak
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.queueing.book import ReservationBook
+from fluxsched_py.engine.queueing.calendar import Visitor
 from fluxsched_py.engine.queueing.need import Need, NeedKind, Needs, free_amount
+from fluxsched_py.engine.queueing.policy import LaneName
 from fluxsched_py.engine.queueing.reservation import Reservation, pool_in_use
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.steps import Steps, finish
@@ -32,25 +35,27 @@ class Supply:
     Starts and further reservations only take from it, so an old measure is too generous at worst.
     """
 
-    def __init__(self, situation: Situation, earlier: list[Reservation]) -> None:
-        self._situation, self._earlier = situation, earlier
+    def __init__(
+        self, situation: Situation, book: ReservationBook, earlier: list[Reservation]
+    ) -> None:
+        self._situation, self._book, self._earlier = situation, book, earlier
         self._paid_off_at = 0  # on the work meter
         self._holes: list[_Hole] = []
         self._first = next((r for r in earlier if r.claims), None)
-        self._view_beside_first = situation.cluster.view
+        self._view_beside_first = book.ledger.view
         self._room: dict[tuple[NeedKind, tuple[int, ...], bool, RankSet], int] = {}
 
     def measure(self) -> Steps[None]:
         """Look at each freed node."""
         cluster, meter = self._situation.cluster, self._situation.meter
-        began = meter.done
-        freed, kinds = self._situation.book.freed.ranks, self._situation.queue.asleep
+        began, index = meter.done, self._book.ledger.view.index
+        freed, kinds = self._book.freed.ranks, self._book.lane.asleep
         claimants = [r for r in self._earlier if r.ranks.overlaps(freed)]
         claimants.sort(key=lambda reservation: reservation.start)
         meter.spend(len(self._earlier) // 2)
         states: dict[tuple[NodeType, Load, Reservation | None], list[int]] = {}
         for rank in freed:
-            node, node_type = cluster.index.find(rank), cluster.usable.of_rank[rank]
+            node, node_type = index.find(rank), cluster.usable.of_rank[rank]
             if node and node_type and node.up:
                 load = node.load
                 for claimant in [r for r in claimants if rank in r.claims]:
@@ -69,7 +74,7 @@ class Supply:
             if meter.spend(3 * len(names) + len(ranks) // 4):
                 yield
         if self._first and any([kind.several_pieces or kind.pools for kind in kinds]):
-            self._view_beside_first = yield from self._situation.book.views.beside((self._first,))
+            self._view_beside_first = yield from self._book.views.beside((self._first,))
         self._paid_off_at = meter.done + max(0, meter.done - began - _CHEAP)
 
     @property
@@ -79,22 +84,26 @@ class Supply:
 
     def meets(self, needs: Needs) -> bool:
         """Whether a job with one of these needs might start now."""
-        freed = self._situation.book.freed
+        freed = self._book.freed
         could_help = needs[0].ranks.overlaps(freed.ranks) or (freed.pools and needs[0].pools)
         return bool(could_help) and any(map(self._meets, needs))
 
     def _meets(self, need: Need) -> bool:
         situation = self._situation
         end = situation.ledger.expected(situation.now + need.duration)
+        if situation.calendar and self._book.lane.name is not LaneName.INSIDE:
+            after = 0.0 if self._book.lane.name is LaneName.STANDBY else None
+            closed = situation.calendar.closed(Visitor(need.duration, after), situation.now)
+            need = need._replace(ranks=need.ranks - closed) if closed else need
         if need.pools and not self._pools_suffice(need, end):
             return False
         if self._has_hole_for(need, end):
             return need.pieces == 1 or self._room_for(need, end) >= need.pieces
-        pool_grew = bool(need.pools) and situation.book.freed.pools
+        pool_grew = bool(need.pools) and self._book.freed.pools
         return pool_grew and self._room_for(need, end) >= need.pieces
 
     def _pools_suffice(self, need: Need, end: float) -> bool:
-        totals, used = self._situation.cluster.catalog.pools, self._situation.ledger.pools_in_use
+        totals, used = self._situation.cluster.catalog.pools, self._book.ledger.pools_in_use
         claimants = [r for r in self._earlier if r.pools and r.begins_before(end)]
         return all(
             pool_in_use(kind, used, claimants) + amount <= totals.get(kind, 0)
@@ -118,7 +127,7 @@ class Supply:
         beside = self._first is not None and self._first.begins_before(end)
         key = (need.kind, need.on_node, beside, need.ranks)
         if key not in self._room:
-            view = self._view_beside_first if beside else self._situation.cluster.view
+            view = self._view_beside_first if beside else self._book.ledger.view
             counter = counting.PieceCounter(need.piece, 1 if need.kind.counts_nodes else MAX_COUNT)
             steps = counter.in_view(view, view.usable, need.ranks, self._situation.meter)
             self._room[key] = counting.total(finish(steps))

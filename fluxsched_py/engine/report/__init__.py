@@ -1,8 +1,16 @@
 """Questions for `Engine.inquire` and `Engine.answer`, and a job's R. A report changes nothing."""
 
-from fluxsched_py.engine.report import record
+from fluxsched_py.engine.report import booking, record
 from fluxsched_py.engine.report.activity import activity
 from fluxsched_py.engine.report.audit import check
+from fluxsched_py.engine.report.calendar import (
+    choose_nodes,
+    clashes,
+    extension_refusal,
+    jobs_inside,
+    overlapping,
+    preemptions,
+)
 from fluxsched_py.engine.report.explain import dry_run, reach_on_ids, verdict, why
 from fluxsched_py.engine.report.network import network_status
 from fluxsched_py.engine.report.nodes import NodeState, Sums, node_page
@@ -20,14 +28,21 @@ __all__ = [
     "NodeState",
     "Sums",
     "activity",
+    "booking",
     "check",
+    "choose_nodes",
+    "clashes",
     "cluster_status",
     "devices_by_rank",
     "dry_run",
+    "extension_refusal",
+    "jobs_inside",
     "mismatches",
     "network_status",
     "node_page",
     "node_status",
+    "overlapping",
+    "preemptions",
     "promises",
     "reach_on_ids",
     "record",

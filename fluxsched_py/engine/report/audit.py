@@ -8,11 +8,11 @@ from typing import Any
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import IDLE, ITEM, SHARE, Load, add, shared_gpus
 from fluxsched_py.engine.model.ranks import RankSet, ranks_at
+from fluxsched_py.engine.queueing.book import ReservationBook
 from fluxsched_py.engine.queueing.line import Line
 from fluxsched_py.engine.queueing.need import need_of
-from fluxsched_py.engine.queueing.queue import JobClass, Queue
+from fluxsched_py.engine.queueing.queue import JobClass, Lane, Queue
 from fluxsched_py.engine.queueing.situation import Situation
-from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.gauges import Gauges
 from fluxsched_py.engine.state.index import Index, Shard
 from fluxsched_py.engine.state.ledger import Ledger
@@ -24,10 +24,12 @@ def check(situation: Situation) -> Steps[None]:
     """Raise AssertionError unless nothing is held twice and every index agrees with the facts."""
     loads = _check_ledger(situation.ledger)
     yield
-    _check_cluster(situation.cluster, loads)
+    _check_cluster(situation, loads)
     yield
+    _check_preemption(situation)
     _check_queue(situation.queue)
-    _check_book(situation)
+    for book in situation.books:
+        _check_book(situation, book)
     assert not situation.queue.jobs.keys() & situation.ledger.jobs.keys()
 
 
@@ -54,9 +56,33 @@ def _check_ledger(ledger: Ledger) -> dict[int, Load]:
     return loads
 
 
-def _check_cluster(cluster: Cluster, loads: dict[int, Load]) -> None:
+def _check_preemption(situation: Situation) -> None:
+    ledger, occupancy, holds = situation.ledger, situation.occupancy, situation.holds
+    firm, ripe = occupancy.firm, occupancy.ripe
+    assert (firm is not ledger) == situation.cluster.config.preempt
+    assert firm.jobs.keys() == (ledger.jobs.keys() - ripe.keys()) | holds.by_job.keys()
+    assert all(ledger.jobs[jobid].tenure.preemptible_at <= situation.now for jobid in ripe)
+    for jobid in firm.jobs.keys() & ledger.jobs.keys():
+        assert firm.jobs[jobid].grants == ledger.jobs[jobid].grants
+    preempting = {job.id for job in situation.queue.jobs.values() if job.preempts_until is not None}
+    assert preempting == holds.by_job.keys()
+    assert holds.ranks == RankSet.of(holds.on_rank)
+    for hold in holds.by_job.values():
+        assert hold.waits_for.keys() <= ripe.keys() & situation.evictions.by_job.keys()
+        for rank, grant in hold.grants.items():
+            for job in ledger.on_rank.get(rank, ()):
+                held = job.grants[rank]
+                shares = grant.cores & held.cores or grant.gpus & held.gpus or grant.exclusive
+                assert job.id in hold.waits_for or not shares, f"rank {rank}: a hold was backfilled"
+    for jobid, eviction in situation.evictions.by_job.items():
+        assert ledger.jobs[jobid] is eviction.job
+
+
+def _check_cluster(situation: Situation, loads: dict[int, Load]) -> None:
+    cluster, firm = situation.cluster, situation.occupancy.firm
     for index, typing, its_loads, up in (
         (cluster.index, cluster.usable, loads, cluster.available),
+        (firm.view.index, cluster.usable, _check_ledger(firm), cluster.available),
         (cluster.idle.index, cluster.usable, {}, cluster.available),
         (cluster.whole.index, cluster.installed, {}, cluster.ranks),
     ):
@@ -88,7 +114,7 @@ def _check_shard(index: Index, shard: Shard, loads: dict[int, Load], gauges: Gau
 def _check_queue(queue: Queue) -> None:
     members = Counter(job.job_class for job in queue.jobs.values())
     assert members == {job_class: job_class.members for job_class in queue.classes.values()}
-    queued = {job.place: job for job in queue.jobs.values() if job.priority}
+    queued = {job.place: job for job in queue.jobs.values() if job.is_queued}
     for (ask, insists), job_class in queue.classes.items():
         assert (ask, insists) == (job_class.ask, job_class.insists)
         for place, job, duration in job_class.jobs.entries():
@@ -102,9 +128,20 @@ def _check_queue(queue: Queue) -> None:
     assert {((j.insists_until, j.id), j) for j in watched} == {
         (place, job) for place, job, _ in queue.insisting.entries()
     }
-    assert all(job.priority for job in watched) and all(queue.asleep.values())
-    states: list[Line[JobClass, Any]] = [queue.unjudged, queue.doubtful, queue.awake]
-    for line in (*states, *queue.asleep.values(), queue.in_turn, queue.parked):
+    assert all(job.is_queued for job in watched)
+    inside = {job for job in queue.jobs.values() if job.job_class.ask.options.reservation}
+    assert inside == {job for jobs in queue.inside.values() for job in jobs}
+    for lane in queue.lanes:
+        _check_lane(queue, lane)
+
+
+def _check_lane(queue: Queue, lane: Lane) -> None:
+    policies = Counter(c.terms.policy for c in queue.classes.values() if queue.lane_of(c) is lane)
+    assert policies == {policy: lines.classes for policy, lines in lane.by_policy.items()}
+    assert all(lane.asleep.values())
+    lines: list[Line[JobClass, Any]] = [lane.unjudged, lane.doubtful, lane.parked]
+    lines += [line for it in lane.by_policy.values() for line in (it.awake, it.in_turn)]
+    for line in (*lines, *lane.asleep.values()):
         filed = [c for c in queue.classes.values() if c.state is line or c.turn is line]
         assert line.entries() == [
             (c.head.place, c, (c.need,) if c.need and c.state is line else c.eligible_ranks)
@@ -114,25 +151,27 @@ def _check_queue(queue: Queue) -> None:
 
 def _check_filing(queue: Queue, job_class: JobClass) -> None:
     verdict, state, turn, need = job_class.verdict, job_class.state, job_class.turn, job_class.need
+    lane = queue.lane_of(job_class)
+    lines = lane.by_policy[job_class.terms.policy]
     if not job_class.jobs:
         assert state is None and turn is None and need is None
     elif not isinstance(verdict, Feasible):
-        assert state is (queue.doubtful if verdict else queue.unjudged)
+        assert state is (lane.doubtful if verdict else lane.unjudged)
         assert turn is None and need is None
     else:
-        assert turn is queue.in_turn or turn is queue.parked
-        assert state is (queue.asleep[need.kind] if need else queue.awake)
+        assert turn is lines.in_turn or turn is lane.parked
+        assert state is (lane.asleep[need.kind] if need else lines.awake)
         assert job_class.wait == verdict.request.wait
         if need:
             assert need == need_of(verdict, need.duration)
             assert need.duration <= min(job.duration for job in job_class.jobs)
 
 
-def _check_book(situation: Situation) -> None:
-    book = situation.book
+def _check_book(situation: Situation, book: ReservationBook) -> None:
     assert book.in_order == sorted(book.by_job.values(), key=lambda r: r.job.place)
     for number, reservation in enumerate(book.in_order):
         job = reservation.job
         assert situation.queue.jobs[job.id] is job and book.by_job[job.id] is reservation
-        assert job.priority and len(book.before(job.place)) == number
+        assert situation.book_of(job) is book
+        assert job.is_queued and len(book.before(job.place)) == number
         assert reservation.ranks == RankSet.of(reservation.claims)

@@ -13,9 +13,11 @@ from fluxsched_py.engine.model import cost, words
 from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.load import Load, collide, peak
 from fluxsched_py.engine.model.ranks import bits_at
-from fluxsched_py.engine.model.request import Ask, Shape
-from fluxsched_py.engine.queueing import reasons
+from fluxsched_py.engine.model.request import Ask, Request, Shape
+from fluxsched_py.engine.queueing import reasons, victims
 from fluxsched_py.engine.queueing.book import Obstacles
+from fluxsched_py.engine.queueing.holds import Takeover
+from fluxsched_py.engine.queueing.policy import LaneName, Terms
 from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, JobClass, PendingJob
 from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims
 from fluxsched_py.engine.queueing.situation import Situation
@@ -24,6 +26,7 @@ from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from fluxsched_py.steps import Steps
 from rlite import hostlist, idset
+from rlite.errors import InputError
 
 RUNNERS_UP = 4
 MAX_LISTED = 20
@@ -40,19 +43,30 @@ def verdict(situation: Situation, ask: Ask) -> Steps[Verdict]:
     return (yield from situation.judge.verdict(ask, True))
 
 
-def dry_run(situation: Situation, ask: Ask, duration: float, priority: int) -> Steps[Json]:
+def dry_run(
+    situation: Situation, ask: Ask, duration: float, priority: int, user: int | None = None
+) -> Steps[Json]:
     """What would happen to a job that was submitted now."""
+    try:
+        if ask.options.reservation:
+            situation.cluster.inventory.admit(
+                ask.options.reservation, user, duration, situation.now
+            )
+    except InputError as error:
+        return {"outcome": "never", "reason": str(error)}
     found = yield from situation.judge.verdict(ask, True)
     if isinstance(found, Refusal):
         return {"outcome": "never", "reason": found.reason}
     if not priority:
         return {"outcome": "wait", **_held()}
     job = PendingJob(MAX_JOB_ID, duration, priority, situation.now, 0, None)
-    job.job_class = JobClass(ask, True, found)
-    obstacles = situation.book.obstacles(job, situation.now)
-    placement = yield from situation.book.place(job, obstacles)
+    job.job_class = JobClass(ask, True, found, Terms.of(ask, situation.cluster.config))
+    book = situation.book_of(job)
+    obstacles = book.obstacles(job, situation.now)
+    placement = yield from book.place_safely(job, obstacles, situation.now)
     if placement is None:
-        return {"outcome": "wait", **(yield from _waiting(situation, job))}
+        preempting = yield from _would_preempt(situation, job)
+        return {"outcome": "wait", **(preempting or (yield from _waiting(situation, job)))}
     rivals = yield from _runners_up(situation, found, placement, obstacles)
     network = None
     if situation.cluster.fabric:
@@ -82,11 +96,15 @@ def why(situation: Situation, jobid: int) -> Steps[tuple[int, Json] | None]:
         return None
     if not real.priority:
         return real.user, _held()
+    hold = situation.holds.by_job.get(jobid)
+    if hold:
+        takeover = Takeover(hold.placement, list(hold.waits_for.values()), [])
+        return real.user, _preempting(situation, hold.request, takeover, real.preempts_until)
     # A stand-in, because no pass may have judged the job yet, and a report changes nothing.
     ask, insists = real.job_class.ask, real.job_class.insists
     job = PendingJob(jobid, real.duration, real.priority, real.submitted, real.user, None)
     found = real.job_class.verdict or (yield from situation.judge.verdict(ask, insists))
-    job.job_class = JobClass(ask, insists, found)
+    job.job_class = JobClass(ask, insists, found, real.job_class.terms)
     return real.user, (yield from _waiting(situation, job))
 
 
@@ -107,8 +125,34 @@ def _held() -> Json:
     return {"reason": reasons.HELD._asdict(), "estimate": None}
 
 
+def _would_preempt(situation: Situation, job: PendingJob) -> Steps[Json | None]:
+    book, now = situation.book_of(job), situation.now
+    if not (book.delay and situation.occupancy.ripe):
+        return None
+    takeover = yield from victims.takeover(situation, job, book.obstacles(job, now, book.delay))
+    start = now + situation.cluster.config.preempt_grace
+    return takeover and _preempting(situation, job.feasible.request, takeover, start)
+
+
+def _preempting(
+    situation: Situation, request: Request, takeover: Takeover, start: float | None
+) -> Json:
+    jobs, hosts = takeover.victims + takeover.leaving, situation.cluster.inventory.hosts
+    return {
+        "reason": reasons.PREEMPTING._asdict(),
+        "jobs_ahead": 0,
+        "ahead": [],
+        "reserved": True,
+        "estimate": start,
+        "needs": words.needs(request),
+        "hosts": hostlist.compress(hosts[n] for n in ranks_held(takeover.placement.holdings)),
+        "in_the_way": [{"id": job.id, "user": job.user, "end": start} for job in jobs[:MAX_LISTED]],
+        "more_in_the_way": max(0, len(jobs) - MAX_LISTED),
+    }
+
+
 def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
-    book, judged = situation.book, job.job_class.verdict
+    book, judged = situation.book_of(job), job.job_class.verdict
     reservation = book.by_job.get(job.id)
     found: Json = {
         "reason": (yield from reasons.why(job, situation))._asdict(),
@@ -119,7 +163,7 @@ def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
     }
     if not isinstance(judged, Feasible):
         return found
-    totals = yield from reasons.free_totals(judged.allowed, situation)
+    totals = yield from reasons.free_totals(judged.allowed, book.ledger, situation)
     found["needs"] = words.needs(judged.request)
     found["free"] = {**totals._asdict(), **book.free_pools(judged.request, ())}
     found["idle_nodes"] = len(judged.allowed & situation.cluster.index.idle_ranks())
@@ -128,8 +172,7 @@ def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
         return found
     if not (reservation and reservation.claims and book.holds(job, situation.now)):
         reservation = yield from book.forecast(job, situation.now)
-    if book.is_firm(reservation, situation.now):
-        found["estimate"] = reservation.start
+    found["estimate"] = book.estimate(reservation, situation.now)
     hosts = situation.cluster.inventory.hosts
     found["hosts"] = hostlist.compress([hosts[rank] for rank in reservation.ranks])
     return {**found, **(yield from _in_the_way(situation, reservation))}
@@ -137,23 +180,28 @@ def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
 
 def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
     """How many could use any of its nodes, and the first of them."""
-    ranks, number, book = job.job_class.eligible_ranks, 0, situation.book
+    ranks, lane, number = job.job_class.eligible_ranks, job.job_class.terms.lane, 0
     first: list[PendingJob] = []
+
+    def turn(it: PendingJob) -> tuple[int, int]:
+        return it.job_class.terms.lane, it.place
+
     for other in situation.queue.classes.values():
-        if other.filed_at < job.place and other.eligible_ranks.overlaps(ranks):
-            before = other.jobs.count_before(job.place)
+        before = other.jobs.count_before(job.place) if other.terms.lane is lane else 0
+        if other.terms.lane is LaneName.REGULAR and lane is LaneName.STANDBY:
+            before = len(other.jobs)
+        if before and other.eligible_ranks.overlaps(ranks):
             number += before
-            if len(first) < MAX_AHEAD or other.filed_at < first[-1].place:
+            if len(first) < MAX_AHEAD or turn(other.head) < turn(first[-1]):
                 first += islice(other.jobs, min(before, MAX_AHEAD))
-                first = sorted(first, key=lambda it: it.place)[:MAX_AHEAD]
+                first = sorted(first, key=turn)[:MAX_AHEAD]
                 situation.meter.spend(MAX_AHEAD)
         if situation.meter.spend(2 + len(other.jobs) // 2000):
             yield
 
     def start(it: PendingJob) -> float | None:
-        reservation = book.by_job.get(it.id)
-        firm = reservation and reservation.claims and book.is_firm(reservation, situation.now)
-        return reservation.start if reservation and firm else None
+        book = situation.book_of(it)
+        return book.estimate(book.by_job[it.id], situation.now) if it.id in book.by_job else None
 
     ahead = [{"id": it.id, "user": it.user, "start": start(it)} for it in first]
     return {"jobs_ahead": number, "ahead": ahead}
@@ -161,7 +209,7 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
 
 def _in_the_way(situation: Situation, reservation: Reservation) -> Steps[Json]:
     """The running jobs that hold some of what is claimed."""
-    ledger, meter = situation.ledger, situation.meter
+    ledger, meter = situation.book_of(reservation.job).ledger, situation.meter
     holders: dict[int, RunningJob] = {}
     for rank, claim in reservation.claims.items():
         jobs = ledger.on_rank.get(rank, ())
@@ -217,12 +265,13 @@ def _runners_up(
     """The best other nodes, and the best on the winner's node without a part of what won."""
     worst = max(placement.parts, key=lambda part: part.allocation.cost)
     winner, others = worst.allocation, job.eligible_ranks - ranks_held(placement.holdings)
-    view = yield from situation.book.views.beside(obstacles.keep_clear_of)
+    others -= obstacles.closed
+    view = yield from situation.present.beside(obstacles.keep_clear_of)
     rivals = yield from situation.matcher.alternatives(view, others, winner.shape, RUNNERS_UP - 1)
     rank = worst.ranks[0]
     node = situation.cluster.index.find(rank)
     assert node
-    load = load_with_claims(node.load, rank, obstacles.keep_clear_of)
+    load = load_with_claims(situation.holds.load_on(rank, node.load), rank, obstacles.keep_clear_of)
     for loss in _losses(winner):
         rival = yield from situation.matcher.on_node(
             rank, winner.node_type, winner.shape, peak(load, loss)

@@ -21,7 +21,7 @@ def network_status(situation: Situation) -> Steps[Json]:
     idle = cluster.index.idle_ranks()
     for number, members in enumerate(fabric.ranks):
         ranks = members & cluster.ranks
-        free = yield from free_totals(ranks, situation)
+        free = yield from free_totals(ranks, situation.ledger, situation)
         types = [node_type for rank in ranks if (node_type := cluster.installed.of_rank[rank])]
         groups.append(
             {

@@ -52,7 +52,8 @@ def _running(situation: Situation, job: RunningJob) -> Steps[Json]:
 
 def promises(situation: Situation, after: int, user: int | None) -> Steps[Json]:
     """Pending jobs for which backfill holds nodes, less the first few; with a user, only theirs."""
-    held = [r for r in situation.book.in_order if r.claims and user in (None, r.job.user)]
+    everyone = [reservation for book in situation.books for reservation in book.in_order]
+    held = [r for r in everyone if r.claims and user in (None, r.job.user)]
     jobs, size = [], 0
     for reservation in held[after:]:
         jobs.append((yield from _promise(situation, reservation)))
@@ -69,7 +70,10 @@ def _promise(situation: Situation, reservation: Reservation) -> Steps[Json]:
         alike.setdefault((count(claim.cores), count(claim.gpus)), []).append(rank)
         if situation.meter.spend(2):
             yield
-    job, firm = reservation.job, situation.book.is_firm(reservation, situation.now)
+    job, firm = (
+        reservation.job,
+        situation.book_of(job).estimate(reservation, situation.now) is not None,
+    )
     return {
         "id": job.id,
         "user": job.user,

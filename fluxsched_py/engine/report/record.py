@@ -31,7 +31,7 @@ from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import shell
 from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.state.inventory import InstanceInheritance
-from fluxsched_py.engine.state.ledger import Holding, RunningJob
+from fluxsched_py.engine.state.ledger import Holding, RunningJob, Tenure
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology import codec
 from rlite import hostlist, idset, rset
@@ -105,6 +105,7 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
         and not start.request.nodes
         and fewer_nodes(start.placement, (yield from situation.judge.verdict(start.ask, True))),
         "pools": dict(start.placement.pools),
+        "reservation": start.ask.options.reservation,
         "inexact": not start.placement.exact,
         "bind": start.request.bind,
         "nic-env": list(config.nic_env or ()),
@@ -119,6 +120,8 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
         },
     }
     record = {"version": VERSION, "job": str(start.job), "groups": groups}
+    if start.preemptible_after is not None:
+        record["preemptible-after"] = start.preemptible_after
     return Encoded(execution, {**record, **{key: it for key, it in optional.items() if it}})
 
 
@@ -259,6 +262,8 @@ def running(
             if "held" in group or "cpus" in group
         ]
         pools = tuple(sorted((kind, int(n)) for kind, n in record.get("pools", {}).items()))
+        after, inside = record.get("preemptible-after"), str(record.get("reservation", ""))
+        tenure = Tenure(resources.starttime, None if after is None else float(after), inside)
     except _DAMAGE as error:
         raise InputError(f"bad scheduling.{KEY} in R: {error}") from None
     holdings = []
@@ -269,7 +274,7 @@ def running(
             for block, nodes in RankSet.from_bits(members & some).blocks.items():
                 holdings.append(Holding(block, nodes, grant))
             members &= ~some
-    return RunningJob(jobid, user, holdings, pools, resources.expiration)
+    return RunningJob(jobid, user, holdings, pools, resources.expiration, tenure)
 
 
 def inheritance(

@@ -37,12 +37,14 @@ class Change(NamedTuple):
     rules: bool  # an ask may now make another request
     policy: bool  # how the queue is served, over which network, or until when
     rewired: bool  # the network is another
+    rebooked: bool  # the advance reservations are others
     warnings: list[str]
 
     @property
     def may_change_verdicts(self) -> bool:
         """Whether some job may have become possible or impossible."""
-        return bool(self.reinstalled or self.properties or self.rules or self.rewired)
+        causes = (self.reinstalled, self.properties, self.rules, self.rewired, self.rebooked)
+        return any(causes)
 
 
 class _Typing:
@@ -51,7 +53,7 @@ class _Typing:
     def __init__(self, size: int, indexes: list[Index], meter: WorkMeter) -> None:
         self.of_rank: list[NodeType | None] = [None] * size
         self.ranks: dict[NodeType, RankSet] = {}
-        self._indexes, self._meter = indexes, meter
+        self.indexes, self._meter = indexes, meter
         self._variants: dict[NodeType, dict[NodeType, RankSet]] = {}
         for index in indexes:
             index.variants = self._variants
@@ -75,7 +77,7 @@ class _Typing:
             if new:
                 self._set_ranks(new, self.ranks.get(new, NO_RANKS) | moving)
             if (old and old.base) is not (new and new.base):
-                for index in self._indexes:
+                for index in self.indexes:
                     yield from self._move(index, moving, old, new)
             if self._meter.spend(10 + len(ranks) // 4):
                 yield
@@ -148,6 +150,24 @@ class Cluster:
             self._meter.spend(size // 10 + len(ranks))
         return ranks
 
+    def add_index(self) -> Steps[Index]:
+        """One more index, on which nothing is held yet. It follows the nodes until removed."""
+        index = Index()
+        index.variants = self.index.variants
+        for base, shards in self.idle.families.items():
+            for shard in shards:
+                copy = index.shard(base, shard.block)
+                copy.insert(shard.members, IDLE)
+                copy.up = shard.up
+                if self._meter.spend(40):
+                    yield
+        self.usable.indexes.append(index)
+        return index
+
+    def remove_index(self, index: Index) -> None:
+        """Stop keeping one that was added."""
+        self.usable.indexes.remove(index)
+
     def refresh(self, inventory: Inventory) -> Steps[Change]:
         """Catch up with the inventory."""
         old, new = self.inventory, inventory.snapshot()
@@ -188,6 +208,7 @@ class Cluster:
             or old.expiration != new.expiration
             or _policy_differs(old.config, new.config),
             rewired=rewired,
+            rebooked=old.reservations is not new.reservations,
             warnings=[
                 f"rank {idset.encode(ranks)}: {text}"
                 for text, ranks in self.node_types.problems.items()
@@ -258,7 +279,7 @@ class Cluster:
         for block in ranks.blocks:
             for shard in self.whole.index.shards_in(block):
                 shard.up = shard.members
-            for index in (self.index, self.idle.index):
+            for index in self.usable.indexes:
                 for shard in index.shards_in(block):
                     shard.up = shard.members & self.available.in_block(block)
                     if self._meter.spend(1):

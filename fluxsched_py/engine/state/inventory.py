@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fluxsched_py.config import Config
+from fluxsched_py.engine.model.advance import AdvanceReservation
 from fluxsched_py.engine.model.site import Drained, Machine
 from fluxsched_py.topology.network import Network
 from rlite import hostlist, idset
+from rlite.errors import InputError, quote, unknown
 from rlite.rset import ResourceSet
 
 
@@ -46,6 +48,8 @@ class Inventory:
         self.machines: dict[Machine | None, int] = {}  # None is a flat rank
         self.drained: dict[int, Drained] = {}
         self.network = Network()
+        self.reservations: dict[str, AdvanceReservation] = {}  # by name
+        self.owner: int | None = None  # the user who may enter any of them
         self.revision = 0  # counts the changes
 
     def snapshot(self) -> Inventory:
@@ -99,6 +103,27 @@ class Inventory:
         """For some ranks, replace the set of drained devices."""
         self.drained = {rank: some for rank, some in {**self.drained, **devices}.items() if some}
         self.revision += 1
+
+    def set_reservations(self, reservations: Iterable[AdvanceReservation]) -> None:
+        """Replace all advance reservations."""
+        self.reservations = {reservation.name: reservation for reservation in reservations}
+        self.revision += 1
+
+    def admit(self, name: str, user: int | None, duration: float, now: float) -> None:
+        """Raise InputError unless a job may enter a reservation. A duration of 0 is no limit."""
+        reservation = self.reservations.get(name)
+        if reservation is None:
+            raise InputError(f"topo.reservation: {unknown('reservation', name, self.reservations)}")
+        if user not in (None, self.owner, *reservation.users):
+            whom = "other users" if reservation.users else "maintenance"
+            raise InputError(f"reservation {quote(name)} is for {whom}")
+        if reservation.is_over(now):
+            raise InputError(f"reservation {quote(name)} has ended")
+        if duration > reservation.duration:
+            raise InputError(
+                f"the job's time limit of {duration:.10g}s is longer than reservation "
+                f"{quote(name)}, which lasts {reservation.duration:.10g}s"
+            )
 
     def shrink(self, ranks: int) -> None:
         """Remove ranks for good."""

@@ -10,7 +10,7 @@ from fluxsched_py.engine.model.load import Load, add, subtract
 from fluxsched_py.engine.model.ranks import Positions, RankSet, ranks_at
 from fluxsched_py.engine.model.request import PoolAmounts
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.state.index import Index
+from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
 
 
@@ -39,16 +39,40 @@ def ranks_held(holdings: list[Holding]) -> RankSet:
     return RankSet.from_blocks([(holding.block, holding.positions) for holding in holdings])
 
 
+class Tenure(NamedTuple):
+    """On what terms a job has its resources."""
+
+    started: float = 0.0
+    preemptible_after: float | None = None
+    reservation: str = ""  # that it runs inside
+
+    @property
+    def preemptible_at(self) -> float:
+        """From when on it may be ended for another job, if the site preempts."""
+        after = self.preemptible_after
+        return math.inf if after is None else self.started + after
+
+
 class RunningJob:
     """A job that holds resources. Only the ledger changes it."""
 
-    __slots__ = ("end", "expiration", "grants", "holdings", "id", "over_at", "pools", "user")
+    __slots__ = (
+        "cut_off", "end", "expiration", "grants", "holdings", "id", "over_at", "pools", "tenure",
+        "user",
+    )  # fmt: skip
 
     def __init__(
-        self, jobid: int, user: int, holdings: list[Holding], pools: PoolAmounts, expiration: float
+        self,
+        jobid: int,
+        user: int,
+        holdings: list[Holding],
+        pools: PoolAmounts,
+        expiration: float,
+        tenure: Tenure,
     ) -> None:
         self.id, self.user, self.holdings, self.pools = jobid, user, holdings, pools
-        self.expiration = expiration  # as in R, where 0 is none
+        self.expiration, self.tenure = expiration, tenure  # the first as in R, where 0 is none
+        self.cut_off = math.inf  # when it is to be preempted
         self.over_at: float | None = None  # when its tasks ended, if it only cleans up now
         self.end = ExpectedEnd(math.inf, jobid)
         self.grants: dict[int, Load] = {}  # by rank
@@ -56,14 +80,23 @@ class RunningJob:
     @property
     def due(self) -> float:
         """When it should give everything back."""
-        return min(self.expiration or math.inf, math.inf if self.over_at is None else self.over_at)
+        over_at = math.inf if self.over_at is None else self.over_at
+        return min(self.expiration or math.inf, self.cut_off, over_at)
+
+    def copy(self) -> RunningJob:
+        """For another ledger."""
+        twin = RunningJob(
+            self.id, self.user, self.holdings, self.pools, self.expiration, self.tenure
+        )
+        twin.cut_off, twin.over_at = self.cut_off, self.over_at
+        return twin
 
 
 class Ledger:
-    """Who holds what. It is the only writer of loads to the index."""
+    """Who holds what. It is the only writer of loads to its index."""
 
-    def __init__(self, index: Index, meter: WorkMeter) -> None:
-        self._index, self._meter = index, meter
+    def __init__(self, view: View, meter: WorkMeter) -> None:
+        self.view, self._index, self._meter = view, view.index, meter  # the view replaces nothing
         self.jobs: dict[int, RunningJob] = {}
         self.timeline: list[ExpectedEnd] = []  # sorted
         self.on_rank: dict[int, list[RunningJob]] = {}
@@ -114,6 +147,11 @@ class Ledger:
     def set_expiration(self, job: RunningJob, expiration: float) -> None:
         """Change a job's limit."""
         job.expiration = expiration
+        self.expect_end(job, self.expected(job.due))
+
+    def set_cut_off(self, job: RunningJob, time: float) -> None:
+        """Change when a job is to be preempted."""
+        job.cut_off = time
         self.expect_end(job, self.expected(job.due))
 
     def mark_over(self, job: RunningJob, now: float) -> None:

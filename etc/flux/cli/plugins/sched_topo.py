@@ -29,6 +29,7 @@ _VALUES = {
     "switches": ("N", "wait for nodes under at most N leaf switches; 0 declines a default"),
     "within": ("LEVEL", "wait for nodes in one domain of LEVEL, such as leaf; any declines"),
     "segment": ("S", "with -N: each S consecutive nodes share a lowest domain; 1 declines"),
+    "reservation": ("NAME", "run inside this reservation; see flux topo reserve --list"),
 }
 _LISTS = ("near", "gres")
 _FLAGS = {

@@ -1,0 +1,213 @@
+"""flux topo reserve: make an advance reservation, or list them."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import pwd
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+from fluxsched_py import values
+from fluxsched_py.cli import output
+from fluxsched_py.cli.live import Instance
+from fluxsched_py.cli.output import Output
+from fluxsched_py.engine import REPEATS, booking
+from rlite import idset
+from rlite.errors import InputError, quote
+from rlite.words import plural
+
+_FIELDS = (
+    "name",
+    "state",
+    "start",
+    "end",
+    "repeat",
+    "nnodes",
+    "users",
+    "overlap",
+    "pending",
+    "hosts",
+)
+_SETTINGS = (
+    "start",
+    "duration",
+    "hosts",
+    "nodes",
+    "among",
+    "users",
+    "repeat",
+    "overlap",
+    "replace",
+)
+_YEARS_AHEAD = 20  # for which a repeating reservation follows the clock's changes
+
+Json = dict[str, Any]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options."""
+    add = parser.add_argument
+    add("name", nargs="?", metavar="NAME", help="jobs enter it with --topo-reservation=NAME")
+    add("--list", action="store_true", help="list the reservations, or just NAME")
+    add(
+        "--start",
+        metavar="WHEN",
+        help="as for --begin-time: now, +2h, 'friday 8am', '2027-03-01 08:00'",
+    )
+    add("--duration", metavar="FSD", help="how long it lasts, such as 90m or 4h")
+    nodes = parser.add_mutually_exclusive_group()
+    nodes.add_argument("--hosts", metavar="LIST", help="a hostlist, or an idset of ranks")
+    nodes.add_argument(
+        "-N", "--nodes", metavar="COUNT",
+        help="so many nodes that are close in the network; one that goes down is replaced",
+    )  # fmt: skip
+    add("--among", metavar="LIST", help="with -N: choose only from these hosts or ranks")
+    add(
+        "--users", metavar="USER,...", help="who may enter it; with none it is a maintenance window"
+    )
+    add("--repeat", choices=tuple(REPEATS), help="at the same local time")
+    add(
+        "--overlap", choices=("wait", "preempt"),
+        help="wait: other jobs must end in time; preempt: they run, and are ended at the start",
+    )  # fmt: skip
+    add("--replace", action="store_true", help="change the reservation of this name")
+    output.add_table_options(parser, _FIELDS)
+
+
+def run(args: argparse.Namespace, out: Output) -> None:
+    """With no name, or with --list, nothing changes."""
+    given = [f"--{name}" for name in _SETTINGS if getattr(args, name) not in (None, False)]
+    if given and (args.list or not args.name):
+        raise InputError(f"{given[0]} {'cannot go with --list' if args.list else 'needs a NAME'}")
+    with Instance() as instance:
+        if args.list or not args.name:
+            _list(listed(instance, args.name), args.name, out)
+            return
+        instance.scheduler("reserve", _request(args, instance))
+        found = listed(instance, args.name)
+        overlapping = instance.scheduler("overlapping", {"name": args.name})
+    if out.as_json:
+        out.json({"reservations": found, **overlapping})
+    elif found:
+        _describe(found[0], overlapping, out)
+
+
+def listed(instance: Instance, name: str | None = None) -> list[Json]:
+    """All reservations or one, by their next start."""
+    found, page = [], {"next": ""}
+    while page["next"] is not None:
+        page = instance.scheduler("reservations", {"after": page["next"], "name": name})
+        found += page["reservations"]
+    return sorted(found, key=lambda entry: (entry["next_start"], entry["name"]))
+
+
+def _request(args: argparse.Namespace, instance: Instance) -> Json:
+    if None in (args.start, args.duration) or (args.hosts is None and args.nodes is None):
+        raise InputError("a reservation needs --start, --duration, and --hosts or -N")
+    if args.among is not None and args.nodes is None:
+        raise InputError("--among needs -N")
+    start, duration = instance.time(args.start), values.duration("--duration", args.duration)
+    if start < time.time() - booking.JUST_PAST:
+        raise InputError(f"--start={quote(args.start)} is {_when(start)}, which is in the past")
+    if duration == math.inf:
+        raise InputError("--duration must be finite")
+    request = {
+        "name": args.name,
+        "start": start,
+        "duration": duration,
+        "hosts": args.hosts,
+        "nnodes": None if args.nodes is None else values.integer("-N", args.nodes),
+        "among": args.among,
+        "users": None if args.users is None else list(map(_user, args.users.split(","))),
+        "repeat": args.repeat,
+        "overlap": args.overlap,
+        "replace": args.replace,
+    }
+    request = {key: value for key, value in request.items() if value is not None}
+    booking.read(request, 0)
+    return {**request, "clock_changes": clock_changes(start, args.repeat) if args.repeat else []}
+
+
+def _user(name: str) -> int:
+    name = name.strip()
+    if name.isascii() and name.isdecimal():
+        return values.integer("a user id", name, 0)
+    try:
+        return pwd.getpwnam(name).pw_uid
+    except (KeyError, ValueError):
+        raise InputError(f"unknown user {quote(name)}") from None
+
+
+def clock_changes(start: float, repeat: str) -> list[list[float]]:
+    """By how much later periods must shift to begin at the same local time as the first."""
+    interval, first, shift = REPEATS[repeat], datetime.fromtimestamp(start), 0.0
+    found = []
+    for number in range(1, int(_YEARS_AHEAD * timedelta(days=365).total_seconds() / interval)):
+        unshifted = start + number * interval
+        needed = round((first + timedelta(seconds=number * interval)).timestamp() - unshifted)
+        if needed != shift:
+            found.append([unshifted - interval / 2, needed])
+            shift = needed
+    return found
+
+
+def _when(moment: float) -> str:
+    local = time.localtime(moment)
+    return time.strftime(f"%a %Y-%m-%d %H:%M{':%S' if local.tm_sec else ''} %Z", local)
+
+
+def _users(entry: Json) -> str:
+    names = ",".join(map(output.user_name, entry["users"]))
+    return "(maintenance)" if entry["maintenance"] else names or output.user_name(None)
+
+
+def _list(entries: list[Json], name: str | None, out: Output) -> None:
+    if name and not entries:
+        raise InputError(f"unknown reservation {quote(name)}")
+    if out.as_json:
+        out.json({"reservations": entries})
+        return
+    rows = [
+        {
+            **entry,
+            "state": "active" if entry["next_start"] <= time.time() else "coming",
+            "start": _when(entry["next_start"]),
+            "end": _when(entry["next_end"]),
+            "nnodes": idset.count(idset.decode(entry["ranks"])),
+            "users": _users(entry),
+        }
+        for entry in entries
+    ]
+    out.listing(rows, _FIELDS)
+
+
+def _describe(entry: Json, overlapping: Json, out: Output) -> None:
+    nodes = plural(idset.count(idset.decode(entry["ranks"])), "node")
+    lasts = ", ".join(filter(None, [output.length(entry["duration"]), entry["repeat"]]))
+    out.line("reserved", f"{entry['name']}: {nodes}, {entry['hosts']}")
+    out.line("from", _when(entry["next_start"]))
+    out.line("until", f"{_when(entry['next_end'])} ({lasts})")
+    out.line("for", "maintenance" if entry["maintenance"] else _users(entry))
+    jobs = overlapping["overlapping"]
+    rows = [
+        {
+            "job": output.job_name(job["id"]),
+            "user": output.user_name(job["user"]),
+            "limit": _when(min(job["end"], booking.LAST_TIME)) if job["end"] else "none",
+            "then": _fate(job),
+        }
+        for job in jobs[: output.SCREENFUL]
+    ]
+    number = len(jobs) + overlapping["more_overlapping"]
+    if rows:
+        out.table(rows, list(rows[0]), f"{plural(number, 'running job')} may last into it")
+    if number > len(rows):
+        out.line("", f"and {number - len(rows)} more; --json lists up to {len(jobs)}")
+
+
+def _fate(job: Json) -> str:
+    if job["preempted_at"]:
+        return f"is ended at {_when(job['preempted_at'])}"
+    return "runs on until it is preempted" if job["standby"] else "runs on"

@@ -1,0 +1,155 @@
+"""Move jobs into the queue and out of it, and carry out what a pass decides."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from fluxsched_py.engine.decisions import Decision, Deny, Start
+from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.model.request import Ask, Request
+from fluxsched_py.engine.queueing.annotations import Annotator
+from fluxsched_py.engine.queueing.book import Obstacles
+from fluxsched_py.engine.queueing.holds import Hold, Takeover
+from fluxsched_py.engine.queueing.queue import PendingJob
+from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.state.inventory import Inventory
+from fluxsched_py.engine.state.ledger import RunningJob, Tenure, ranks_held
+from fluxsched_py.steps import Steps
+
+Encoder = Callable[[Situation, Start], Steps[Any]]
+
+
+class Dispatcher:
+    """`inventory` is the live one, so that no job starts on a node that has just been lost."""
+
+    def __init__(
+        self,
+        situation: Situation,
+        inventory: Inventory,
+        emit: Callable[[Decision], None],
+        annotator: Annotator | None,
+        encode: Encoder | None,
+    ) -> None:
+        self._situation, self._inventory, self._emit = situation, inventory, emit
+        self._annotator, self._encode, self._queue = annotator, encode, situation.queue
+        self.counters: Counter[str] = Counter()
+
+    def enqueue(self, job: PendingJob, ask: Ask, insists: bool) -> None:
+        """Put a job into the queue."""
+        situation = self._situation
+        known = situation.judge.known(ask, insists)
+        self._queue.add(job, ask, insists, known, situation.cluster.config)
+        self.arrived(job)
+
+    def arrived(self, job: PendingJob) -> None:
+        """A job is new, or has been held, released or set aside."""
+        job_class = job.job_class
+        # It may be short enough for nodes that the calendar closes to the rest of its class.
+        if self._situation.calendar and job_class.turn is self._queue.lane_of(job_class).parked:
+            self._queue.park(job_class, False)
+        if self._annotator:
+            self._annotator.arrived(job)
+
+    def withdraw(self, job: PendingJob) -> None:
+        """Take a job out of the queue."""
+        self._situation.book_of(job).drop(job)
+        self._queue.remove(job)
+        if self._annotator:
+            self._annotator.changed(job)
+
+    def deny(self, job: PendingJob, reason: str) -> None:
+        """Refuse a job for good."""
+        self.withdraw(job)
+        self._emit(Deny(job.id, job.ticket, reason))
+        self.counters["denied"] += 1
+
+    def start(self, job: PendingJob, placement: Placement, obstacles: Obstacles) -> Steps[bool]:
+        """Start a job, unless its nodes have just been lost. Returns whether it started."""
+        passed = obstacles.keep_clear_of or obstacles.earlier
+        past = passed[0].job.id if passed else None
+        running = yield from self._announce(job, placement, job.feasible.request, past)
+        if running:
+            situation = self._situation
+            yield from situation.occupancy.enter(running, obstacles, running.tenure.started)
+            if situation.calendar:
+                situation.evictions.check_calendar(running, running.tenure.started)
+        return running is not None
+
+    def _announce(
+        self, job: PendingJob, placement: Placement, request: Request, past: int | None
+    ) -> Steps[RunningJob | None]:
+        ask, now = job.job_class.ask, self._situation.now
+        expiration, after = self._expiration(job, now), job.job_class.terms.preemptible_after
+        start = Start(job.id, job.ticket, placement, ask, request, now, expiration, past, after)
+        if self._encode:
+            start = start._replace(encoded=(yield from self._encode(self._situation, start)))
+        if self._is_outdated(placement):
+            return None
+        self.withdraw(job)
+        self._emit(start)
+        self.counters["started"] += 1
+        self.counters["ideal"] += placement.ideal
+        self.counters["inexact"] += not placement.exact
+        self.counters["backfilled"] += past is not None
+        tenure = Tenure(now, after, ask.options.reservation)
+        return RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration, tenure)
+
+    def _expiration(self, job: PendingJob, start: float) -> float:
+        """As in R, where 0 is none."""
+        situation, name = self._situation, job.job_class.ask.options.reservation
+        horizon = situation.cluster.inventory.expiration
+        end = start + job.duration if job.duration < math.inf else horizon
+        return min(end or math.inf, situation.calendar.periods[name].end) if name else end
+
+    def _is_outdated(self, placement: Placement) -> bool:
+        """Whether a node or a device of it has gone or been reserved since the last refresh."""
+        live, known = self._inventory, self._situation.cluster.inventory
+        if live.revision == known.revision:
+            return False
+        ranks = ranks_held(placement.holdings)
+        if ranks.bits() & ~live.available or live.reservations is not known.reservations:
+            return True
+        drained = known.drained
+        return live.drained is not drained and any(
+            live.drained.get(rank) != drained.get(rank) for rank in ranks
+        )
+
+    def preempt(self, job: PendingJob, takeover: Takeover, obstacles: Obstacles) -> Steps[bool]:
+        """Hold a placement and evict those in it, unless its nodes have just been lost."""
+        if self._is_outdated(takeover.placement):
+            return False
+        situation, now = self._situation, self._situation.now
+        hold, deadline = Hold(job, job.feasible.request, takeover), now
+        situation.book_of(job).drop(job)
+        expiration = self._expiration(job, now + situation.cluster.config.preempt_delay)
+        yield from situation.occupancy.begin_hold(hold, expiration, obstacles)
+        for victim in hold.waits_for.values():
+            deadline = max(deadline, situation.evictions.for_job(victim, job.id, now))
+            if situation.meter.spend(20):
+                yield
+        self._queue.set_aside(job, deadline)
+        self.arrived(job)
+        return True
+
+    def start_held(self, hold: Hold) -> Steps[bool]:
+        """Start a job whose placement has come free. Returns False if it must be tried again."""
+        situation, job = self._situation, hold.job
+        if situation.calendar.closed(job.visitor, situation.now).overlaps(hold.ranks):
+            yield from self.drop_hold(job)  # its victims took so long that it no longer fits
+            return True
+        running = yield from self._announce(job, hold.placement, hold.request, None)
+        if running:
+            yield from situation.occupancy.fulfil_hold(hold, running, running.tenure.started)
+            situation.evictions.check_calendar(running, running.tenure.started)
+        return running is not None
+
+    def drop_hold(self, job: PendingJob) -> Steps[None]:
+        """Queue a job again if it is preempting. Victims whose grace is not over may be spared."""
+        hold = self._situation.holds.by_job.get(job.id)
+        if hold:
+            yield from self._situation.occupancy.drop_hold(hold, self._situation.now)
+            self._queue.set_aside(job, None)
+            self.arrived(job)

@@ -1,0 +1,74 @@
+"""Advance reservations: nodes that the owner sets aside for some users, or for maintenance."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+DAY = 86400.0
+REPEATS = {"daily": DAY, "weekly": 7 * DAY}
+_LEAPS = 32  # two repeating reservations that have not met after so many periods never do
+
+
+class AdvanceReservation(NamedTuple):
+    """With no users it is a maintenance window."""
+
+    name: str
+    start: float  # of its first period
+    duration: float
+    ranks: int  # a bitset of `rlite`
+    nnodes: int = 0  # if it was made by count; then a node that goes down is replaced
+    users: tuple[int, ...] = ()
+    repeat: str = ""  # a key of REPEATS
+    preempts: bool = False  # other jobs may run up to each start, and are ended then
+    # From each of these times on, periods start so many seconds later, to keep their local time.
+    clock_changes: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def interval(self) -> float:
+        """From one start to the next."""
+        return REPEATS.get(self.repeat, math.inf)
+
+    def is_over(self, time: float) -> bool:
+        """Whether it has no period left."""
+        return not self.repeat and self.start + self.duration <= time
+
+    def period_at(self, time: float) -> Period | None:
+        """The period that is under way at a time, or else the next."""
+        return next(self.periods(time), None)
+
+    def periods(self, time: float) -> Iterator[Period]:
+        """All that end after a time, in order."""
+        if not self.repeat:
+            if not self.is_over(time):
+                yield Period(self.start, self.start + self.duration, self)
+            return
+        number = max(0, int((time - self.start) // self.interval) - 1)
+        while True:
+            start = self.start + number * self.interval
+            changes = bisect.bisect_right(self.clock_changes, (start, math.inf))
+            start += self.clock_changes[changes - 1][1] if changes else 0
+            if time < start + self.duration:
+                yield Period(start, start + self.duration, self)
+            number += 1
+
+    def first_clash(self, other: AdvanceReservation, time: float) -> float | None:
+        """When the two would first be under way at once, from a time on, on whichever nodes."""
+        for _ in range(_LEAPS):
+            ours, theirs = self.period_at(time), other.period_at(time)
+            if ours is None or theirs is None:
+                break
+            time = max(ours.start, theirs.start)
+            if time < min(ours.end, theirs.end):
+                return time
+        return None
+
+
+class Period(NamedTuple):
+    """One stretch of time for which a reservation has its nodes."""
+
+    start: float
+    end: float
+    reservation: AdvanceReservation

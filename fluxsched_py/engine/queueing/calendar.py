@@ -1,0 +1,201 @@
+"""Which nodes the advance reservations close to a job.
+
+A job may not start on a node if it would run into a period there, unless it can be ended in time:
+the reservation preempts, or the job is a standby job that will be preemptible by then.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fluxsched_py.engine.model.advance import AdvanceReservation, Period
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
+from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine.state.ledger import RunningJob
+from fluxsched_py.steps import Steps
+
+_INSTANT = 0.001
+_MOST_SLACK = 60.0  # seconds by which a job as long as its reservation may start late
+
+
+class Visitor(NamedTuple):
+    """A job, as far as the calendar cares."""
+
+    duration: float
+    standby_after: float | None = None  # the run time after which it can be preempted
+    reservation: str = ""  # that it runs inside
+    open_ended: bool = False  # it has no limit, and so runs to the end of that reservation
+
+
+class _Kind(NamedTuple):
+    """Reservations of one kind keep the same jobs off."""
+
+    maintenance: bool
+    preempts: bool
+
+    @classmethod
+    def of(cls, reservation: AdvanceReservation) -> _Kind:
+        return cls(not reservation.users, reservation.preempts)
+
+
+class _Closings:
+    """The next periods of one kind, without those whose nodes are all in earlier ones."""
+
+    def __init__(self) -> None:
+        self.periods: list[Period] = []
+        self.starts: list[float] = []
+        self.closed: list[RankSet] = []  # by each period and those before it
+        self._bits = 0  # the last of those
+
+    def append(self, period: Period) -> None:
+        if period.reservation.ranks & ~self._bits:
+            self._bits |= period.reservation.ranks
+            self.periods.append(period)
+            self.starts.append(period.start)
+            self.closed.append(RankSet.from_bits(self._bits))
+
+    def first_with(self, ranks: RankSet, before: float) -> Period | None:
+        """The first period that has any of some nodes."""
+        low, high = 0, bisect.bisect_left(self.starts, before)
+        if not high or not ranks.overlaps(self.closed[high - 1]):
+            return None
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if ranks.overlaps(self.closed[middle]) else (middle + 1, high)
+        return self.periods[low]
+
+    def last_with(self, ranks: RankSet, before: float) -> Period | None:
+        """The last period that closes more of some nodes."""
+        number = bisect.bisect_left(self.starts, before)
+        low, high = 0, number - 1
+        if not number or not (closed := ranks & self.closed[high]):
+            return None
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if closed - self.closed[middle] else (low, middle)
+        return self.periods[low]
+
+
+class Calendar:
+    """Each reservation's current or next period. It is false if there is none."""
+
+    def __init__(self, cluster: Cluster, meter: WorkMeter) -> None:
+        self._cluster, self._meter = cluster, meter
+        self.periods: dict[str, Period] = {}  # by name
+        self.next_change = math.inf  # when one of them next begins or ends
+        self._under_way: set[str] = set()
+        self._closings: dict[_Kind, _Closings] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.periods)
+
+    def renew(self, now: float) -> Steps[RankSet]:
+        """Catch up with the time and the inventory. Returns the nodes whose periods changed."""
+        periods, changed = {}, 0
+        for name, reservation in self._cluster.inventory.reservations.items():
+            period = self.periods.get(name)
+            if period is None or period.reservation is not reservation or period.end <= now:
+                period = reservation.period_at(now)
+            if period:
+                periods[name] = period
+            if self._meter.spend(2):
+                yield
+        under_way = {name for name, period in periods.items() if period.start <= now}
+        for name in {**self.periods, **periods}:
+            old, new = self.periods.get(name), periods.get(name)
+            if old is not new or (name in under_way) != (name in self._under_way):
+                changed |= (old.reservation.ranks if old else 0) | (
+                    new.reservation.ranks if new else 0
+                )
+        closings: dict[_Kind, _Closings] = {}
+        for period in sorted(periods.values()):
+            closings.setdefault(_Kind.of(period.reservation), _Closings()).append(period)
+            if self._meter.spend(4):
+                yield
+        self.periods, self._under_way, self._closings = periods, under_way, closings
+        changes = (p.end if name in under_way else p.start for name, p in periods.items())
+        self.next_change = min(changes, default=math.inf)
+        return RankSet.from_bits(changed)
+
+    def lead(self, reservation: AdvanceReservation, job: Visitor) -> float:
+        """A period is closed to a job from outside that starts less than this long before it."""
+        return self._lead(_Kind.of(reservation), job)
+
+    def _lead(self, kind: _Kind, job: Visitor) -> float:
+        grace, after = self._cluster.config.preempt_grace, job.standby_after
+        notice = grace if kind.preempts else math.inf
+        if after is not None:
+            notice = min(notice, after + grace if kind.maintenance else after or -math.inf)
+        return min(job.duration, notice + _INSTANT)
+
+    def _in_reach(self, job: Visitor, start: float) -> Iterator[tuple[_Closings, float]]:
+        """The periods of each kind, and before when those start that are closed to a job."""
+        horizon = self._cluster.inventory.expiration or math.inf
+        for kind, closings in self._closings.items():
+            yield closings, min(start + self._lead(kind, job), horizon)
+
+    def closed(self, job: Visitor, now: float, delay: float = 0.0) -> RankSet:
+        """The nodes that a job cannot have if it starts now, or up to `delay` from now."""
+        if job.reservation:
+            period = self.periods.get(job.reservation)
+            is_open = period and period.start <= now and now + delay <= self.last_start(job, period)
+            return NO_RANKS if is_open else self._cluster.ranks
+        return self._closed_before(self._in_reach(job, now + delay))
+
+    def run_into(self, job: Visitor, now: float) -> RankSet:
+        """The nodes on which a job would meet a period if nothing ended it."""
+        if job.reservation:
+            return NO_RANKS
+        return self._closed_before((it, now + job.duration) for it in self._closings.values())
+
+    def _closed_before(self, limits: Iterator[tuple[_Closings, float]]) -> RankSet:
+        found = []
+        for closings, before in limits:
+            number = bisect.bisect_left(closings.starts, before)
+            found += closings.closed[number - 1 : number] if number else []
+        return RankSet.union(found)
+
+    def last_start(self, job: Visitor, period: Period) -> float:
+        """For a job inside a reservation. One as long as that may start a little late."""
+        length = period.end - period.start
+        slack = min(_MOST_SLACK, length / 10)
+        if job.open_ended:
+            return period.end - slack
+        slack = min(slack + self._cluster.config.preempt_delay, length / 2)
+        return max(period.end - job.duration, period.start + slack)
+
+    def must_end_by(self, job: Visitor, ranks: RankSet, now: float, delay: float) -> float:
+        """Only a like job that ends by then could have more of some nodes than this one."""
+        if job.reservation:
+            period = self.periods.get(job.reservation)
+            if period is None or now < period.start:
+                return -math.inf
+            return period.end + _MOST_SLACK + self._cluster.config.preempt_delay
+        lasts = [it.last_with(ranks, before) for it, before in self._in_reach(job, now + delay)]
+        return max([period.start for period in lasts if period], default=-math.inf)
+
+    def in_the_way(self, job: Visitor, ranks: RankSet, start: float) -> Period | None:
+        """The first period that closes any of some nodes to a job from outside."""
+        firsts = [it.first_with(ranks, before) for it, before in self._in_reach(job, start)]
+        return min(filter(None, firsts), default=None)
+
+    def cut_off(self, job: RunningJob, ranks: RankSet, now: float) -> tuple[float, str] | None:
+        """When a job that has some nodes must be ended, and for which reservation."""
+        config, found = self._cluster.config, []
+        ripe_at = job.tenure.preemptible_at if config.preempt else math.inf
+        for kind, closings in self._closings.items():
+            period = closings.first_with(ranks, job.expiration or math.inf)
+            if period is None or period.reservation.name == job.tenure.reservation:
+                continue
+            if kind.maintenance:
+                warning = now if kind.preempts else max(now, ripe_at)
+            else:
+                warning = now if kind.preempts and ripe_at > period.start else math.inf
+            time = max(period.start, warning + config.preempt_grace)
+            if time < min(period.end, job.expiration or math.inf):
+                found.append((time, period.reservation.name))
+        return min(found, default=None)

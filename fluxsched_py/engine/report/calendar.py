@@ -1,0 +1,171 @@
+"""Answers about advance reservations and preemption."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from fluxsched_py.engine.decisions import Preempt
+from fluxsched_py.engine.matching.target import Target
+from fluxsched_py.engine.model.advance import AdvanceReservation
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.request import Request, Shape
+from fluxsched_py.engine.queueing.calendar import Visitor
+from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.steps import Steps
+from rlite.count import Count
+from rlite.errors import quote
+
+MAX_LISTED = 1000
+
+
+class Clash(NamedTuple):
+    """Another reservation that is under way at the same time as one."""
+
+    other: AdvanceReservation
+    time: float  # the first
+
+
+def clashes(
+    situation: Situation, reservation: AdvanceReservation, others: Iterable[AdvanceReservation]
+) -> Steps[list[Clash]]:
+    """Those of some others, on whichever nodes."""
+    found = []
+    for other in others:
+        time = reservation.first_clash(other, situation.now)
+        if time is not None and other.name != reservation.name:
+            found.append(Clash(other, time))
+        if situation.meter.spend(60 if other.repeat and reservation.repeat else 5):
+            yield
+    return found
+
+
+def jobs_inside(situation: Situation) -> Steps[dict[str, int]]:
+    """How many jobs wait for each reservation."""
+    if situation.meter.spend(len(situation.queue.inside)):
+        yield
+    return {name: len(jobs) for name, jobs in situation.queue.inside.items()}
+
+
+def choose_nodes(
+    situation: Situation, reservation: AdvanceReservation, allowed: int, taken: list[Clash]
+) -> Steps[int]:
+    """`nnodes` nodes for a reservation, among some that are up and that no other has then.
+
+    The nodes that it has already stay, and new ones are as near to them as can be. Nodes whose
+    jobs end in time come first. It gets fewer if there are too few.
+    """
+    cluster, period = situation.cluster, reservation.period_at(situation.now)
+    for other, _ in taken:
+        allowed &= ~other.ranks
+    kept = RankSet.from_bits(reservation.ranks)
+    spare = (RankSet.from_bits(allowed) & cluster.available) - kept
+    missing = min(reservation.nnodes - len(kept), len(spare))
+    if missing <= 0 or period is None:
+        return kept.bits()
+    busy = yield from _busy_at(situation, spare, period.start)
+    if len(spare - busy) >= missing:
+        spare -= busy
+    if kept and cluster.fabric:
+        return (kept | (yield from _nearest(situation, kept, spare, missing))).bits()
+    whole_nodes = Request(Count.exactly(missing), Count.exactly(1), Shape(1, 1, exclusive=True))
+    placement = yield from situation.matcher.place(cluster.idle, Target(whole_nodes, spare))
+    return (kept | ranks_held(placement.holdings)).bits() if placement else kept.bits()
+
+
+def _busy_at(situation: Situation, ranks: RankSet, time: float) -> Steps[RankSet]:
+    """The nodes with a job that may still run at a time, and could not be preempted."""
+    busy, on_rank = [], situation.occupancy.firm.on_rank
+    for rank in ranks:
+        jobs = on_rank.get(rank, ())
+        if any([job.due > time for job in jobs]):
+            busy.append(rank)
+        if situation.meter.spend(2 + len(jobs) // 2):
+            yield
+    return RankSet.of(busy)
+
+
+def _nearest(situation: Situation, kept: RankSet, spare: RankSet, number: int) -> Steps[RankSet]:
+    """The nodes that share the lowest domains with the most of some others."""
+    fabric, under = situation.cluster.fabric, Counter[tuple[str, ...]]()
+    for end, nodes in zip(fabric.ends, (yield from fabric.count(kept, situation.meter))):
+        under.update({end.path[: level + 1]: nodes for level in range(end.level + 1)})
+        if situation.meter.spend(5):
+            yield
+    found: list[int] = []
+    for end in sorted(
+        fabric.ends, key=lambda end: [-under[end.path[:n]] for n in range(end.level + 1, 0, -1)]
+    ):
+        found += fabric.ranks[end.first] & spare
+        if len(found) >= number:
+            break
+        if situation.meter.spend(5):
+            yield
+    return RankSet.of(found[:number])
+
+
+def overlapping(situation: Situation, name: str) -> Steps[dict[str, Any]]:
+    """The running jobs from outside that may last into a reservation's next period."""
+    period, jobs = situation.calendar.periods.get(name), dict[int, RunningJob]()
+    for rank in RankSet.from_bits(period.reservation.ranks) if period else ():
+        for job in situation.ledger.on_rank.get(rank, ()):
+            runs = job.over_at is None and job.tenure.reservation != name
+            if period and runs and (job.expiration or math.inf) > period.start:
+                jobs[job.id] = job
+            if situation.meter.spend(2):
+                yield
+    listed = [jobs[jobid] for jobid in sorted(jobs)[:MAX_LISTED]]
+    return {
+        "overlapping": [
+            {
+                "id": job.id,
+                "user": job.user,
+                "end": job.expiration or None,
+                "preempted_at": job.cut_off if job.cut_off < math.inf else None,
+                "standby": _is_standby(job, situation),
+            }
+            for job in listed
+        ],
+        "more_overlapping": len(jobs) - len(listed),
+    }
+
+
+def extension_refusal(situation: Situation, jobid: int, expiration: float) -> Steps[str]:
+    """Why a running job may not have a new limit, if it may not. As in R, 0 is none."""
+    job, calendar, now = situation.ledger.jobs.get(jobid), situation.calendar, situation.now
+    end = expiration or math.inf
+    if situation.meter.spend(20):
+        yield
+    if job is None or end <= (job.expiration or math.inf):
+        return ""
+    if jobid in situation.holds.waiting_on:
+        return "it is being preempted"
+    own = calendar.periods.get(job.tenure.reservation)
+    if own and own.start <= now:
+        name = quote(own.reservation.name)
+        return f"it would outlast reservation {name}" if end > own.end else ""
+    after = max(0.0, job.tenure.preemptible_at - now) if _is_standby(job, situation) else None
+    period = calendar.in_the_way(Visitor(end - now, after), ranks_held(job.holdings), now)
+    return f"it would run into reservation {quote(period.reservation.name)}" if period else ""
+
+
+def _is_standby(job: RunningJob, situation: Situation) -> bool:
+    return situation.cluster.config.preempt and job.tenure.preemptible_at < math.inf
+
+
+def preemptions(situation: Situation) -> Steps[tuple[list[Preempt], dict[int, int]]]:
+    """For `Engine.resume`: the warnings that stand, and the nodes of each job that preempts."""
+    warnings, preemptors = [], {}
+    for eviction in situation.evictions.by_job.values():
+        if eviction.told:
+            warnings.append(eviction.decision(final=False))
+        if situation.meter.spend(2):
+            yield
+    for jobid, hold in situation.holds.by_job.items():
+        preemptors[jobid] = hold.ranks.bits()
+        if situation.meter.spend(3):
+            yield
+    return warnings, preemptors
