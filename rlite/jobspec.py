@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rlite import count
 from rlite.count import Count
 from rlite.errors import InputError, quote
+from rlite.words import shorten
 
 MAX_DEPTH = 16
 MAX_VERTICES = 64
@@ -141,7 +142,7 @@ def _walk(tree: object, above: tuple[_Vertex, ...], found: list[_Vertex]) -> Non
         _check_name("type", kind)
         unit = entry.get("unit") or ""
         _check_name("unit", unit)
-        amount = count.parse(entry.get("count", 1), kind[:40])
+        amount = count.parse(entry.get("count", 1), shorten(kind, 40))
         vertex = _Vertex(kind, amount, bool(entry.get("exclusive")), unit, above)
         found.append(vertex)
         if "with" in entry:

@@ -64,7 +64,7 @@ def run(nodes: int, config: str | None, command: Sequence[str]) -> int:
                 file=sys.stderr,
             )
         words = ["flux", "start", f"--test-size={nodes}", f"--test-hosts={names}"]
-        words += [f"--conf={setting}" for setting in (site, *settings)]
+        words += [f"--conf={setting}" for setting in (*settings, site)]  # the last one wins
         # Given no command, Flux starts a shell, but refuses to unless the input is a terminal.
         words += command or ([] if sys.stdin.isatty() else ["sh", "-c", "exec sh"])
         with subprocess.Popen(words, env=environment) as instance:

@@ -8,12 +8,11 @@ from typing import Any
 from fluxsched_py import config, values
 from fluxsched_py.cli import job_network, job_options, placement, policy, shortfall, why
 from fluxsched_py.cli.live import Instance, Unreachable
-from fluxsched_py.cli.output import Output, cost_text
+from fluxsched_py.cli.output import Output, cost_text, some_hosts
 from fluxsched_py.engine import MAX_PRIORITY, Ask, JobspecReader, record, report
 from fluxsched_py.sim import cluster, network_files
 from rlite import hostlist, idset, rset
 from rlite.errors import InputError
-from rlite.words import shorten
 
 # Why a runner-up lost, where that is not its cost.
 _LOST_ON = {
@@ -149,7 +148,7 @@ def _runner_up(rival: dict[str, Any], winning: dict[str, Any], verbose: bool) ->
     against = _LOST_ON.get(rival["lost_on"]) or "".join(shortfall.on_node(rival, winning)[:1])
     return {
         **rival,
-        "hosts": rival["hosts"] if verbose else shorten(rival["hosts"], 30),
+        "hosts": rival["hosts"] if verbose else some_hosts(rival["hosts"]),
         "cost": cost_text(rival["cost"]),
         "why_not": against,
     }

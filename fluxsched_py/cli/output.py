@@ -19,8 +19,9 @@ from rich.segment import Segment, Segments
 from rich.table import Column, Table
 from rich.text import Text
 
-from rlite import jobid
+from rlite import hostlist, jobid
 from rlite.errors import InputError, printable, unknown
+from rlite.words import shorten
 
 SCREENFUL = 12  # rows of one table, so that a few lines and a second table fit beside it
 _LONGEST_WORD = 40  # a longer one, such as a hostlist, may be broken to fit a terminal
@@ -77,7 +78,17 @@ def clock(when: float) -> str:
 def moment(when: float) -> str:
     """A time that is yet to come, and how far off it is."""
     left = when - time.time()
+    left = left if left < 300 else round(left / 60) * 60  # a forecast is not good to the second
     return f"{clock(when)} (in {length(left)})" if left > 0 else f"{clock(when)} (overdue)"
+
+
+def some_hosts(hosts: str) -> str:
+    """A hostlist. Of a long one only the start, and how many nodes it has."""
+    if len(hosts) <= _LONGEST_WORD:
+        return hosts
+    start = shorten(hosts, _LONGEST_WORD * 2 // 3)
+    unclosed = start.count("[") - start.count("]")
+    return f"{start}{']' * unclosed} ({len(hostlist.expand(hosts))} nodes)"
 
 
 def user_name(userid: int | None) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluxsched_py.cli import node, shortfall
-from fluxsched_py.cli.output import SCREENFUL, Output, cost_text
+from fluxsched_py.cli.output import SCREENFUL, Output, cost_text, some_hosts
 from rlite import hostlist, idset
 from rlite.words import plural
 
@@ -19,6 +19,7 @@ Json = dict[str, Any]
 FIELDS = ("host", "rank", "slot", "numa", "cores", "cpus", "gpus", "nic", "grants")
 _NODE_FIELDS = ("host", "rank", "slots", "numa", "cores", "gpus")
 _MOST_SHORTFALLS = 4
+_WIDEST_CPUS = 30  # characters; the cores say the same, in less room
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def show_verdict(out: Output, groups: Sequence[Json], nnodes: int, between: list[str]) -> None:
     """Print "best possible", or what is short. `between` is what is short between the nodes."""
-    lines = shortfall.on_nodes(groups, nnodes)
+    lines = shortfall.on_nodes(groups, nnodes, out.verbose)
     if len(lines) > _MOST_SHORTFALLS and not out.verbose:
         lines[_MOST_SHORTFALLS - 1 :] = ["other nodes fall short too; --verbose lists them"]
     if between:
@@ -63,7 +64,9 @@ def show_slots(out: Output, groups: Sequence[Json], nnodes: int) -> None:
         nodes.sort(key=lambda entry: entry[0])
         out.listing([row for it in nodes for row in _slot_rows(*it)], FIELDS)
     elif sum(len(group["slots"]) for _, _, group in folded) <= SCREENFUL:
-        out.listing([row for it in folded for row in _slot_rows(*it)], FIELDS)
+        rows = [row for it in folded for row in _slot_rows(*it)]
+        narrow = all(len(row["cpus"] or "") <= _WIDEST_CPUS for row in rows)
+        out.listing(rows, [name for name in FIELDS if narrow or name != "cpus"])
     else:
         folded, hint = folded[:SCREENFUL], ["--verbose lists each slot"]
         out.listing([_node_row(*it) for it in folded], _NODE_FIELDS)
@@ -82,7 +85,10 @@ def _folded(groups: Sequence[Json]) -> list[tuple[int | str, str, Json]]:
     for same in alike.values():
         hosts = dict(sorted(it for group in same for it in zip(group["ranks"], group["hosts"])))
         ranks = idset.encode(idset.of(hosts)) if len(hosts) > 1 else min(hosts)
-        found.append((ranks, hostlist.compress(hosts.values()), {**same[0], "ranks": list(hosts)}))
+        names = hostlist.compress(hosts.values())
+        if some_hosts(names) != names:
+            ranks, names = "", some_hosts(names)
+        found.append((ranks, names, {**same[0], "ranks": list(hosts)}))
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fluxsched_py.cli.output import some_hosts
 from rlite import hostlist, idset
 from rlite.words import plural
 
@@ -76,7 +77,7 @@ def between_nodes(nnodes: int, fewest_nodes: int | None, network: Json | None) -
     return found
 
 
-def on_nodes(groups: Sequence[Json], nnodes: int) -> list[str]:
+def on_nodes(groups: Sequence[Json], nnodes: int, every_host: bool = True) -> list[str]:
     """A line for each way in which nodes fall short. Each group has its `hosts`, as a list."""
     hosts: dict[str, list[str]] = {}
     for group in groups:
@@ -84,7 +85,8 @@ def on_nodes(groups: Sequence[Json], nnodes: int) -> list[str]:
         words = "; ".join(on_node(group, group["ideal"])) if known else UNKNOWN
         if words:
             hosts.setdefault(words, []).extend(group["hosts"])
-    return [
-        words if len(names) == nnodes else f"{hostlist.compress(names)}: {words}"
-        for words, names in sorted(hosts.items(), key=lambda entry: -len(entry[1]))
-    ]
+    lines = []
+    for words, names in sorted(hosts.items(), key=lambda entry: -len(entry[1])):
+        where = hostlist.compress(names) if every_host else some_hosts(hostlist.compress(names))
+        lines.append(words if len(names) == nnodes else f"{where}: {words}")
+    return lines

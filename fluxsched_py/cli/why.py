@@ -7,10 +7,10 @@ import errno
 from typing import Any
 
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import Output, job_name, moment, user_name
+from fluxsched_py.cli.output import Output, job_name, moment, some_hosts, user_name
 from fluxsched_py.engine import Reason
 from rlite.errors import InputError
-from rlite.words import plural, shorten
+from rlite.words import plural
 
 _STATES = {
     1: "new",
@@ -118,7 +118,7 @@ def show_wait(out: Output, answer: dict[str, Any]) -> None:
         ahead = answer["jobs_ahead"]
         out.line("ahead", "(private)" if ahead is None else plural(ahead, "pending job"))
     hosts = answer.get("hosts") or ""
-    where = hosts and f" on {hosts if out.verbose else shorten(hosts, 60)}"
+    where = hosts and f" on {hosts if out.verbose else some_hosts(hosts)}"
     if answer.get("estimate"):
         soonest = "" if answer.get("reserved", True) else ", if no job ahead takes its place"
         out.line("start", moment(answer["estimate"]) + where + soonest, "green")

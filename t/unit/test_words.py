@@ -50,6 +50,12 @@ def test_clock():
     assert "(in " in output.moment(1e300)
 
 
+def test_a_long_hostlist_is_cut_and_counted():
+    odd = f"node[{','.join(map(str, range(101, 200, 2)))}]"
+    assert output.some_hosts(odd) == "node[101,103,105,107...] (50 nodes)"
+    assert output.some_hosts("node[0-4095]") == "node[0-4095]"
+
+
 def test_user_name():
     names = [output.user_name(user) for user in (os.getuid(), 4_000_000_001, None)]
     assert names == [pwd.getpwuid(os.getuid()).pw_name, "4000000001", "(private)"]
