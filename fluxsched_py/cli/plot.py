@@ -30,7 +30,8 @@ _BARS_IF_ANY = (
     ("lost_gpu_hours", "GPU hours lost to preemption", 1),
 )
 _SERIES = {"gpus": "GPUs in use, %", "cores": "Cores in use, %", "pending": "Pending jobs"}
-_ACROSS = len(_SERIES)
+_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
+_ACROSS = 3
 _POINTS = 600
 _LONGEST_NAME = 60
 
@@ -56,6 +57,7 @@ def draw(
     from matplotlib.figure import Figure
 
     bars = [*_BARS, *[bar for bar in _BARS_IF_ANY if any(s.get(bar[0]) for s in summaries)]]
+    bars = [bar for bar in bars if size.gpus or "GPU" not in bar[1]]
     bar_rows = -(-len(bars) // _ACROSS)
     heights = [bar_rows * (0.7 + 0.3 * len(summaries)), 0.6 + 1.3 * len(results)]
     figure = Figure(figsize=(12, sum(heights)), layout="constrained")
@@ -98,11 +100,12 @@ def _draw_series(
     """Policies often agree for hours, so each has a row of its own, on the same scales."""
     span = max((run.end for some in results.values() for run in some), default=began) - began or 1
     offsets = [span * n / _POINTS for n in range(_POINTS + 1)]
-    unit, seconds = ("hours", 3600) if span > 7200 else ("minutes", 60)
+    unit, seconds = next((unit for unit in _UNITS if span > 3 * unit[1]), _UNITS[-1])
     across, times = [offset / seconds for offset in offsets], [began + at for at in offsets]
     scales = {"gpus": 100 / max(1, size.gpus), "cores": 100 / max(1, size.cores), "pending": 1}
-    grid = figure.subplots(len(results), _ACROSS, sharex=True, sharey="col", squeeze=False)
-    for column, (kind, title) in zip(grid.T, _SERIES.items()):
+    series = {kind: title for kind, title in _SERIES.items() if size.gpus or kind != "gpus"}
+    grid = figure.subplots(len(results), len(series), sharex=True, sharey="col", squeeze=False)
+    for column, (kind, title) in zip(grid.T, series.items()):
         most = 1.0 if kind == "pending" else 100.0
         for number, (axis, (name, some)) in enumerate(zip(column, results.items())):
             levels = runs.over_time(some, kind, times)

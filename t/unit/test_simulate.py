@@ -181,7 +181,7 @@ def test_a_plot_hides_no_line_and_has_no_negative_axis(monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda it, *_, **__: drawn.append(it))
     runs = [Run(Job(0, 10, 0, None), 0, 10, 1, 0)]
     summaries = [{"policy": name, "mean_wait": 0, "ideal_share": 1} for name in "ab"]
-    plot.draw("unused.png", summaries, {"a": runs, "b": runs}, 0, Size(4, 0))
+    plot.draw("unused.png", summaries, {"a": runs, "b": runs}, 0, Size(4, 1))
     axes = [axis for axis in drawn[0].get_axes() if axis.axison]
     assert "Ideal placements, %" in [axis.get_title("left") for axis in axes]
     assert [len(axis.lines) for axis in axes if axis.lines] == [1] * 6

@@ -40,6 +40,8 @@ class Header(NamedTuple):
         """A line's fields by name; None for a line that holds no record."""
         if not self.delimiter:
             cells = [line[first:last] for first, last in self.columns]
+        elif self.delimiter == " ":
+            cells = line.split()
         elif len(self.delimiter) == 1 and '"' in line:
             cells = _unquoted(line, self.delimiter)
         else:
@@ -85,14 +87,15 @@ def find_header(text: str) -> Header | None:
                 return header
         if start := _HEADER.match(line[0]):
             delimiter = start[1].strip(" ") or " "
-            header = Header(line, _names(line[0].split(delimiter)), delimiter, [])
+            cells = line[0].split(None if delimiter == " " else delimiter)
+            header = Header(line, _names(cells), delimiter, [])
             if _is_header(header.names):
                 return header
     return None
 
 
 def _names(cells: list[str]) -> list[str]:
-    names = [cell.strip(' \t"#').lower() for cell in cells]
+    names = [cell.strip().strip(' "#').lower() for cell in cells]
     return names if names[-1] else names[:-1]
 
 
