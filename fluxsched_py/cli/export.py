@@ -60,6 +60,8 @@ def run(args: argparse.Namespace, out: Output) -> None:
         site = {key: value for key, value in site.items() if value}
         aliases = Aliases(nodes.hosts) if args.anonymous else None
         jobs = [json.dumps(aliases.job(job) if aliases else job) for job in history.entries()]
+        if ours and instance.attribute("jobid"):
+            warnings.append("the memory, resources and pools of this instance's grant are left out")
     if not jobs:
         warnings.append("no job has run yet, or none that you may see")
     flaws = flaw_lines(history.flaws)

@@ -150,6 +150,11 @@ def saved_machine(**changes):
     return json.dumps({**site, "jobs": [{"runtime": 1}]})
 
 
+def test_a_saved_machine_whose_whole_numbers_have_gained_a_point(simulate):
+    text = json.dumps(json.loads(saved_machine(), parse_int=float))
+    assert simulate(text, "--json")["policies"][0]["jobs"] == 1
+
+
 REFUSED = {
     "a count is missing": (ONE_JOB, MIXED[:-1], "there are 1 -N for 2 machines"),
     "sizes differ": (

@@ -136,7 +136,8 @@ def _seconds(entry: Entry, key: str) -> float:
 
 
 def _graph(document: Entry) -> Graph:
-    graph = codec.decode(document)
+    # The schema takes 2.0 for an integer.
+    graph = codec.decode(json.loads(json.dumps(document), parse_float=lambda n: int(float(n))))
     cores, numa = (1 << len(graph.cores)) - 1, {node.os_index for node in graph.numa}
     masks = [it.local_cores for it in (*graph.gpus, *graph.devices)] + [n.cores for n in graph.numa]
     if any(mask & ~cores for mask in masks):
