@@ -27,7 +27,7 @@ class Drains:
     """Keeps the entries, the KVS and the inventory in step."""
 
     def __init__(
-        self, handle: Any, inventory: Inventory, log: Any, listed: Mapping[int, str] = {}
+        self, handle: Any, inventory: Inventory, log: Any, listed: Mapping[int, str]
     ) -> None:
         self._handle, self._inventory = handle, inventory
         self._uuids = listed  # by rank; discovery adds to it

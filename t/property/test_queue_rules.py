@@ -21,8 +21,10 @@ class HistoryWithRules(History):
     def __init__(self, seed, **sizes):
         super().__init__(2 * seed, **sizes)
         self.rig.configure(queues=QUEUES)
-        self.menu += [{"g": 1}, {"g": 1, "n": 2}, {"g": 1, "nodes": 2}, {"n": 11}]
-        self.menu = [{**job, "queue": self.rng.choice([None, *QUEUES])} for job in self.menu * 2]
+        self.menu = [{**job, "queue": self.rng.choice([None, *QUEUES])} for job in self.menu]
+        self.menu += [{"n": 11, "queue": "whole"}, {"n": 3, "g": 1, "queue": "tight"}]
+        for queue in ("fair", "charged"):
+            self.menu += [{"g": 1, "queue": queue, **job} for job in ({}, {"n": 2}, {"nodes": 2})]
         self.seen = set()  # (queue, the cores of a slot) of the jobs with a GPU
 
     def check_new_starts(self):
