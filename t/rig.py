@@ -5,6 +5,7 @@ import math
 
 from fluxsched_py import config
 from fluxsched_py.engine import (
+    AdvanceReservation,
     Annotate,
     Answer,
     Cancelled,
@@ -14,6 +15,7 @@ from fluxsched_py.engine import (
     Inventory,
     JobspecReader,
     Machine,
+    Preempt,
     Start,
     Warn,
     record,
@@ -73,12 +75,17 @@ def network(tree, levels=("level4", "level3", "spine", "leaf"), ranks=None):
 
 
 def jobspec(n=1, c=1, g=0, nodes=None, time=0, exclusive=False, requires=None, queue=None, **topo):
-    """As from `flux run`, except that with `nodes`, `n` is the slots on each."""
+    """As from `flux run`, except that with `nodes`, `n` is the slots on each.
+
+    `after` is the job's `preemptible-after`.
+    """
     inside = [{"type": "core", "count": c}] + [{"type": "gpu", "count": g}] * bool(g)
     tree = {"type": "slot", "count": n, "label": "task", "with": inside}
     if nodes:
         tree = {"type": "node", "count": nodes, "exclusive": exclusive, "with": [tree]}
     system = {"duration": time, "constraints": requires, "queue": queue}
+    if "after" in topo:
+        system["preemptible-after"] = topo.pop("after")
     system["topo"] = {key.replace("_", "-"): value for key, value in topo.items()}
     return {"version": 1, "resources": [tree], "attributes": {"system": system}}
 
@@ -94,6 +101,7 @@ class Rig:
         self.started, self.denied, self.notes, self.R = {}, {}, {}, {}
         self.asked, self.released, self.priority, self.messages = {}, {}, {}, 0
         self.decisions, self.cancelled, self.warnings, self.answers = [], [], [], {}
+        self.preempts = []
         self.faults = None  # a list, where a test expects some
         self.new_engine()
 
@@ -121,12 +129,12 @@ class Rig:
         self.inventory.configure(config.parse(self.table))
         self.run()
 
-    def enqueue(self, *args, priority=16, spec=None, jobid=None, **kwargs):
+    def enqueue(self, *args, priority=16, spec=None, jobid=None, user=0, **kwargs):
         if jobid is None:
             self.last = jobid = self.last + 1
         ask, duration = self.asked[jobid] = JobspecReader().read(spec or jobspec(*args, **kwargs))
         self.priority[jobid] = priority
-        self.engine.submit(jobid, ask, duration, priority, self.now)
+        self.engine.submit(jobid, ask, duration, priority, self.now, user)
         return jobid
 
     def submit(self, *args, **kwargs):
@@ -141,6 +149,21 @@ class Rig:
             self.now = max(self.now, self.engine.next_time())
             self.slice()
         self.now = until
+
+    def live(self, seconds):
+        """Time passes. Jobs end exactly at their limits, or when they are preempted."""
+        until = self.now + seconds
+        while True:
+            self.run()
+            ended = {it.job for it in self.preempts if it.final}
+            limits = {job.id: job.expiration or math.inf for job in self.ledger.jobs.values()}
+            over = [job for job, limit in limits.items() if job in ended or limit <= self.now]
+            for job in over:
+                self.release(job)
+            if not over and self.now == until:
+                return
+            if not over:
+                self.now = min(until, self.engine.next_time(), *limits.values())
 
     def slice(self):
         """One call of the engine. Returns the work that it did."""
@@ -159,6 +182,8 @@ class Rig:
             elif isinstance(decision, Annotate):
                 self.notes[decision.job] = decision
                 self.messages += 1
+            elif isinstance(decision, Preempt):
+                self.preempts.append(decision)
             elif isinstance(decision, Warn):
                 self.warnings.append(decision.text)
             elif isinstance(decision, Answer) and not decision.error:
@@ -211,11 +236,28 @@ class Rig:
         self.inventory.set_drained({rank: frozenset(devices)})
         self.run()
 
+    def reserve(self, name, ranks, start, duration, **more):
+        """`start` is in seconds from now."""
+        made = AdvanceReservation(name, self.now + start, duration, idset.decode(ranks), **more)
+        self.inventory.set_reservations([*self.inventory.reservations.values(), made])
+        self.run()
+
+    def unreserve(self, name):
+        kept = [it for it in self.inventory.reservations.values() if it.name != name]
+        self.inventory.set_reservations(kept)
+        self.run()
+
+    @property
+    def victims(self):
+        return sorted({it.job for it in self.preempts})
+
     def reload(self):
         """A new engine that knows running jobs only from their R."""
         self.run()
         old, running, pending = self.inventory, self.ledger.jobs, self.queue.jobs
+        preemptions = self.ask(report.preemptions)
         self.new_engine()
+        self.inventory.set_reservations(old.reservations.values())
         self.inventory.set_up(self.inventory.ranks & ~old.up, False)
         self.inventory.shrink(self.inventory.ranks & ~old.ranks)
         self.inventory.set_drained(old.drained)
@@ -226,8 +268,11 @@ class Rig:
             self.engine.recover(record.running(job.id, 0, resources, self.released.get(job.id, 0)))
             if job.over_at is not None:
                 self.engine.job_over(job.id)
+        self.engine.resume(*preemptions)
         for job in pending.values():
-            self.engine.submit(job.id, *self.asked[job.id], job.priority, job.submitted)
+            self.engine.submit(job.id, *self.asked[job.id], job.priority, job.submitted, job.user)
+            if preemptions[1]:  # they come one at a time
+                self.run()
 
     def groups(self, job):
         assert job in self.started, self.denied.get(job, "still pending")
@@ -254,7 +299,8 @@ class Rig:
         return self.notes[job].reason.text(str(self.notes[job].reason.job))
 
     def start_time(self, job):
-        return self.book.by_job[job].start if job in self.book.by_job else math.nan
+        found = [book.by_job[job].start for book in self.situation.books if job in book.by_job]
+        return found[0] if found else math.nan
 
     def check(self):
         self.ask(report.check)

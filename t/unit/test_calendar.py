@@ -1,0 +1,254 @@
+"""Advance reservations, and a queue-policy for each queue."""
+
+import time
+from datetime import datetime
+
+import pytest
+from rig import jobspec, machine, network
+
+from fluxsched_py.cli.reserve import clock_changes
+from fluxsched_py.engine import AdvanceReservation, JobspecReader, booking, report
+from fluxsched_py.engine.model.advance import DAY
+from rlite import idset
+from rlite.errors import InputError
+
+NODE = machine([4, 4], gpus=[0, 1])
+USER = 7
+INSIDE = {"reservation": "class", "user": USER}
+
+
+def whole(nodes=1, **more):
+    return {"nodes": nodes, "exclusive": True, **more}
+
+
+def test_jobs_backfill_up_to_a_window_and_others_start_at_its_end(rig):
+    r = rig(NODE)
+    r.reserve("fix", "0", 100, 50)
+    endless, long, exact = r.submit(), r.submit(time=101), r.submit(time=100)
+    assert r.reason(endless) == "reservation: with no time limit, it would run into fix"
+    assert exact in r.started and r.notes[endless].estimate == 1150
+    r.live(120)
+    assert r.reason(endless) == "reservation: fix has the nodes"
+    r.live(100)
+    assert r.started[endless].time == r.started[long].time == 1150
+
+
+@pytest.mark.parametrize("policy", ["easy", "fcfs", "conservative"])
+def test_jobs_that_wait_for_a_window_do_not_cost_a_wide_job_its_turn(rig, policy):
+    r = rig(NODE, NODE, queue_policy=policy)
+    r.reserve("fix", "0-1", 10_000, 50)
+    for cores in range(1, 9):
+        r.submit(c=cores)
+        r.submit(c=cores, g=1)
+    r.submit(**whole(time=100))
+    wide, narrow = r.submit(**whole(2, time=100)), r.submit(**whole(time=200))
+    r.live(1000)
+    assert (r.started[wide].time, r.started[narrow].time) == (1100, 1200)
+
+
+def test_a_job_too_long_for_the_gaps_waits_and_one_that_fits_takes_the_next_gap(rig):
+    r = rig(NODE)
+    r.reserve("night", "0", 100, 3600, repeat="daily")
+    never, fits = r.submit(time=DAY), r.submit(time=DAY - 3600)
+    r.live(3 * DAY)
+    assert r.started[fits].time == 4700 and r.pending(never)
+
+
+def test_jobs_enter_ahead_of_time_and_end_with_the_period(rig):
+    r = rig(NODE, NODE)
+    r.reserve("class", "1", 100, 600, users=(USER,), repeat="weekly")
+    full, endless, next_week = (r.submit(g=1, time=it, **INSIDE) for it in (600, 0, 300))
+    assert r.reason(full) == "reservation: class has not begun" and r.notes[full].estimate == 1100
+    r.live(8 * DAY)
+    assert [r.started[it].expiration for it in (full, endless)] == [1700, 1700]
+    assert r.started[next_week].time == 1100 + 7 * DAY and r.where(full).startswith("rank1/")
+
+
+def test_a_job_inside_is_not_started_with_too_little_time_left(rig):
+    r = rig(NODE)
+    r.reserve("class", "0", 0, 600, users=(USER,))
+    r.run(400)
+    long, short = r.submit(time=300, **INSIDE), r.submit(time=200, **INSIDE)
+    assert short in r.started and r.reason(long) == "reservation: too little is left of class"
+    r.live(300)
+    assert r.denied == {long: "reservation 'class' has ended"}
+
+
+def test_jobs_inside_have_backfill_of_their_own(rig):
+    r = rig(NODE, NODE, NODE)
+    r.reserve("class", "0-1", 0, 5000, users=(USER,))
+    r.submit(**whole(3), priority=31)
+    r.submit(**whole(time=100), **INSIDE)
+    wide, long = r.submit(**whole(2, time=100), **INSIDE), r.submit(time=500, **INSIDE)
+    assert r.reason(long) == f"would delay {wide}"
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        ({"reservation": "clas"}, "did you mean 'class'"),
+        ({"reservation": "class"}, "'class' is for other users"),
+        ({"reservation": "fix", "user": USER}, "'fix' is for maintenance"),
+        ({**INSIDE, "time": 601}, "601s is longer than reservation 'class', which lasts 600s"),
+        ({**INSIDE, "nodes": 2}, "in reservation 'class': need 2 nodes"),
+    ],
+)
+def test_a_job_that_may_not_enter_is_told_why(rig, job, cause):
+    r = rig(NODE, NODE)
+    r.reserve("class", "0", 100, 600, users=(USER,))
+    r.reserve("fix", "1", 100, 600)
+    assert cause in r.denied[r.submit(**job)]
+
+
+def test_a_reservation_that_preempts_ends_jobs_at_its_start_but_is_avoided_if_it_can_be(rig):
+    r = rig(NODE, NODE)
+    r.reserve("class", "0", 100, 600, users=(USER,), preempts=True)
+    safe, doomed, inside = r.submit(**whole()), r.submit(**whole()), r.submit(**INSIDE)
+    r.run(1)
+    assert r.where(safe).startswith("rank1/") and r.notes[inside].estimate == 1100
+    r.live(80)
+    r.reload()
+    r.live(100)
+    assert [(it.job, it.ends_at, it.final) for it in r.preempts] == [
+        (doomed, 1100, False),
+        (doomed, 1100, True),
+    ]
+    assert r.started[inside].time == 1100
+
+
+def test_a_job_is_spared_if_the_reservation_is_removed(rig):
+    r = rig(NODE)
+    job = r.submit()
+    r.reserve("dat", "0", 0, 600, preempts=True)
+    r.live(10)
+    r.unreserve("dat")
+    r.live(100)
+    assert job in r.ledger.jobs and len(r.preempts) == 1
+
+
+def test_standby_jobs_use_idle_time_in_a_reservation_but_not_in_maintenance(rig):
+    r = rig(NODE, NODE, preempt=True)
+    r.reserve("class", "0", 100, 600, users=(USER,))
+    r.reserve("fix", "1", 100, 600)
+    jobs = {r.where(job)[:5]: job for job in [r.submit(**whole(after=0)) for _ in range(2)]}
+    r.live(200)
+    assert r.victims == [jobs["rank1"]] and r.preempts[-1].ends_at == 1100
+    waiting, inside = r.submit(after=0), r.submit(**whole(time=100), **INSIDE)
+    r.live(200)
+    assert r.started[inside].time == 1230 and r.started[waiting].time == 1330
+
+
+def test_an_extension_may_reach_a_window_but_not_enter_it(rig):
+    r = rig(NODE)
+    r.reserve("fix", "0", 100, 50)
+    job = r.submit(time=10)
+    refusals = [r.ask(report.extension_refusal, job, end) for end in (1005, 1100, 1101, 0)]
+    assert refusals == ["", "", *["it would run into reservation 'fix'"] * 2]
+
+
+def chosen(r, nnodes, kept="", allowed="0-15", start=100):
+    wanted = AdvanceReservation("new", r.now + start, 50, idset.decode(kept), nnodes)
+    clashes = r.ask(report.clashes, wanted, r.inventory.reservations.values())
+    return idset.encode(r.ask(report.choose_nodes, wanted, idset.decode(allowed), clashes))
+
+
+def test_nodes_by_count_share_a_leaf_and_are_free_in_time(rig):
+    r = rig(*[NODE] * 16, network=network([[4, 4], [4, 4]]))
+    r.reserve("other", "0", 120, 50)
+    r.up("5", False)
+    r.hold(9, cores="0", time=500)
+    assert chosen(r, 4) == "12-15"
+    assert chosen(r, 4, allowed="0-11", start=1000) in ("0-3", "8-11")
+    assert chosen(r, 16) == "1-4,6-15"
+
+
+def test_a_replacement_is_as_near_as_can_be(rig):
+    r = rig(*[NODE] * 16, network=network([[4, 4], [4, 4]]))
+    r.up("14", False)
+    assert chosen(r, 3, kept="12-13") == "12-13,15"
+    assert chosen(r, 4, kept="12-13,15") == "8,12-13,15"
+
+
+@pytest.mark.parametrize(
+    ("start", "repeat", "clash"),
+    [
+        (50, "", None),
+        (49, "", 49),
+        (3 * DAY + 10, "", 3 * DAY + 10),
+        (3 * DAY - 5, "weekly", 3 * DAY),
+    ],
+)
+def test_the_first_clash_with_a_daily_reservation(start, repeat, clash):
+    daily = AdvanceReservation("a", 0, 50, 1, repeat="daily")
+    assert daily.first_clash(AdvanceReservation("b", start, 10, 1, repeat=repeat), 0) == clash
+
+
+@pytest.mark.parametrize("repeat", ["daily", "weekly"])
+def test_a_repeat_keeps_its_local_time_when_the_clocks_change(monkeypatch, repeat):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        start = datetime(2027, 1, 4, 9, 0).timestamp()
+        entry = {"name": "a", "start": start, "duration": 60, "repeat": repeat}
+        made = booking.read({**entry, "clock_changes": clock_changes(start, repeat)}, 1)
+        starts = [made.period_at(start + day * DAY).start for day in range(3000)]
+        hours = {time.localtime(it).tm_hour for it in starts}
+    time.tzset()
+    assert hours == {9} and booking.read(booking.write(made), 1) == made
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"name": "<b>"}, {"start": "now"}, {"start": float("nan")}, {"duration": 0}, {"users": "me"},
+        {"users": [-1]}, {"repeat": "hourly"}, {"overlap": 1}, {"clock_changes": [[1]]},
+        {"nnodes": -1},
+    ],
+)  # fmt: skip
+def test_a_bad_entry_is_refused(damage):
+    with pytest.raises(InputError):
+        booking.read({"name": "a", "start": 5, "duration": 60, **damage}, 1)
+
+
+def test_stored_nodes_follow_their_hosts_when_ranks_are_renumbered(rig):
+    inventory = rig(*[NODE] * 4).inventory
+    assert booking.ranks_of({"hosts": "n[1-2]", "ranks": "1-2"}, inventory) == 0b110
+    assert booking.ranks_of({"hosts": "n[3,9]", "ranks": "0-1"}, inventory) == 0b1000
+
+
+def test_explain_knows_the_calendar(rig):
+    r = rig(NODE)
+    r.reserve("fix", "0", 100, 50)
+    answer = r.ask(report.dry_run, *JobspecReader().read(jobspec(time=200)), 16)
+    assert (answer["reason"]["kind"], answer["estimate"]) == ("reservation", 1150)
+
+
+def test_each_queue_has_its_own_policy(rig):
+    policies = {"strict": "fcfs", "deep": "conservative", "plain": "easy"}
+    r = rig(
+        *[NODE] * 3,
+        properties={name: str(rank) for rank, name in enumerate(policies)},
+        queues={name: {"queue-policy": policy} for name, policy in policies.items()},
+    )
+    jobs = {}
+    for name in policies:
+        queue = {"queue": name, "requires": {"properties": [name]}}
+        shapes = [{"time": 100}, whole(time=100), whole(time=50), {"time": 10}]
+        jobs[name] = [r.submit(**shape, **queue) for shape in shapes]
+    assert [name for name in jobs if jobs[name][3] in r.started] == ["deep", "plain"]
+    assert [name for name in jobs if r.start_time(jobs[name][2]) == 1200] == ["deep"]
+    r.configure(queues={})
+    assert jobs["strict"][3] in r.started
+
+
+def test_many_reservations_come_in_slices(rig):
+    r = rig(*[NODE] * 200, work=200)
+    r.inventory.set_reservations(
+        AdvanceReservation(f"r{n}", 1100 + 60 * n, 50, 0b11111 << n % 40 * 5, repeat="daily")
+        for n in range(1000)
+    )
+    wide = r.enqueue(**whole(200, time=1000))
+    slices = []
+    while r.engine.next_time() <= r.now:
+        slices.append(r.slice())
+    assert r.start_time(wide) == 1100 + 60 * 999 + 50 and max(slices) < 10 * r.work
