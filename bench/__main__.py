@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from bench import brokers, engine, network, queue
+from bench import brokers, engine, network, policy, queue
 from fluxsched_py.sim import cluster
 
 _MEASURES = {
@@ -95,11 +95,30 @@ def _queue() -> None:
         ("a node goes down, shapes", queue.node_goes_down, (100, 10_000)),
         ("a job's end, conservative depth", queue.end_under_conservative, (8, 128)),
     ]
+    _compare(cases)
+
+
+def _compare(cases: list[tuple[str, Measure, tuple[int, int]]]) -> None:
     for title, measure, sizes in cases:
         small, large = (_fresh(measure, size) for size in sizes)
         times = [f"{size}: {it['us']:.0f} us" for size, it in zip(sizes, (small, large))]
         pause = f"longest pause {max(small['pause_ms'], large['pause_ms']):.0f} ms"
         _say(f"  {title:<38}{', '.join(times)} ({large['us'] / small['us']:.2f}), {pause}")
+
+
+def _policy() -> None:
+    _say("\nreservations and standby jobs; in brackets, the second figure over the first")
+    cases: list[tuple[str, Measure, tuple[int, int]]] = [
+        ("a job's end, reservations", policy.end_with_reservations, (0, policy.RESERVATIONS)),
+        ("a job's end before maintenance", policy.end_before_maintenance, (0, 1)),
+    ]
+    for name in policy.PREEMPTORS:
+        measure = functools.partial(policy.preemption, name)
+        cases.append((f"preempting for {name}", measure, (policy.STANDBY // 10, policy.STANDBY)))
+    _compare(cases)
+    if brokers.installed():
+        for key, value in brokers.measure_policy(policy.RESERVATIONS, policy.STANDBY).items():
+            _say(f"  {'on a broker, ' + key:<60}{value:.4g}")
 
 
 def _network() -> None:
@@ -131,7 +150,7 @@ def _plot(path: str, results: Results) -> None:
 def main() -> None:
     """Run the parts that were asked for."""
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--only", choices=("brokers", "engine", "queue", "network"))
+    parser.add_argument("--only", choices=("brokers", "engine", "queue", "network", "policy"))
     parser.add_argument("--nodes", type=int, nargs="+", default=[1024, 4096, 16384])
     parser.add_argument(
         "--xml", nargs="+", default=[], help="more machines to try the hardest requests on"
@@ -147,6 +166,8 @@ def main() -> None:
         _queue()
     if args.only in (None, "network"):
         _network()
+    if args.only in (None, "policy"):
+        _policy()
     if args.only not in (None, "brokers"):
         return
     names = brokers.installed()

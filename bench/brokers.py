@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from fluxsched_py.cli import live
@@ -52,7 +53,7 @@ def _jobs(nodes: int) -> list[dict[str, int]]:
 
 
 def measure(scheduler: str, nodes: int) -> dict[str, float]:
-    """Run the driver, and end the instance as soon as it has a result."""
+    """Load, speed, memory, a wide job and a reload."""
     large = LARGE if nodes > LARGE + JOBS and scheduler != "sched-simple" else 0
     plan = {
         "modules": SCHEDULERS[scheduler],
@@ -60,6 +61,19 @@ def measure(scheduler: str, nodes: int) -> dict[str, float]:
         "large": large,
         "patience": _PATIENCE,
     }
+    return _drive(scheduler, nodes, plan)
+
+
+def measure_policy(reservations: int, standby: int) -> dict[str, float]:
+    """The pauses of sched-topo with many reservations, and with a standby job on each GPU."""
+    modules = [["sched-topo", "preempt=true", "preempt-grace=5s"]]
+    nodes = standby // len(models.graph(MODEL).gpus)
+    plan = {"modules": modules, "jobs": _jobs(nodes), "nodes": nodes}
+    return _drive("sched-topo", nodes, {**plan, "reservations": reservations, "standby": standby})
+
+
+def _drive(scheduler: str, nodes: int, plan: Mapping[str, object]) -> dict[str, float]:
+    """Run the driver, and end the instance as soon as it has a result."""
     with tempfile.TemporaryDirectory() as folder:
         xml, plan_file, result, log = (Path(folder, n) for n in ("xml", "plan", "result", "log"))
         xml.write_text(models.xml(models.MODELS[MODEL]))

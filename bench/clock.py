@@ -6,7 +6,7 @@ import time
 
 from fluxsched_py.broker.collector import Collector
 from fluxsched_py.config import Config
-from fluxsched_py.engine import Engine, Fault, Start, record
+from fluxsched_py.engine import Engine, Fault, Preempt, Start, record
 from fluxsched_py.sim import cluster
 from rlite import rset
 
@@ -19,6 +19,7 @@ class Clock:
         self.engine = Engine(self.inventory, annotate, record.encode)
         self._collector = Collector()
         self.total = self.longest = 0.0
+        self.preempted: list[int] = []  # jobs whose grace time is over
         self.settle(0.0)
         self.total = 0.0
 
@@ -41,6 +42,8 @@ class Clock:
                     raise decision.error
                 if isinstance(decision, Start):
                     starts.append(decision)
+                if isinstance(decision, Preempt) and decision.final:
+                    self.preempted.append(decision.job)
         return starts
 
     def figures(self, events: int) -> dict[str, float]:

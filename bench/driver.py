@@ -33,7 +33,7 @@ class Driver:
         self.names = [words[0] for words in plan["modules"]]
         self.broker = int(self.handle.attr_get("broker.pid"))
 
-    def submit(self, shapes: list[dict[str, int]]) -> list[int]:
+    def submit(self, shapes: list[dict[str, int]], standby: bool = False) -> list[int]:
         """Submit jobs, and return when the last is in the queue."""
         ids: list[int] = []
         for first in range(0, len(shapes), 250):
@@ -42,6 +42,8 @@ class Driver:
                 spec = flux.job.JobspecV1.from_command(["true"], **shape)
                 spec.environment, spec.duration = {}, 86400
                 spec.setattr("system.exec.test.run_duration", "86000s")
+                if standby:
+                    spec.setattr("system.preemptible-after", 0)
                 futures.append(flux.job.submit_async(self.handle, spec))
             ids += [future.get_id() for future in futures]
         flux.job.event_wait(self.handle, ids[-1], "priority")
@@ -127,6 +129,38 @@ class Driver:
             result["survivors"] = self.holding()
         return {**result, "pause_ms": max(self.pause(), result.get("pause_ms", 0))}
 
+    def run_policy(self) -> dict[str, float]:
+        """The longest pause in each phase."""
+        plan, handle, result = self.plan, self.handle, {}
+        nodes, standby = plan["nodes"], plan["standby"]
+
+        def note(phase: str) -> None:
+            result[f"longest pause {phase}, ms"] = self.pause()
+            handle.rpc("sched-topo.stats-clear").get()
+
+        _module("remove", "-f", "sched-simple")
+        self.load()
+        for number in range(plan["reservations"]):
+            request = {"name": f"r{number}", "nnodes": 4, "users": [1], "repeat": "weekly"}
+            request.update(start=time.time() + 7200 + 600 * number, duration=3600)
+            handle.rpc("sched.topo-reserve", request).get()
+        note("making reservations")
+        self.submit([{"num_tasks": 1, "cores_per_task": 4, "gpus_per_task": 1}] * standby, True)
+        _until(lambda: self.holding() == standby, _LONGEST_WAIT)
+        note("starting standby jobs")
+        wide = {"num_nodes": nodes // 8, "num_tasks": nodes // 8, "exclusive": True}
+        for jobid in self.submit([*plan["jobs"][:200], wide]):
+            flux.job.event_wait(handle, jobid, "alloc")
+        result["jobs preempted"] = handle.rpc("sched-topo.stats-get").get()["preempted"]
+        note("preempting")
+        for number in range(plan["reservations"]):
+            handle.rpc("sched.topo-unreserve", {"name": f"r{number}"}).get()
+        window = {"name": "all", "hosts": f"0-{nodes - 1}", "duration": 3600, "overlap": "preempt"}
+        handle.rpc("sched.topo-reserve", {**window, "start": time.time()}).get()
+        _until(lambda: not self.holding(), _LONGEST_WAIT)
+        note("ending all jobs for maintenance")
+        return result
+
 
 def _until(done: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
@@ -135,6 +169,7 @@ def _until(done: Callable[[], bool], seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    measured = Driver(json.loads(Path(sys.argv[1]).read_text())).run()
+    driver = Driver(json.loads(Path(sys.argv[1]).read_text()))
+    measured = driver.run_policy() if "standby" in driver.plan else driver.run()
     Path(sys.argv[2] + "~").write_text(json.dumps(measured))
     os.rename(sys.argv[2] + "~", sys.argv[2])

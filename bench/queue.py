@@ -17,15 +17,16 @@ from fluxsched_py.topology import models
 NODES = 1024
 PENDING = 10_000
 _GRAPH = models.graph("gpu4")
-_CORES = len(_GRAPH.cores)
+CORES = len(_GRAPH.cores)
 _NODE_MIB = sum(node.bytes for node in _GRAPH.numa) >> 20
 
 Spec = dict[str, Any]
 
 
-def _job(
+def job(
     nodes: int | None = None, tasks: int = 1, cores: int = 1, gpus: int = 0, **system: Any
 ) -> Spec:
+    """A jobspec."""
     spec = jobspecs.build(nodes, tasks, cores, gpus)
     spec["attributes"]["system"].update(system)
     return spec
@@ -33,23 +34,23 @@ def _job(
 
 def _by_memory(shape: int) -> Spec:
     """Memory runs out before the cores do."""
-    return _job(cores=4, topo={"mem": f"{_NODE_MIB // 8 + 2 * shape}M"})
+    return job(cores=4, topo={"mem": f"{_NODE_MIB // 8 + 2 * shape}M"})
 
 
 def _by_tasks(shape: int) -> Spec:
-    return _job(tasks=2 * _CORES + shape)
+    return job(tasks=2 * CORES + shape)
 
 
 def _by_host(shape: int) -> Spec:
     """Ten shapes for each host, which differ in a second one that does not exist."""
     hosts = [f"node{shape % NODES}", f"spare{shape // NODES}"]
-    return _job(cores=_CORES // 4, constraints={"hostlist": hosts})
+    return job(cores=CORES // 4, constraints={"hostlist": hosts})
 
 
 SHAPES: dict[str, Callable[[int], Spec]] = {"memory": _by_memory, "-n": _by_tasks, "host": _by_host}
 
 
-class _Site:
+class Site:
     """A full cluster with a queue. Jobs end before their limits, one a second."""
 
     def __init__(self, nodes: int = NODES, **table: Any) -> None:
@@ -58,6 +59,7 @@ class _Site:
         self._running: list[tuple[float, int]] = []
 
     def submit(self, spec: Spec) -> None:
+        """Queue a job with a limit of 3 to 25 hours."""
         ask, _ = self._reader.read(spec)
         limit = self.rng.uniform(10_000, 90_000)
         self.clock.engine.submit(next(self._ids), ask, limit, 16, self.now)
@@ -72,15 +74,18 @@ class _Site:
         return len(starts)
 
     def fill(self, spec: Spec, jobs: int) -> None:
+        """Start some like jobs."""
         for _ in range(jobs):
             self.submit(spec)
         self.settle()
 
     def end_one(self) -> None:
+        """End the job that is next to."""
         _, jobid = heapq.heappop(self._running)
         self.clock.engine.free(jobid)
 
     def begin_timing(self) -> None:
+        """Leave out all work so far."""
         self.settle(10.0)
         self.clock.total = 0.0
 
@@ -94,11 +99,11 @@ class _Site:
         return self.clock.figures(ends)
 
 
-def _with_shapes(kind: str, shapes: int, pending: int) -> tuple[_Site, Callable[[], Spec]]:
-    site = _Site()
-    quarter = _job(cores=_CORES // 4)
+def _with_shapes(kind: str, shapes: int, pending: int) -> tuple[Site, Callable[[], Spec]]:
+    site = Site()
+    quarter = job(cores=CORES // 4)
     if kind == "memory":
-        quarter = _job(cores=4, topo={"mem": f"{_NODE_MIB * 6 // 25}M"})
+        quarter = job(cores=4, topo={"mem": f"{_NODE_MIB * 6 // 25}M"})
     site.fill(quarter, 4 * NODES)
     numbers = list(range(shapes)) if shapes > 1 else [PENDING // 2]
     site.rng.shuffle(numbers)
@@ -140,12 +145,12 @@ def job_among_types(types: int) -> dict[str, float]:
         {"type": "fpga", "hosts": h, "items": [f"sn{n}"]} for n, h in enumerate(hosts)
     ]
     resources += [{"type": "scratch", "hosts": h, "count": 1 + n} for n, h in enumerate(hosts)]
-    site = _Site(1000, resources=resources)
+    site = Site(1000, resources=resources)
     assert site.clock.engine.stats()["node_types"] == types
-    site.fill(_job(cores=4, gpus=1), 2000)
+    site.fill(job(cores=4, gpus=1), 2000)
     site.begin_timing()
     for _ in range(jobs := 2000):
-        site.submit(_job(cores=site.rng.randint(1, 10), gpus=1))
+        site.submit(job(cores=site.rng.randint(1, 10), gpus=1))
         site.settle()
         site.end_one()
     return site.clock.figures(jobs)
@@ -153,12 +158,12 @@ def job_among_types(types: int) -> dict[str, float]:
 
 def end_under_conservative(depth: int) -> dict[str, float]:
     """A job's end on 128 nodes with 300 pending jobs of 1 to 16 nodes."""
-    site = _Site(128, **{"queue-policy": "conservative", "reservation-depth": depth})
-    site.fill(_job(cores=_CORES // 4, gpus=1), 4 * 128)
+    site = Site(128, **{"queue-policy": "conservative", "reservation-depth": depth})
+    site.fill(job(cores=CORES // 4, gpus=1), 4 * 128)
 
     def pending() -> Spec:
         nodes, parts = site.rng.choice((1, 2, 4, 16)), site.rng.choice((1, 2, 4))
-        return _job(nodes, nodes, _CORES * parts // 4, site.rng.choice((0, parts)))
+        return job(nodes, nodes, CORES * parts // 4, site.rng.choice((0, parts)))
 
     for _ in range(300):
         site.submit(pending())

@@ -70,10 +70,8 @@ def _promise(situation: Situation, reservation: Reservation) -> Steps[Json]:
         alike.setdefault((count(claim.cores), count(claim.gpus)), []).append(rank)
         if situation.meter.spend(2):
             yield
-    job, firm = (
-        reservation.job,
-        situation.book_of(job).estimate(reservation, situation.now) is not None,
-    )
+    job = reservation.job
+    firm = situation.book_of(job).estimate(reservation, situation.now) is not None
     return {
         "id": job.id,
         "user": job.user,
