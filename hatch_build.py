@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,6 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 from fluxsched_py import __version__
 from fluxsched_py.cli import main
-
-_COMMANDS = {k: v for k, v in main.COMMANDS.items() if find_spec(f"fluxsched_py.cli.{v[0]}")}
 
 # Flux's own completion has no way to add a command, so this stands in front of it.
 _AFTER_FLUX = """
@@ -42,12 +39,12 @@ def _completion(shell: str) -> str:
     top.prog = "flux-topo"
     below = {"": top.add_subparsers()}
     parsers = {}
-    for name, (_, text) in _COMMANDS.items():
+    for name, (_, text) in main.COMMANDS.items():
         parent, _, word = name.rpartition(" ")
         if parent not in below:
             below[parent] = parsers[parent].add_subparsers()
         parsers[name] = below[parent].add_parser(word, help=text)
-        if not any(other.startswith(f"{name} ") for other in _COMMANDS):
+        if not any(other.startswith(f"{name} ") for other in main.COMMANDS):
             main.declare(parsers[name], name)
     for name in filter(None, below):  # after its subcommands, so that they are offered first
         main.declare(parsers[name], name)
@@ -72,7 +69,7 @@ def _page(
 
 def _man_pages() -> dict[str, str]:
     pages, entries = {}, []
-    for name, (_, text) in _COMMANDS.items():
+    for name, (_, text) in main.COMMANDS.items():
         title = "flux-topo-" + name.replace(" ", "-")
         parser = argparse.ArgumentParser(prog=f"flux topo {name}")
         main.declare(parser, name)

@@ -92,6 +92,33 @@ test_expect_success 'options lie over a jobspec' '
 	flux topo explain job.json --requires="not rank:5" -S topo.locality=numa >out &&
 	grep "^node6 " out && grep "^needs .*1G of memory; locality numa" out
 '
+test_expect_success 'why, explain and job name a reservation, with its nodes and times' '
+	flux topo reserve class --start=+1h --duration=2h --hosts=node[8-9] --users=$(id -un) &&
+	window="^reserved   node\[8-9\] for class, from to.* (in \(1h\|59m\)) until to" &&
+	flux topo explain -N64 -t2h | grep "$window" &&
+	flux topo why $(hold -t1h --topo-reservation=class) | grep "$window" && end_all &&
+	flux topo reserve class --replace --start=+1h --duration=2h --hosts=node[8-9] --repeat=daily &&
+	flux topo explain -N64 | grep "^start  *unknown: no time that it would fit" &&
+	flux topo reserve class --replace --start=now --duration=2h --hosts=node8 --users=$(id -un) &&
+	flux topo job $(held --topo-reservation=class) | grep "^inside  *the reservation class$" &&
+	flux topo explain -N64 | grep "^reserved   node8 for class, until to" &&
+	end_all && flux topo unreserve class
+'
+test_expect_success 'they say which jobs are on standby, and which make way' '
+	printf "[sched-topo]\npreempt = true\npreempt-grace = \"1h\"\npreempt-signal = \"SIGCONT\"\n" |
+		configure &&
+	flux topo explain -S preemptible-after=600 | grep "^standby .* once it has run for 10m$" &&
+	standby=$(held -N64 -S preemptible-after=0) &&
+	flux topo job $standby | grep "^standby .* at any time$" &&
+	flux topo why $(hold -S preemptible-after=0) | grep "^standby " &&
+	flux topo explain -N2 | grep -A2 "^Standby jobs that make way" | grep "^$standby " &&
+	id=$(hold -N2) && eventually preempting eval "reason $id | cut -d: -f1" &&
+	flux topo why $id >out && cat out && grep "^start .*(in \(1h\|59m\)) on node" out &&
+	grep "^$standby " out && end_all && configure </dev/null
+'
+test_expect_success 'whole nodes of one type tie' '
+	flux topo explain -N1 >out && cat out && grep "it is a tie$" out && ! grep ^note out
+'
 test_expect_success 'show takes a hostlist or ranks, and draws like nodes once' '
 	id=$(held -N2 -n2 -g1 --requires=rank:3,5) && flux topo show "node[2-63]" >out &&
 	prints "node[2,4,6-63] node[3,5]" eval "sed -n \"s/: 64 cores.*//p\" out | xargs" &&

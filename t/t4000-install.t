@@ -25,7 +25,6 @@ test_expect_success MAN 'each command has a man page with its options, where man
 	FLUX_IGNORE_NO_DOCS=1 flux help topo | grep "flux-topo-why *(1)" || exit
 	manpath -q | grep /usr/share/man || exit
 	while read -r name; do
-		flux topo $name --help >/dev/null 2>&1 || continue
 		MANWIDTH=200 man flux-topo-$(echo $name | tr " " -) >page || exit
 		for option in $(flux topo $name --help | grep -o "^  --[a-z-]*"); do
 			grep -q -e "$option" page || exit

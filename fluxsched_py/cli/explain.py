@@ -62,7 +62,8 @@ def _live(spec: dict[str, Any], urgency: int) -> dict[str, Any]:
         limit = {**defaults(conf), **defaults(parent), **defaults(queue)}.get("duration", 0)
         system["duration"] = system.get("duration") or values.duration("the default limit", limit)
         priority = MAX_PRIORITY if urgency == 31 else urgency
-        return dict(instance.scheduler("explain", {"jobspec": spec, "priority": priority}))
+        answer = instance.scheduler("explain", {"jobspec": spec, "priority": priority})
+        return why.with_window(instance, answer)
 
 
 def _offline(args: argparse.Namespace, ask: Ask, duration: float) -> dict[str, Any]:
@@ -125,6 +126,7 @@ def _show_start(out: Output, answer: dict[str, Any]) -> None:
     placement.show_verdict(out, groups, answer["nnodes"], _between_nodes(answer))
     out.line("start", "now", "green")
     out.line("needs", answer["needs"])
+    why.show_standby(out, answer.get("standby_after"))
     if out.verbose:
         placement.show_costs(out, groups)
     if answer["keeps_gpus_usable"]:

@@ -86,7 +86,8 @@ def run(args: argparse.Namespace, out: Output) -> None:
     if out.as_json:
         short = [*between, *shortfall.on_nodes(groups, len(nodes))] if ours else None
         facts = {"pools": ours.get("pools", {}), "exact": not ours.get("inexact") if ours else None}
-        facts |= {"network": network, "short": short}
+        facts |= {"network": network, "short": short, "reservation": ours.get("reservation")}
+        facts["standby_after"] = ours.get("preemptible-after")
         out.json({"id": jobid, "jobid": job_name(jobid), "nodes": nodes, **facts})
         return
     if len(nodes) == 1 and not out.verbose:
@@ -104,6 +105,9 @@ def run(args: argparse.Namespace, out: Output) -> None:
 
 
 def _show_facts(out: Output, ours: Json, groups: list[Json], network: Json | None) -> None:
+    if "reservation" in ours:
+        out.line("inside", f"the reservation {ours['reservation']}")
+    why.show_standby(out, ours.get("preemptible-after"))
     if out.verbose:
         placement.show_costs(out, groups)
     if ours.get("inexact"):

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import argparse
 import errno
+import time
 from typing import Any
 
+from fluxsched_py.cli import reserve
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import Output, job_name, moment, some_hosts, user_name
+from fluxsched_py.cli.output import Output, clock, job_name, length, moment, some_hosts, user_name
 from fluxsched_py.engine import Reason
 from rlite.errors import InputError
 from rlite.words import plural
+
+Json = dict[str, Any]
 
 _STATES = {
     1: "new",
@@ -42,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="list more jobs in the way")
 
 
-def _outside_the_scheduler(instance: Instance, job: dict[str, Any], state: str) -> str | None:
+def _outside_the_scheduler(instance: Instance, job: Json, state: str) -> str | None:
     """A reason that the job manager has, for a job that the scheduler has not been given."""
     if state == "depend":
         return (
@@ -67,7 +71,7 @@ def _outside_the_scheduler(instance: Instance, job: dict[str, Any], state: str) 
     return None
 
 
-def listed(instance: Instance, jobid: int) -> dict[str, Any]:
+def listed(instance: Instance, jobid: int) -> Json:
     """What `flux jobs` knows of a job, with its state as a word."""
     try:
         job = instance.call("job-list.list-id", {"id": jobid, "attrs": ["all"]})["job"]
@@ -85,7 +89,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
         job = listed(instance, jobid)
         state = job["state"]
         reason = _outside_the_scheduler(instance, job, state)
-        answer = {} if reason else instance.scheduler("why", {"id": jobid})
+        answer = {} if reason else with_window(instance, instance.scheduler("why", {"id": jobid}))
     if not answer.pop("queued", False):
         answer = {"reason": reason or "it has not reached the scheduler yet"}
     answer = {"id": jobid, "jobid": job_name(jobid), "state": state, **worded(answer)}
@@ -96,7 +100,28 @@ def run(args: argparse.Namespace, out: Output) -> None:
     show_wait(out, answer)
 
 
-def worded(answer: dict[str, Any]) -> dict[str, Any]:
+def with_window(instance: Instance, answer: Json) -> Json:
+    """An answer of the scheduler, with the hosts and times of a reservation that it blames."""
+    reason = answer.get("reason")
+    if isinstance(reason, dict) and reason["kind"] == "reservation":
+        first, *_, last = reason["detail"].split()
+        # The name is the subject of the reason, or else its last word.
+        name = first if " has " in reason["detail"] else last
+        for entry in reserve.listed(instance):
+            if entry["name"] == name:
+                window = {"start": entry["next_start"], "end": entry["next_end"]}
+                return {**answer, "window": {"name": name, "hosts": entry["hosts"], **window}}
+    return answer
+
+
+def show_standby(out: Output, after: float | None) -> None:
+    """Say that a job can be preempted, if it can."""
+    if after is not None:
+        when = f"once it has run for {length(after)}" if after else "at any time"
+        out.line("standby", f"it may be preempted {when}")
+
+
+def worded(answer: Json) -> Json:
     """An answer of the scheduler, with its reason as a line of text."""
     if not isinstance(answer.get("reason"), dict):
         return answer
@@ -104,14 +129,18 @@ def worded(answer: dict[str, Any]) -> dict[str, Any]:
     return {**answer, "reason": reason.text(job_name(reason.job))}
 
 
-def show_wait(out: Output, answer: dict[str, Any]) -> None:
+def show_wait(out: Output, answer: Json) -> None:
     """Print why a job waits."""
     out.line("why", answer["reason"], "yellow")
     for kind, gloss in _GLOSSES.items():
         if answer["reason"].startswith(kind):
             out.line("", gloss)
+    if window := answer.get("window"):
+        out.line("reserved", _window(window))
     if "needs" in answer:
         out.line("needs", answer["needs"])
+    show_standby(out, answer.get("standby_after"))
+    if "free" in answer:
         out.line("free", _free(answer))
         if answer.get("drained"):
             out.line("drained", answer["drained"])
@@ -122,26 +151,36 @@ def show_wait(out: Output, answer: dict[str, Any]) -> None:
     if answer.get("estimate"):
         soonest = "" if answer.get("reserved", True) else ", if no job ahead takes its place"
         out.line("start", moment(answer["estimate"]) + where + soonest, "green")
+    elif window and not answer.get("in_the_way", True):
+        out.line("start", "unknown: no time that it would fit into is in sight")
     elif where:
         out.line("start", f"unknown: jobs{where} have no time limit, or are past it")
     running = answer.get("in_the_way", [])
     shown = running if out.verbose else running[:_MOST_IN_THE_WAY]
     rows = [_row(job, ends=job["end"] and moment(job["end"])) for job in shown]
     more = answer.get("more_in_the_way") or 0
-    _show_jobs(out, "Running jobs in the way", rows, len(running) + more)
+    preempts = answer["reason"].startswith("preempting")
+    title = "Standby jobs that make way" if preempts else "Running jobs in the way"
+    _show_jobs(out, title, rows, len(running) + more)
     ahead = answer.get("ahead", ())
     rows = [_row(job, starts=job["start"] and moment(job["start"])) for job in ahead]
     _show_jobs(out, "Pending jobs ahead", rows, answer.get("jobs_ahead") or 0)
 
 
-def _free(answer: dict[str, Any]) -> str:
+def _window(window: Json) -> str:
+    until = f"until {clock(window['end'])}"
+    when = f"from {moment(window['start'])} {until}" if window["start"] > time.time() else until
+    return f"{some_hosts(window['hosts']) or 'no nodes'} for {window['name']}, {when}"
+
+
+def _free(answer: Json) -> str:
     pools = dict(answer["free"])
     words = [plural(answer["idle_nodes"], "idle node")] if "idle_nodes" in answer else []
     words += [plural(pools.pop("cores"), "core"), plural(pools.pop("gpus"), "GPU")]
     return ", ".join(words + [f"{amount} {kind}" for kind, amount in pools.items()])
 
 
-def _row(job: dict[str, Any], **times: str | None) -> dict[str, str | None]:
+def _row(job: Json, **times: str | None) -> dict[str, str | None]:
     return {"job": job_name(job["id"]), "user": user_name(job["user"]), **times}
 
 

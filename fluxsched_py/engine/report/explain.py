@@ -80,6 +80,7 @@ def dry_run(
         "outcome": "start",
         "network": network,
         "needs": words.needs(found.request),
+        "standby_after": job.job_class.terms.standby_after,
         "exact": placement.exact,
         "nnodes": placement.nnodes,
         "fewest_nodes": record.fewer_nodes(placement, found),
@@ -158,6 +159,7 @@ def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
         "reason": (yield from reasons.why(job, situation))._asdict(),
         **(yield from _jobs_ahead(situation, job)),
         "reserved": bool(reservation and reservation.claims),
+        "standby_after": job.job_class.terms.standby_after,
         "estimate": None,
         "in_the_way": [],
     }
@@ -314,6 +316,7 @@ def _deciding_term(winner: Part, rival: Part, by_network: bool) -> str:
     for name, one, other in zip(cost.term_names(ours.cost), ours.cost, theirs.cost):
         if one != other:
             return name
-    if rival.tie <= winner.tie:
+    # Whole nodes of one type are alike, though only some of them may have been rated.
+    if rival.tie <= winner.tie or (ours.shape.exclusive and ours.node_type is theirs.node_type):
         return "tie-break"
     return _INSISTED if rival.tie._replace(insisted=winner.tie.insisted) == winner.tie else _USABLE
