@@ -114,7 +114,9 @@ test_expect_success 'they say which jobs are on standby, and which make way' '
 	flux topo explain -N2 | grep -A2 "^Standby jobs that make way" | grep "^$standby " &&
 	id=$(hold -N2) && eventually preempting eval "reason $id | cut -d: -f1" &&
 	flux topo why $id >out && cat out && grep "^start .*(in \(1h\|59m\)) on node" out &&
-	grep "^$standby " out && end_all && configure </dev/null
+	grep "^$standby " out &&
+	flux topo explain -N64 -S preemptible-after=0 | grep -A2 "^Pending" | grep "^$id .*(in " &&
+	end_all && configure </dev/null
 '
 test_expect_success 'whole nodes of one type tie' '
 	flux topo explain -N1 >out && cat out && grep "it is a tie$" out && ! grep ^note out

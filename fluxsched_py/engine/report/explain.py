@@ -185,9 +185,15 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
     ranks, lane, number = job.job_class.eligible_ranks, job.job_class.terms.lane, 0
     first: list[PendingJob] = []
 
-    def turn(it: PendingJob) -> tuple[int, int]:
-        return it.job_class.terms.lane, it.place
+    def turn(it: PendingJob) -> tuple[int, int, int]:
+        return it.preempts_until is None, it.job_class.terms.lane, it.place
 
+    # A job that is preempting has left its class, and has its nodes before all others.
+    for hold in list(situation.holds.by_job.values()):
+        if hold.ranks.overlaps(ranks):
+            number, first = number + 1, [*first, hold.job][:MAX_AHEAD]
+        if situation.meter.spend(2):
+            yield
     for other in situation.queue.classes.values():
         before = other.jobs.count_before(job.place) if other.terms.lane is lane else 0
         if other.terms.lane is LaneName.REGULAR and lane is LaneName.STANDBY:
@@ -203,7 +209,8 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
 
     def start(it: PendingJob) -> float | None:
         book = situation.book_of(it)
-        return book.estimate(book.by_job[it.id], situation.now) if it.id in book.by_job else None
+        reservation = book.by_job.get(it.id)
+        return book.estimate(reservation, situation.now) if reservation else it.preempts_until
 
     ahead = [{"id": it.id, "user": it.user, "start": start(it)} for it in first]
     return {"jobs_ahead": number, "ahead": ahead}
