@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import math
-from itertools import islice
 from typing import Any
 
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
-from fluxsched_py.engine.matching.outages import drained_for
 from fluxsched_py.engine.matching.placement import Part, Placement
 from fluxsched_py.engine.model import cost, words
 from fluxsched_py.engine.model.allocation import NodeAllocation
-from fluxsched_py.engine.model.load import Load, collide, peak
+from fluxsched_py.engine.model.load import Load, peak
 from fluxsched_py.engine.model.ranks import bits_at
-from fluxsched_py.engine.model.request import Ask, Request, Shape
-from fluxsched_py.engine.queueing import reasons, victims
+from fluxsched_py.engine.model.request import Ask, Shape
 from fluxsched_py.engine.queueing.book import Obstacles
 from fluxsched_py.engine.queueing.holds import Takeover
-from fluxsched_py.engine.queueing.policy import LaneName, Terms
+from fluxsched_py.engine.queueing.policy import Terms
 from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, JobClass, PendingJob
-from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims
+from fluxsched_py.engine.queueing.reservation import load_with_claims
 from fluxsched_py.engine.queueing.situation import Situation
-from fluxsched_py.engine.report import record
+from fluxsched_py.engine.report import record, shortfall, waiting
 from fluxsched_py.engine.report.network import place_in_network
-from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import ranks_held
 from fluxsched_py.steps import Steps
 from rlite import hostlist, idset
 from rlite.errors import InputError
 
 RUNNERS_UP = 4
-MAX_LISTED = 20
-MAX_AHEAD = 5
 MAX_SLOTS = 4096
 
 _USABLE, _INSISTED, _NO_GPU = _FOR_LATER_JOBS = ("usable GPUs", "wanted by others", "has GPUs")
@@ -58,15 +52,18 @@ def dry_run(
     if isinstance(found, Refusal):
         return {"outcome": "never", "reason": found.reason}
     if not priority:
-        return {"outcome": "wait", **_held()}
+        return {"outcome": "wait", **waiting.held()}
     job = PendingJob(MAX_JOB_ID, duration, priority, situation.now, 0, None)
     job.job_class = JobClass(ask, True, found, Terms.of(ask, situation.cluster.config))
     book = situation.book_of(job)
     obstacles = book.obstacles(job, situation.now)
     placement = yield from book.place_safely(job, obstacles, situation.now)
     if placement is None:
-        preempting = yield from _would_preempt(situation, job)
-        return {"outcome": "wait", **(preempting or (yield from _waiting(situation, job)))}
+        preempting = yield from waiting.would_preempt(situation, job)
+        return {
+            "outcome": "wait",
+            **(preempting or (yield from waiting.in_the_queue(situation, job))),
+        }
     rivals = yield from _runners_up(situation, found, placement, obstacles)
     network = None
     if situation.cluster.fabric:
@@ -83,7 +80,7 @@ def dry_run(
         "standby_after": job.job_class.terms.standby_after,
         "exact": placement.exact,
         "nnodes": placement.nnodes,
-        "fewest_nodes": record.fewer_nodes(placement, found),
+        "fewest_nodes": shortfall.fewer_nodes(placement, found),
         "winner": winner,
         "runners_up": rivals,
         "keeps_gpus_usable": any([rival["lost_on"] in _FOR_LATER_JOBS for rival in rivals]),
@@ -96,17 +93,17 @@ def why(situation: Situation, jobid: int) -> Steps[tuple[int, Json] | None]:
     if real is None:
         return None
     if not real.priority:
-        return real.user, _held()
+        return real.user, waiting.held()
     hold = situation.holds.by_job.get(jobid)
     if hold:
         takeover = Takeover(hold.placement, list(hold.waits_for.values()), [])
-        return real.user, _preempting(situation, hold.request, takeover, real.preempts_until)
+        return real.user, waiting.preempting(situation, hold.request, takeover, real.preempts_until)
     # A stand-in, because no pass may have judged the job yet, and a report changes nothing.
     ask, insists = real.job_class.ask, real.job_class.insists
     job = PendingJob(jobid, real.duration, real.priority, real.submitted, real.user, None)
     found = real.job_class.verdict or (yield from situation.judge.verdict(ask, insists))
     job.job_class = JobClass(ask, insists, found, real.job_class.terms)
-    return real.user, (yield from _waiting(situation, job))
+    return real.user, (yield from waiting.in_the_queue(situation, job))
 
 
 def reach_on_ids(
@@ -120,127 +117,6 @@ def reach_on_ids(
     part = yield from situation.matcher.on_node(rank, node_type, shape, others)
     assert part
     return float(cost.describe(part.allocation.cost, shape)["reach"])
-
-
-def _held() -> Json:
-    return {"reason": reasons.HELD._asdict(), "estimate": None}
-
-
-def _would_preempt(situation: Situation, job: PendingJob) -> Steps[Json | None]:
-    book, now = situation.book_of(job), situation.now
-    if not (book.delay and situation.occupancy.ripe):
-        return None
-    takeover = yield from victims.takeover(situation, job, book.obstacles(job, now, book.delay))
-    start = now + situation.cluster.config.preempt_grace
-    return takeover and _preempting(situation, job.feasible.request, takeover, start)
-
-
-def _preempting(
-    situation: Situation, request: Request, takeover: Takeover, start: float | None
-) -> Json:
-    jobs, hosts = takeover.victims + takeover.leaving, situation.cluster.inventory.hosts
-    return {
-        "reason": reasons.PREEMPTING._asdict(),
-        "jobs_ahead": 0,
-        "ahead": [],
-        "reserved": True,
-        "estimate": start,
-        "needs": words.needs(request),
-        "hosts": hostlist.compress(hosts[n] for n in ranks_held(takeover.placement.holdings)),
-        "in_the_way": [{"id": job.id, "user": job.user, "end": start} for job in jobs[:MAX_LISTED]],
-        "more_in_the_way": max(0, len(jobs) - MAX_LISTED),
-    }
-
-
-def _waiting(situation: Situation, job: PendingJob) -> Steps[Json]:
-    book, judged = situation.book_of(job), job.job_class.verdict
-    reservation = book.by_job.get(job.id)
-    found: Json = {
-        "reason": (yield from reasons.why(job, situation))._asdict(),
-        **(yield from _jobs_ahead(situation, job)),
-        "reserved": bool(reservation and reservation.claims),
-        "standby_after": job.job_class.terms.standby_after,
-        "estimate": None,
-        "in_the_way": [],
-    }
-    if not isinstance(judged, Feasible):
-        return found
-    totals = yield from reasons.free_totals(judged.allowed, book.ledger, situation)
-    found["needs"] = words.needs(judged.request)
-    found["free"] = {**totals._asdict(), **book.free_pools(judged.request, ())}
-    found["idle_nodes"] = len(judged.allowed & situation.cluster.index.idle_ranks())
-    found["drained"] = yield from drained_for(judged, situation.cluster, situation.meter)
-    if not (yield from situation.judge.runnable(judged)):
-        return found
-    if not (reservation and reservation.claims and book.holds(job, situation.now)):
-        reservation = yield from book.forecast(job, situation.now)
-    found["estimate"] = book.estimate(reservation, situation.now)
-    hosts = situation.cluster.inventory.hosts
-    found["hosts"] = hostlist.compress([hosts[rank] for rank in reservation.ranks])
-    return {**found, **(yield from _in_the_way(situation, reservation))}
-
-
-def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
-    """How many could use any of its nodes, and the first of them."""
-    ranks, lane, number = job.job_class.eligible_ranks, job.job_class.terms.lane, 0
-    first: list[PendingJob] = []
-
-    def turn(it: PendingJob) -> tuple[int, int, int]:
-        return it.preempts_until is None, it.job_class.terms.lane, it.place
-
-    # A job that is preempting has left its class, and has its nodes before all others.
-    for hold in list(situation.holds.by_job.values()):
-        if hold.ranks.overlaps(ranks):
-            number, first = number + 1, [*first, hold.job][:MAX_AHEAD]
-        if situation.meter.spend(2):
-            yield
-    for other in situation.queue.classes.values():
-        before = other.jobs.count_before(job.place) if other.terms.lane is lane else 0
-        if other.terms.lane is LaneName.REGULAR and lane is LaneName.STANDBY:
-            before = len(other.jobs)
-        if before and other.eligible_ranks.overlaps(ranks):
-            number += before
-            if len(first) < MAX_AHEAD or turn(other.head) < turn(first[-1]):
-                first += islice(other.jobs, min(before, MAX_AHEAD))
-                first = sorted(first, key=turn)[:MAX_AHEAD]
-                situation.meter.spend(MAX_AHEAD)
-        if situation.meter.spend(2 + len(other.jobs) // 2000):
-            yield
-
-    def start(it: PendingJob) -> float | None:
-        book = situation.book_of(it)
-        reservation = book.by_job.get(it.id)
-        return book.estimate(reservation, situation.now) if reservation else it.preempts_until
-
-    ahead = [{"id": it.id, "user": it.user, "start": start(it)} for it in first]
-    return {"jobs_ahead": number, "ahead": ahead}
-
-
-def _in_the_way(situation: Situation, reservation: Reservation) -> Steps[Json]:
-    """The running jobs that hold some of what is claimed."""
-    ledger, meter = situation.book_of(reservation.job).ledger, situation.meter
-    holders: dict[int, RunningJob] = {}
-    for rank, claim in reservation.claims.items():
-        jobs = ledger.on_rank.get(rank, ())
-        holders.update({job.id: job for job in jobs if collide(job.grants[rank], claim)})
-        if meter.spend(2 + len(jobs)):
-            yield
-    if reservation.pools:
-        for job in ledger.jobs.values():
-            if reservation.claims_a_pool(job.pools):
-                holders[job.id] = job
-            if meter.spend(1):
-                yield
-    after = reservation.after
-    last_first = [job for job in holders.values() if after and job.end <= after]
-    last_first.sort(key=lambda job: job.end, reverse=True)
-    return {
-        "in_the_way": [
-            {"id": job.id, "user": job.user, "end": job.due if job.end.time < math.inf else None}
-            for job in last_first[:MAX_LISTED]
-        ],
-        "more_in_the_way": max(0, len(last_first) - MAX_LISTED),
-    }
 
 
 def _winner(situation: Situation, placement: Placement) -> Steps[list[Json]]:

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.engine.decisions import Start
-from fluxsched_py.engine.matching.feasibility import Feasible, Verdict
-from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model import cost
 from fluxsched_py.engine.model.allocation import NodeAllocation, Slot
 from fluxsched_py.engine.model.load import (
@@ -28,7 +26,7 @@ from fluxsched_py.engine.model.node_type import Item
 from fluxsched_py.engine.model.ranks import RankSet, runs_at
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.queueing.situation import Situation
-from fluxsched_py.engine.report import shell
+from fluxsched_py.engine.report import shell, shortfall
 from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.state.inventory import InstanceInheritance
 from fluxsched_py.engine.state.ledger import Holding, RunningJob, Tenure
@@ -103,7 +101,9 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
         and (yield from place_in_network(situation, start.placement, start.request)),
         "fewest-nodes": len(hosts) > 1
         and not start.request.nodes
-        and fewer_nodes(start.placement, (yield from situation.judge.verdict(start.ask, True))),
+        and shortfall.fewer_nodes(
+            start.placement, (yield from situation.judge.verdict(start.ask, True))
+        ),
         "pools": dict(start.placement.pools),
         "reservation": start.ask.options.reservation,
         "inexact": not start.placement.exact,
@@ -137,43 +137,13 @@ def describe(allocation: NodeAllocation) -> dict[str, Any]:
             "ideal": terms if is_ideal else cost.describe(allocation.ideal, allocation.shape),
         }
         if allocation.cost[cost.REACH] > allocation.ideal[cost.REACH]:
-            allocation.encoded["far"] = _far_gpus(allocation)
+            allocation.encoded["far"] = shortfall.far_gpus(allocation)
         if allocation.shape.exclusive:
             allocation.encoded["cpus"] = idset.encode(node_type.graph.cpus(grant.cores))
         allocation.encoded.update(shell.beyond_slots(allocation))
         if grant.extras:
             allocation.encoded["held"] = describe_extras(grant.extras)
     return allocation.encoded
-
-
-def _far_gpus(allocation: NodeAllocation) -> list[dict[str, int]]:
-    """The GPUs that are away from cores of their slots. R outlives the job; the graph may not."""
-    graph, found = allocation.node_type.graph, {}
-    sockets: dict[int, int] = {}
-    for number, core in enumerate(graph.cores):
-        sockets[core.package] = sockets.get(core.package, 0) | 1 << number
-    for slot in allocation.slots:
-        for gpu in idset.members(slot.gpus):
-            beside = graph.gpu[gpu].local_cores
-            homes = sum([numa.cores for numa in graph.numa if numa.cores & beside])
-            socket = sum([cores for cores in sockets.values() if cores & beside])
-            local = slot.cores & homes
-            if beside and local != slot.cores:
-                found[gpu] = {
-                    "gpu": gpu,
-                    "cores": idset.count(slot.cores),
-                    "local": idset.count(local),
-                    "on-socket": idset.count(slot.cores & socket),
-                    "sockets": len(sockets),
-                }
-    return list(found.values())
-
-
-def fewer_nodes(placement: Placement, verdict: Verdict) -> int | None:
-    """The nodes that a job would have on an idle cluster, if that is fewer than it has."""
-    if not isinstance(verdict, Feasible) or verdict.request.needed != verdict.request.pieces.most:
-        return None
-    return verdict.nodes if verdict.nodes < placement.nnodes else None
 
 
 def _slot(allocation: NodeAllocation, slot: Slot) -> dict[str, Any]:

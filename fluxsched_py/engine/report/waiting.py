@@ -1,0 +1,152 @@
+"""Why a job waits, who is before it and when it should start, as JSON values."""
+
+from __future__ import annotations
+
+import math
+from itertools import islice
+from typing import Any
+
+from fluxsched_py.engine.matching.feasibility import Feasible
+from fluxsched_py.engine.matching.outages import drained_for
+from fluxsched_py.engine.model import words
+from fluxsched_py.engine.model.load import collide
+from fluxsched_py.engine.model.request import Request
+from fluxsched_py.engine.queueing import reasons, victims
+from fluxsched_py.engine.queueing.holds import Takeover
+from fluxsched_py.engine.queueing.policy import LaneName
+from fluxsched_py.engine.queueing.queue import PendingJob
+from fluxsched_py.engine.queueing.reservation import Reservation
+from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.steps import Steps
+from rlite import hostlist
+
+MAX_LISTED = 20
+MAX_AHEAD = 5
+
+Json = dict[str, Any]
+
+
+def held() -> Json:
+    """A job whose urgency is 0."""
+    return {"reason": reasons.HELD._asdict(), "estimate": None}
+
+
+def would_preempt(situation: Situation, job: PendingJob) -> Steps[Json | None]:
+    """A supposed job, if it would start by preempting."""
+    book, now = situation.book_of(job), situation.now
+    if not (book.delay and situation.occupancy.ripe):
+        return None
+    takeover = yield from victims.takeover(situation, job, book.obstacles(job, now, book.delay))
+    start = now + situation.cluster.config.preempt_grace
+    return takeover and preempting(situation, job.feasible.request, takeover, start)
+
+
+def preempting(
+    situation: Situation, request: Request, takeover: Takeover, start: float | None
+) -> Json:
+    """A job that starts when standby jobs have gone."""
+    jobs, hosts = takeover.victims + takeover.leaving, situation.cluster.inventory.hosts
+    return {
+        "reason": reasons.PREEMPTING._asdict(),
+        "jobs_ahead": 0,
+        "ahead": [],
+        "reserved": True,
+        "estimate": start,
+        "needs": words.needs(request),
+        "hosts": hostlist.compress(hosts[n] for n in ranks_held(takeover.placement.holdings)),
+        "in_the_way": [{"id": job.id, "user": job.user, "end": start} for job in jobs[:MAX_LISTED]],
+        "more_in_the_way": max(0, len(jobs) - MAX_LISTED),
+    }
+
+
+def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
+    """Any other job that cannot start now."""
+    book, judged = situation.book_of(job), job.job_class.verdict
+    reservation = book.by_job.get(job.id)
+    found: Json = {
+        "reason": (yield from reasons.why(job, situation))._asdict(),
+        **(yield from _jobs_ahead(situation, job)),
+        "reserved": bool(reservation and reservation.claims),
+        "standby_after": job.job_class.terms.standby_after,
+        "estimate": None,
+        "in_the_way": [],
+    }
+    if not isinstance(judged, Feasible):
+        return found
+    totals = yield from reasons.free_totals(judged.allowed, book.ledger, situation)
+    found["needs"] = words.needs(judged.request)
+    found["free"] = {**totals._asdict(), **book.free_pools(judged.request, ())}
+    found["idle_nodes"] = len(judged.allowed & situation.cluster.index.idle_ranks())
+    found["drained"] = yield from drained_for(judged, situation.cluster, situation.meter)
+    if not (yield from situation.judge.runnable(judged)):
+        return found
+    if not (reservation and reservation.claims and book.holds(job, situation.now)):
+        reservation = yield from book.forecast(job, situation.now)
+    found["estimate"] = book.estimate(reservation, situation.now)
+    hosts = situation.cluster.inventory.hosts
+    found["hosts"] = hostlist.compress([hosts[rank] for rank in reservation.ranks])
+    return {**found, **(yield from _in_the_way(situation, reservation))}
+
+
+def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
+    """How many could use any of its nodes, and the first of them."""
+    ranks, lane, number = job.job_class.eligible_ranks, job.job_class.terms.lane, 0
+    first: list[PendingJob] = []
+
+    def turn(it: PendingJob) -> tuple[int, int, int]:
+        return it.preempts_until is None, it.job_class.terms.lane, it.place
+
+    # A job that is preempting has left its class, and has its nodes before all others.
+    for hold in list(situation.holds.by_job.values()):
+        if hold.ranks.overlaps(ranks):
+            number, first = number + 1, [*first, hold.job][:MAX_AHEAD]
+        if situation.meter.spend(2):
+            yield
+    for other in situation.queue.classes.values():
+        before = other.jobs.count_before(job.place) if other.terms.lane is lane else 0
+        if other.terms.lane is LaneName.REGULAR and lane is LaneName.STANDBY:
+            before = len(other.jobs)
+        if before and other.eligible_ranks.overlaps(ranks):
+            number += before
+            if len(first) < MAX_AHEAD or turn(other.head) < turn(first[-1]):
+                first += islice(other.jobs, min(before, MAX_AHEAD))
+                first = sorted(first, key=turn)[:MAX_AHEAD]
+                situation.meter.spend(MAX_AHEAD)
+        if situation.meter.spend(2 + len(other.jobs) // 2000):
+            yield
+
+    def start(it: PendingJob) -> float | None:
+        book = situation.book_of(it)
+        reservation = book.by_job.get(it.id)
+        return book.estimate(reservation, situation.now) if reservation else it.preempts_until
+
+    ahead = [{"id": it.id, "user": it.user, "start": start(it)} for it in first]
+    return {"jobs_ahead": number, "ahead": ahead}
+
+
+def _in_the_way(situation: Situation, reservation: Reservation) -> Steps[Json]:
+    """The running jobs that hold some of what is claimed."""
+    ledger, meter = situation.book_of(reservation.job).ledger, situation.meter
+    holders: dict[int, RunningJob] = {}
+    for rank, claim in reservation.claims.items():
+        jobs = ledger.on_rank.get(rank, ())
+        holders.update({job.id: job for job in jobs if collide(job.grants[rank], claim)})
+        if meter.spend(2 + len(jobs)):
+            yield
+    if reservation.pools:
+        for job in ledger.jobs.values():
+            if reservation.claims_a_pool(job.pools):
+                holders[job.id] = job
+            if meter.spend(1):
+                yield
+    after = reservation.after
+    last_first = [job for job in holders.values() if after and job.end <= after]
+    last_first.sort(key=lambda job: job.end, reverse=True)
+    return {
+        "in_the_way": [
+            {"id": job.id, "user": job.user, "end": job.due if job.end.time < math.inf else None}
+            for job in last_first[:MAX_LISTED]
+        ],
+        "more_in_the_way": max(0, len(last_first) - MAX_LISTED),
+    }
