@@ -87,4 +87,18 @@ test_expect_success '--since leaves out the jobs that ended earlier' '
 	refused "No such file" flux topo export nowhere/history.json &&
 	end_all && no_errors_logged
 '
+test_expect_success 'reservations and preemption are replayed as they went' '
+	printf "[sched-topo]\npreempt = true\npreempt-grace = 1\n" | configure && forget &&
+	flux resource undrain sam3 && flux topo undrain sam0 gpu:3 && flux queue start --all --quiet &&
+	flux topo reserve gone --start=now --duration=1h -N1 --users=$(id -un) &&
+	end $(held -t1m --topo-reservation=gone) && flux topo unreserve gone &&
+	a=$(held -N4 -S preemptible-after=0) && sleep 1 && end $(held -N1 -t1m) &&
+	flux topo reserve lab --start=+3s --duration=1h --repeat=daily -N2 --users=$(id -un) &&
+	end $(held -N2 --topo-reservation=lab) &&
+	flux topo export --anonymous history.json 2>warnings && grep "1 job: their reservation" warnings &&
+	! grep -wE "lab|gone" history.json && flux topo unreserve lab &&
+	flux topo simulate history.json --by job --json >replay.json && history order replay.json &&
+	jq -e ".by | .[2].mean_wait > 0.9 and .[3].mean_wait > 1" replay.json &&
+	prints "[4,1]" jq -c "[.policies[0].jobs, .recorded.preempted]" replay.json
+'
 test_done

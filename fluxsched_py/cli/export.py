@@ -9,12 +9,13 @@ from datetime import datetime
 from typing import Any
 
 from fluxsched_py import config, values
+from fluxsched_py.cli.exporting import reservations
 from fluxsched_py.cli.exporting.anonymous import Aliases
 from fluxsched_py.cli.exporting.jobs import History
 from fluxsched_py.cli.exporting.nodes import Nodes
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.notices import warn
-from fluxsched_py.cli.output import Output
+from fluxsched_py.cli.output import Output, user_name
 from fluxsched_py.config.table import KEYS
 from fluxsched_py.sim import site_config
 from fluxsched_py.sim.workload import flaw_lines
@@ -47,27 +48,32 @@ def run(args: argparse.Namespace, out: Output) -> None:
         queues = site_config.queues_in(tables)
         nodes = Nodes(instance, tables, config.parse(table), ours, warnings)
         history = History(instance, queues, since)
+        jobs = list(history.entries())
+        booked = reservations.saved(instance, history.began) if ours else []
+        reservations.match_up(booked, jobs, history.flaws)
         site = {
             "version": VERSION,
             "began": datetime.fromtimestamp(history.began).astimezone().isoformat(),
             "skipped": history.skipped,
             "config": {key: value for key, value in table.items() if key not in _SAVED_WHOLE},
+            "owner": user_name(int(instance.attribute("security.owner") or 0)),
             "queues": queues,
             **nodes.cluster(),
             "network": nodes.network(),
             "drained": nodes.drained(history.began),
+            "reservations": booked,
         }
         site = {key: value for key, value in site.items() if value}
-        aliases = Aliases(nodes.hosts) if args.anonymous else None
-        jobs = [json.dumps(aliases.job(job) if aliases else job) for job in history.entries()]
         if ours and instance.attribute("jobid"):
             warnings.append("the memory, resources and pools of this instance's grant are left out")
     if not jobs:
         warnings.append("no job has run yet, or none that you may see")
     flaws = flaw_lines(history.flaws)
     warn(warnings + flaws)
-    if aliases:  # the warnings may name hosts and files
-        site = aliases.site(site)
+    if args.anonymous:
+        aliases = Aliases(nodes.hosts)
+        site, jobs = aliases.site(site), [aliases.job(job) for job in jobs]
+        # They may name hosts and files.
         warnings = ["the export gave warnings, which --anonymous leaves out"] if warnings else []
     text = _text({**site, "warnings": warnings + flaws}, jobs)
     if args.file in (None, "-"):
@@ -102,7 +108,7 @@ def _table(tables: Json, ours: Json | None, warnings: list[str]) -> Json:
     return table
 
 
-def _text(site: Json, jobs: list[str]) -> str:
+def _text(site: Json, jobs: list[Json]) -> str:
     """JSON with a line for each key and each job, so that head, grep and diff work on it."""
     keys = [f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in site.items()]
-    return "{\n" + "".join(keys) + '"jobs": [\n' + ",\n".join(jobs) + "\n]}"
+    return "{\n" + "".join(keys) + '"jobs": [\n' + ",\n".join(map(json.dumps, jobs)) + "\n]}"

@@ -38,7 +38,7 @@ from fluxsched_py.topology import models
 from rlite.errors import InputError
 from rlite.words import plural
 
-_GENERATOR_OPTIONS = ("seed", "load")
+_GENERATOR_OPTIONS = ("seed", "load", "standby")
 _SAME_WORK = 0.01  # GPU hours that differ by less than this share need no explaining
 
 
@@ -70,6 +70,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--load", metavar="X", type=float,
         help="the share of the cluster that they ask for (default 0.85)",
     )  # fmt: skip
+    add(
+        "--standby", metavar="X", type=float,
+        help="add standby jobs that ask for this share of the cluster, and turn preemption on",
+    )  # fmt: skip
     add("--by", choices=tables.BY, help="list the waits of each queue, user or job")
     add("--plot", metavar="FILE", help="draw the comparison as PNG, SVG or PDF")
     add_table_options(parser, tables.FIELDS)
@@ -82,7 +86,9 @@ def run(args: argparse.Namespace, out: Output) -> None:
     if args.workload and args.jobs:
         raise InputError("give either a workload file or --jobs")
     threads = values.integer("--cpus-per-core", args.cpus_per_core or 1, 1, 64)
-    workload = formats.read(args.workload, threads) if args.workload else Workload()
+    workload = Workload(table={"preempt": True} if args.standby else {})
+    if args.workload:
+        workload = formats.read(args.workload, threads)
     scene, settings, notes = _prepare(args, workload)
     warnings = [
         *_unused_options(args),
@@ -170,8 +176,14 @@ def _prepare(
         found, unused = policies.read(name, table, used)
         settings[name] = found.with_queues(queues)
         warnings += unused
-    scene = scene._replace(warnings=list(dict.fromkeys(warnings + scene.warnings)))
-    return scene, settings, _network_notes(wiring, built.resources.nnodes)
+    scene = scene.with_standby_marked(settings.values())
+    notes = _network_notes(wiring, built.resources.nnodes)
+    standby = sum(job.standby for job in scene.jobs)
+    if standby and not any(found.preempt for found in settings.values()):
+        warnings.append(f"{plural(standby, 'job')} could be preempted, but only with preempt=true")
+    if 0 < standby < len(scene.jobs) and not args.by:
+        notes.append(f"the waits leave out {plural(standby, 'standby job')}; see --by queue")
+    return scene._replace(warnings=list(dict.fromkeys(warnings + scene.warnings))), settings, notes
 
 
 def _generated(args: argparse.Namespace, groups: list[NodeGroup]) -> Workload:
@@ -179,7 +191,11 @@ def _generated(args: argparse.Namespace, groups: list[NodeGroup]) -> Workload:
     if not 0.001 <= load <= 1000:
         raise InputError(f"--load must be from 0.001 to 1000, not {load}")
     jobs = values.integer("--jobs", args.jobs or 5000, 1, MAX_JOBS)
-    return generate.generate(groups, jobs, values.integer("--seed", args.seed or 1, 0), load)
+    standby = args.standby or 0.0
+    if not 0 <= jobs * standby / load <= MAX_JOBS - jobs:
+        raise InputError(f"--standby must be 0 or more, and make at most {MAX_JOBS} jobs in all")
+    seed = values.integer("--seed", args.seed or 1, 0)
+    return generate.generate(groups, jobs, seed, load, standby)
 
 
 def _network_notes(wiring: NetworkFiles, size: int) -> list[str]:
@@ -187,7 +203,7 @@ def _network_notes(wiring: NetworkFiles, size: int) -> list[str]:
         return [f"the nodes are {size} of the network's {len(wiring.hosts)} hosts", *wiring.notes]
     if wiring.layouts and size > len(wiring.hosts):
         return [f"only {len(wiring.hosts)} of the nodes are in the network", *wiring.notes]
-    return wiring.notes
+    return list(wiring.notes)
 
 
 def _replay_all(
@@ -219,7 +235,7 @@ def _surprises(summaries: list[Row], recorded: dict[str, Any] | None, jobs: int)
         name, hours = summary["policy"], summary["gpu_hours"]
         if summary["never_started"]:
             stuck = plural(summary["never_started"], "job")
-            found.append(f"{name}: {stuck} never started, for want of nodes that stay out of use")
+            found.append(f"{name}: {stuck} never started, as drains or reservations never end")
         if recorded and summary["refused"]:
             found.append(
                 f"{name}: {plural(summary['refused'], 'job')} that really ran cannot run here; "

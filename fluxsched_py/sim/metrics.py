@@ -54,6 +54,13 @@ class Metrics:
             self._domains_used.update(dict(zip(self._levels, start.placement.spread)))
             self._domains_least.update(dict(zip(self._levels, start.placement.ideal_spread)))
 
+    def preempted(self, jobid: int, now: float) -> bool:
+        """Cut a job's run short, unless it is over. Returns whether it did."""
+        run = self.runs[jobid]
+        if now < run.end:
+            self.runs[jobid] = run._replace(end=now, preempted=True)
+        return now < run.end
+
     def advance(self, until: float) -> None:
         """Take the samples that fall before the next event."""
         last_event, self._last_event = self._last_event, until

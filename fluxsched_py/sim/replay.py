@@ -1,19 +1,24 @@
-"""Replay a workload through the real engine. Runtimes do not depend on placement."""
+"""Replay a workload through the real engine. Runtimes do not depend on placement.
+
+A job that is preempted uses all of its grace and is not submitted again, as in Flux.
+"""
 
 from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from fluxsched_py.config import Config
-from fluxsched_py.engine import Deny, Engine, Fault, Start
+from fluxsched_py.engine import REPEATS, Decision, Deny, Engine, Fault, Preempt, Start
 from fluxsched_py.sim.metrics import Metrics
-from fluxsched_py.sim.outages import Outages
 from fluxsched_py.sim.scenario import Scenario
+from fluxsched_py.sim.timetable import Timetable
 from fluxsched_py.sim.workload import Job
 
 _PROGRESS_EVERY = 256
+# A job that an idle cluster keeps waiting through all its repeating reservations never starts.
+_PATIENCE = 2 * max(REPEATS.values())
 
 Progress = Callable[[int], None]  # is told now and then how many more jobs have started
 
@@ -21,61 +26,116 @@ Progress = Callable[[int], None]  # is told now and then how many more jobs have
 def under(config: Config, scenario: Scenario, progress: Progress = lambda _: None) -> Metrics:
     """Replay a scenario under one policy."""
     inventory = scenario.cluster.inventory(config)
-    outages = Outages(inventory, scenario.outages)
-    return replay(Engine(inventory, annotate=False), scenario.jobs, progress, outages)
+    inventory.owner = scenario.owner
+    engine = Engine(inventory, annotate=False)
+    timetable = Timetable(engine, inventory, scenario.outages, scenario.bookings)
+    return _Replay(engine, scenario.jobs, progress, timetable, scenario.users).run()
 
 
-def replay(
-    engine: Engine,
-    jobs: list[Job],
-    progress: Progress = lambda _: None,
-    outages: Outages | None = None,
-) -> Metrics:
-    """Run jobs, which are in order of submission, until nothing more can happen."""
-    metrics = Metrics(engine, jobs)
-    ends: list[tuple[float, int, float]] = []  # time, job id, and the overhead that then follows
-    now, submitted, settled = jobs[0].submit, 0, 0
-    while settled < len(jobs) or ends:
-        following = min(
-            jobs[submitted].submit if submitted < len(jobs) else math.inf,
-            ends[0][0] if ends else math.inf,
-            engine.next_time() if submitted > settled else math.inf,
-            outages.next_time if outages else math.inf,
-        )
-        if following == math.inf:
-            break
-        now = max(now, following)
-        metrics.advance(now)
-        if outages:
-            outages.apply(now)
-        while ends and ends[0][0] <= now:
+def replay(engine: Engine, jobs: list[Job], progress: Progress = lambda _: None) -> Metrics:
+    """Replay jobs on an engine whose cluster does not change."""
+    return _Replay(engine, jobs, progress, None, {}).run()
+
+
+class _Replay:
+    """Jobs are in order of submission, and their ids count from 1."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        jobs: list[Job],
+        progress: Progress,
+        timetable: Timetable | None,
+        users: Mapping[str, int],
+    ) -> None:
+        self._engine, self._jobs, self._progress = engine, jobs, progress
+        self._timetable, self._users = timetable, users
+        self._metrics = Metrics(engine, jobs)
+        self._now = self._last_event = jobs[0].submit  # the engine's own timers are no events
+        self._submitted = self._settled = 0  # the latter have started or been refused
+        self._ends: list[tuple[float, int, float]] = []  # time, job id, and its overhead after that
+        self._preempted: set[int] = set()  # they are still in the heap of ends
+
+    def run(self) -> Metrics:
+        """Until nothing more can happen."""
+        while (following := self._next_time()) < math.inf:
+            self._now = max(self._now, following)
+            self._metrics.advance(self._now)
+            if self._timetable:
+                self._timetable.apply(self._now)
+            self._end_jobs()
+            self._submit_jobs()
+            for decision in self._engine.schedule(self._now, math.inf):
+                self._carry_out(decision)
+        return self._metrics
+
+    def _next_time(self) -> float:
+        ends, jobs, timetable = self._ends, self._jobs, self._timetable
+        while ends and ends[0][1] in self._preempted:
+            self._preempted.remove(heapq.heappop(ends)[1])
+        arrival = jobs[self._submitted].submit if self._submitted < len(jobs) else math.inf
+        if self._settled == self._submitted and not ends:
+            return (
+                min(arrival, timetable.next_time) if timetable and arrival < math.inf else arrival
+            )
+        event = min(arrival, ends[0][0] if ends else math.inf)
+        timer = self._engine.next_time()
+        if timetable:
+            event = min(event, timetable.next_time)
+            if not ends and timer > max(self._last_event, timetable.settles_at) + _PATIENCE:
+                timer = math.inf
+        if event <= timer:
+            self._last_event = event
+        return min(event, timer)
+
+    def _end_jobs(self) -> None:
+        ends = self._ends
+        while ends and ends[0][0] <= self._now:
             _, jobid, overhead = heapq.heappop(ends)
-            if overhead:
-                engine.job_over(jobid)
-                heapq.heappush(ends, (now + overhead, jobid, 0))
+            if jobid in self._preempted:
+                self._preempted.remove(jobid)
+            elif overhead:
+                self._engine.job_over(jobid)
+                heapq.heappush(ends, (self._now + overhead, jobid, 0))
             else:
-                engine.free(jobid)
-        while submitted < len(jobs) and jobs[submitted].submit <= now:
-            job, submitted = jobs[submitted], submitted + 1
-            engine.submit(submitted, job.ask, job.limit, job.priority, job.submit, ticket=job)
-        for decision in engine.schedule(now, math.inf):
-            if isinstance(decision, Start):
-                job = decision.ticket
-                runtime = _runtime(job)
-                heapq.heappush(ends, (now + runtime, decision.job, job.overhead))
-                metrics.started(job, decision, runtime)
-            elif isinstance(decision, Deny):
-                metrics.refused.append(decision.reason)
-            elif isinstance(decision, Fault):
-                raise decision.error
-            else:
-                continue
-            settled += 1
-            if settled % _PROGRESS_EVERY == 0:
-                progress(_PROGRESS_EVERY)
-    return metrics
+                self._engine.free(jobid)
+
+    def _submit_jobs(self) -> None:
+        jobs = self._jobs
+        while self._submitted < len(jobs) and jobs[self._submitted].submit <= self._now:
+            job, self._submitted = jobs[self._submitted], self._submitted + 1
+            user = self._users.get(job.user, 0)
+            self._engine.submit(
+                self._submitted, job.ask, job.limit, job.priority, job.submit, user, ticket=job
+            )
+
+    def _carry_out(self, decision: Decision) -> None:
+        if isinstance(decision, Start):
+            runtime = _runtime(decision.ticket, decision)
+            heapq.heappush(
+                self._ends, (self._now + runtime, decision.job, decision.ticket.overhead)
+            )
+            self._metrics.started(decision.ticket, decision, runtime)
+            self._settle()
+        elif isinstance(decision, Deny):
+            self._metrics.refused.append(decision.reason)
+            self._settle()
+        elif isinstance(decision, Preempt) and decision.final:
+            if self._metrics.preempted(decision.job, self._now):
+                self._preempted.add(decision.job)
+                self._engine.free(decision.job)
+                self._last_event = self._now
+        elif isinstance(decision, Fault):
+            raise decision.error
+
+    def _settle(self) -> None:
+        self._settled += 1
+        if self._settled % _PROGRESS_EVERY == 0:
+            self._progress(_PROGRESS_EVERY)
 
 
-def _runtime(job: Job) -> float:
-    """A job is ended at its limit, unless it is on record as having run past that."""
-    return job.runtime if job.recorded else min(job.runtime, job.limit or math.inf)
+def _runtime(job: Job, start: Start) -> float:
+    """A job is ended when it expires, unless it is on record as having run past its own limit."""
+    if not start.expiration or start.expiration == start.time + job.limit:
+        return job.runtime if job.recorded else min(job.runtime, job.limit or math.inf)
+    return min(job.runtime, start.expiration - start.time)

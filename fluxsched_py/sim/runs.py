@@ -21,7 +21,6 @@ class Run(NamedTuple):
     end: float
     cores: int | None  # None if the record lacks them
     gpus: float | None
-    standby: bool = False  # it could be preempted
     preempted: bool = False
 
     @property
@@ -79,7 +78,7 @@ def work(runs: Sequence[Run]) -> dict[str, Any]:
 
 def summary(runs: Sequence[Run], began: float, size: Size) -> dict[str, Any]:
     """Standby jobs are meant to wait, so the waits are those of the others, if there are any."""
-    regular = [run for run in runs if not run.standby] or runs
+    regular = [run for run in runs if not run.job.standby] or runs
     ended = max((run.end for run in runs), default=began)
     # After the last start the cluster only empties, which says nothing of the policy.
     last_start = max((run.start for run in regular), default=began)

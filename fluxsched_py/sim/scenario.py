@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from fluxsched_py.config import Config
 from fluxsched_py.engine import Ask
 from fluxsched_py.sim.cluster import Cluster
 from fluxsched_py.sim.site_config import requires
-from fluxsched_py.sim.workload import Drain, Job, Workload, flaw_lines
+from fluxsched_py.sim.timetable import Booking, Outage
+from fluxsched_py.sim.workload import NO_RESERVATION, Job, Workload, flaw_lines
 from fluxsched_py.topology.graph import usable_mib
 from rlite import constraint, hostlist, idset
 from rlite.constraint import Constraint
 from rlite.errors import InputError, quote
-
-
-class Outage(NamedTuple):
-    """A drain, on ranks."""
-
-    ranks: int
-    drain: Drain
 
 
 class Scenario(NamedTuple):
@@ -29,34 +26,58 @@ class Scenario(NamedTuple):
     cluster: Cluster
     jobs: list[Job]
     outages: list[Outage]
+    bookings: list[Booking]
+    users: dict[str, int]  # an id for each name
+    owner: int | None
     warnings: list[str]
+
+    def with_standby_marked(self, policies: Collection[Config]) -> Scenario:
+        """The same jobs are standby in every row, so that the others' waits can be compared."""
+
+        @functools.cache
+        def is_standby(ask: Ask) -> bool:
+            defaults = [policy.rules_of(ask.queue).preemptible_after for policy in policies]
+            times = defaults if ask.preemptible_after is None else [ask.preemptible_after]
+            return any(time is not None and time < math.inf for time in times)
+
+        marked = [job._replace(standby=True) if is_standby(job.ask) else job for job in self.jobs]
+        return self._replace(jobs=marked)
 
 
 def of(workload: Workload, cluster: Cluster, queues: dict[str, Any], its_own: bool) -> Scenario:
     """On a cluster that is not the workload's own, what names missing nodes is left out."""
     fitter = _Fitter(cluster, queues, its_own, workload.is_history)
+    names = [job.user for job in workload.jobs]
+    names += [user for reservation in workload.reservations for user in reservation.users]
+    users = {name: number for number, name in enumerate(dict.fromkeys(names), 1)}
+    outages = [
+        Outage(ranks, *drain[1:])
+        for drain in workload.drains
+        if (ranks := fitter.ranks_for("a drain", drain.targets))
+    ]
+    bookings = []
+    for terms, targets, admitted, made in workload.reservations:
+        ranks = fitter.ranks_for(f"reservation {quote(terms.name)}", targets) if targets else 0
+        if ranks or not targets:
+            ids = tuple(users[name] for name in admitted)
+            bookings.append(Booking(made, terms._replace(ranks=ranks, users=ids)))
+        else:
+            fitter.lost_reservations.add(terms.name)
     fit = functools.cache(fitter.fit)
     jobs, flaws = [], Counter[str]()
     for job in workload.jobs:
         ask, changes = fit(job.ask)
         jobs.append(job if ask == job.ask else job._replace(ask=ask))
         flaws.update(changes)
-    warnings = flaw_lines(flaws)
-    outages = []
-    for drain in workload.drains:
-        try:
-            outages.append(Outage(fitter.ranks_named(drain.targets), drain))
-        except InputError as error:
-            if its_own:
-                raise InputError(f"drained: {error}") from None
-            warnings.append(f"a drain is left out: {error}")
+    warnings = fitter.warnings + flaw_lines(flaws)
     used = {job.ask.queue for job in jobs} - {""}
     if len(used) > 1 and not queues and not its_own:
         warnings.append(
             f"all {len(used)} queues share all nodes; [queues] and [[resource.config]] "
             "in --config can give each its own"
         )
-    return Scenario(cluster, jobs, outages, warnings)
+    owner = None if workload.owner is None else users.get(workload.owner)
+    return Scenario(cluster, jobs, outages, bookings, users, owner, warnings)
 
 
 class _Fitter:
@@ -67,6 +88,8 @@ class _Fitter:
     ) -> None:
         self._resources, self._queues = cluster.resources, queues
         self._its_own, self._is_history = its_own, is_history
+        self.warnings: list[str] = []
+        self.lost_reservations: set[str] = set()
         self._ranks_of_host: dict[str, list[int]] = {}
         for rank, host in cluster.resources.hosts.items():
             self._ranks_of_host.setdefault(host, []).append(rank)
@@ -75,8 +98,17 @@ class _Fitter:
             for machine in cluster.machines
         )
 
-    def ranks_named(self, targets: str) -> int:
-        """The ranks of a hostlist or an idset."""
+    def ranks_for(self, what: str, targets: str) -> int:
+        """The ranks of a hostlist or an idset. Another cluster may lack some: then none."""
+        try:
+            return self._ranks_named(targets)
+        except InputError as error:
+            if self._its_own:
+                raise InputError(f"{what}: {error}") from None
+            self.warnings.append(f"{what} is left out: {error}")
+            return 0
+
+    def _ranks_named(self, targets: str) -> int:
         if targets.lstrip("[")[:1].isdigit() and targets not in self._ranks_of_host:
             ranks = idset.decode(targets)
             if missing := ranks & ~self._resources.ranks:
@@ -102,6 +134,9 @@ class _Fitter:
         if self._is_history and not self._its_own and ask.options.mem > most:
             ask = ask._replace(options=ask.options._replace(mem=most))
             changes.append("more memory than a node has, so they ask for all that it has")
+        if ask.options.reservation in self.lost_reservations:
+            ask = ask._replace(options=ask.options._replace(reservation=""), open_ended=False)
+            changes.append(NO_RESERVATION)
         return ask._replace(constraint=both), changes
 
     def _of_queue(self, name: str) -> Constraint | None:

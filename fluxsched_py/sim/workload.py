@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fluxsched_py.engine import MAX_PRIORITY, Ask, JobspecReader
+from fluxsched_py.engine import MAX_PRIORITY, AdvanceReservation, Ask, JobspecReader
 from fluxsched_py.sim.cluster import NodeGroup
 from fluxsched_py.topology.network import Network
 from rlite.errors import InputError
@@ -16,6 +16,7 @@ MAX_JOBS = 10_000_000
 MAX_SECONDS = 1e12
 URGENCY = 16
 EXPEDITED = 31
+NO_RESERVATION = "their reservation is not in the replay, so they wait as other jobs do"
 
 
 class Recorded(NamedTuple):
@@ -24,6 +25,7 @@ class Recorded(NamedTuple):
     wait: float
     cores: int | None = None  # that it got, over all its nodes
     gpus: float | None = None
+    preempted: bool = False
 
 
 class Job(NamedTuple):
@@ -38,6 +40,7 @@ class Job(NamedTuple):
     name: str = ""
     overhead: float = 0.0  # for so much longer than it runs, it holds its resources
     recorded: Recorded | None = None
+    standby: bool = False  # it is preemptible under some policy of those that are compared
 
 
 class Drain(NamedTuple):
@@ -47,6 +50,15 @@ class Drain(NamedTuple):
     device: tuple[str, str] | None  # (type, name)
     start: float
     end: float
+
+
+class Reservation(NamedTuple):
+    """An advance reservation, with its nodes and users still by name."""
+
+    terms: AdvanceReservation  # all else
+    targets: str  # as for a drain; empty if it is by count
+    users: tuple[str, ...]
+    made: float  # before this time, the scheduler does not know of it
 
 
 @dataclass
@@ -59,6 +71,8 @@ class Workload:
     table: dict[str, Any] = field(default_factory=dict)  # its [sched-topo]
     queues: dict[str, Any] = field(default_factory=dict)  # as Flux's own [queues]
     drains: list[Drain] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
+    owner: str | None = None  # the user who may enter any reservation
     processors: int = 0  # the machine's size, where nothing else is known of it
     is_history: bool = False  # of some real cluster, whether or not `nodes` describes that
     skipped: int = 0  # records of jobs that never ran

@@ -67,7 +67,7 @@ def read(tmp_path):
 
 def jobs_of(workload):
     return [
-        (job.name, job.user, job.ask.queue, job.runtime, job.limit, *job.recorded)
+        (job.name, job.user, job.ask.queue, job.runtime, job.limit, *job.recorded[:3])
         for job in workload.jobs
     ]
 

@@ -7,6 +7,7 @@ import pytest
 
 from fluxsched_py.cli import plot
 from fluxsched_py.cli.main import main
+from fluxsched_py.sim import generate
 from fluxsched_py.sim.runs import Run, Size
 from fluxsched_py.sim.workload import Job
 from fluxsched_py.topology import codec, models
@@ -118,6 +119,71 @@ def test_the_machine_of_an_swf_log_has_just_its_processors(simulate):
     assert starts(simulate, "; MaxNodes: 100 (60 40)\n" + jobs) == {"1": 0, "2": 100}
 
 
+def test_jobs_keep_off_a_reservation_and_its_users_enter_it(simulate):
+    text = (
+        TWO
+        + """reservations:
+      - {name: class, start: 1h, duration: 1h, nodes: 2, users: [ana], repeat: daily}
+      - {name: later, made: 3h, start: 4h, duration: 1h, hosts: "a[1-2]"}
+jobs:
+      - {name: short, runtime: 10m, limit: 1h}
+      - {name: long, runtime: 10m, limit: 3h}
+      - {name: pupil, runtime: 9h, user: ana, topo: {reservation: class}}
+      - {name: stranger, runtime: 1, user: bo, topo: {reservation: class}}
+      - {name: told, submit: 3h, runtime: 1, limit: 2h}
+      - {name: endless, runtime: 1}
+    """
+    )
+    assert starts(simulate, text) == {"short": 0, "pupil": 3600, "long": 7200, "told": 18000}
+    [figures] = simulate(text, "--json")["policies"]
+    assert (figures["refused"], figures["never_started"]) == (1, 1)
+    assert figures["core_hours"] == pytest.approx(1 + 1201 / 3600)
+
+
+def test_a_window_that_preempts_ends_the_jobs_in_its_way(simulate):
+    window = "reservations: [{name: w, start: 1h, duration: 1h, hosts: 0-1, overlap: preempt}]\n"
+    [figures] = simulate(TWO + window + "jobs: [{runtime: 9h, gpus: 2}]", "--json")["policies"]
+    assert (figures["preempted"], figures["lost_gpu_hours"]) == (1, 2)
+
+
+def test_standby_jobs_make_way_after_their_grace_and_their_work_is_lost(simulate):
+    text = (
+        TWO
+        + """config: {preempt-grace: 1m, queues: {spare: {preemptible-after: 0}}}
+jobs:
+      - {runtime: 2h, nodes: 1, queue: spare}
+      - {runtime: 2h, nodes: 1, preemptible-after: 90m}
+      - {submit: 59m, runtime: 1, nodes: 1}
+    """
+    )
+    off, on = simulate(text, "-pdefault", "-ppreempt=true", "--json")["policies"]
+    figures = ("mean_wait", "preempted", "lost_gpu_hours", "lost_core_hours")
+    assert [[row[key] for key in figures] for row in (off, on)] == [[3660, 0, 0, 0], [60, 1, 4, 64]]
+    assert "LOST-GPU-HOURS" in simulate(text, "-ppreempt=true")
+    assert "only with preempt=true" in simulate(text)
+
+
+def test_a_queue_policy_for_one_queue(simulate):
+    text = (
+        TWO
+        + """jobs:
+      - {name: a, runtime: 9, limit: 9, nodes: 1, queue: q}
+      - {name: b, runtime: 9, limit: 9, nodes: 2, queue: q}
+      - {name: c, runtime: 1, limit: 1, queue: q}
+    """
+    )
+    assert starts(simulate, text)["c"] == 0
+    assert starts(simulate, text, "-pqueues.q.queue-policy=fcfs")["c"] == 18
+
+
+def test_generated_standby_jobs_leave_the_others_as_they_are():
+    nodes = [(models.graph("gpu4"), 4)]
+    alone, both = (generate.generate(nodes, 100, 1, 0.8, more).jobs for more in (0, 0.4))
+    assert [job for job in both if not job.ask.queue] == alone
+    assert [job.ask.preemptible_after for job in both if job.ask.queue] == [0] * 50
+
+
+WINDOW = "{name: NAME, start: 1, duration: 9, nodes: 2}"
 ONE_JOB = "jobs: [{runtime: 1}]"
 WARNINGS = {
     "no nodes": (SACCT, (), "does not say what its nodes were"),
@@ -163,6 +229,11 @@ REFUSED = {
         "same number",
     ),
     "a stranger": (TWO + "drained: [{hosts: b1}]\n" + ONE_JOB, (), "no host 'b1'"),
+    "two windows": (
+        TWO + f"reservations: [{WINDOW}, {WINDOW.lower()}]\n" + ONE_JOB,
+        (),
+        "'name' needs 2 nodes, but only 0",
+    ),
     "two shapes": (
         "jobs: [{runtime: 1, cores: 1, resources: []}]",
         (),

@@ -1,4 +1,4 @@
-"""Take the names of users, jobs, hosts and switches out of an export, and keep it replayable."""
+"""Take the names of users, jobs, hosts, switches and reservations out of an export."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Aliases:
         return _named(ranks) or "absent"
 
     def site(self, site: Json) -> Json:
-        """All the keys of a workload but its jobs. Warnings may name hosts and files."""
+        """All the keys of a workload but its jobs."""
         found = {key: value for key, value in site.items() if key != "began"}
         found["cluster"] = [
             {**group, "hosts": _named(idset.members(idset.decode(group["ranks"])))}
@@ -46,6 +46,9 @@ class Aliases:
                 for group in site["network"]["groups"]
             ]
             found["network"] = {"levels": levels, "groups": groups}
+        found["owner"] = self.of("user", site["owner"])
+        if "reservations" in site:
+            found["reservations"] = [self._reservation(entry) for entry in site["reservations"]]
         if "resources" in site.get("config", {}):
             declared = [
                 {**entry, "hosts": self.hosts(entry["hosts"])} if "hosts" in entry else entry
@@ -60,7 +63,13 @@ class Aliases:
         found["user"] = self.of("user", entry["user"])
         if "constraints" in entry:
             found["constraints"] = self._constraint(entry["constraints"])
+        if name := entry.get("topo", {}).get("reservation"):
+            found["topo"] = {**entry["topo"], "reservation": self.of("reservation", name)}
         return found
+
+    def _reservation(self, entry: Json) -> Json:
+        users = [self.of("user", name) for name in entry["users"]]
+        return {**entry, "name": self.of("reservation", entry["name"]), "users": users}
 
     def _constraint(self, term: Json) -> Json:
         found = dict(term)

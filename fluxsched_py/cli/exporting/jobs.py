@@ -29,7 +29,7 @@ Json = dict[str, Any]
 
 _ATTRIBUTES = [
     "userid", "urgency", "priority", "t_submit", "t_sched", "t_run", "t_cleanup", "t_inactive",
-    "name", "queue", "ntasks", "ncores", "nnodes", "duration", "annotations",
+    "name", "queue", "ntasks", "ncores", "nnodes", "duration", "annotations", "exception_type",
 ]  # fmt: skip
 _KEYS = ["jobspec", "R", "eventlog"]
 _CURRENT = 2  # job-info's flag for a jobspec and R with their updates applied
@@ -120,6 +120,7 @@ class History:
                 "wait": _seconds(start - submit),
                 "cores": job["ncores"],
                 **({} if gpus is None else {"gpus": gpus}),
+                **({"preempted": True} if flux_jobs.was_preempted(job) else {}),
             },
         }
         return {key: value for key, value in entry.items() if value is not None}

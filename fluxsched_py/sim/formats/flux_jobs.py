@@ -49,6 +49,13 @@ def eligible_at(record: dict[str, Any]) -> float:
     return number(record.get("t_sched") or record["t_submit"])
 
 
+def was_preempted(record: dict[str, Any]) -> bool:
+    """`flux jobs --json` nests the exception, and the module's list does not."""
+    exception = record.get("exception")
+    kind = exception.get("type") if isinstance(exception, dict) else record.get("exception_type")
+    return kind == "preempt"
+
+
 def _how_many(ids: str) -> int:
     return sum(last - first + 1 for first, last in idset.ranges(ids))
 
@@ -69,5 +76,7 @@ def _job(record: dict[str, Any], workload: Workload) -> Job:
         priority_of(whole("urgency", record.get("urgency") or URGENCY, 1, EXPEDITED)),
         user=str(record.get("username") or record.get("userid", "")),
         name=str(record.get("jobid") or record.get("id", "")),
-        recorded=Recorded(max(0, number(record["t_run"]) - submit), cores, gpus),
+        recorded=Recorded(
+            max(0, number(record["t_run"]) - submit), cores, gpus, was_preempted(record)
+        ),
     )

@@ -11,16 +11,18 @@ from importlib import resources
 from typing import Any
 
 from fluxsched_py import config, values
-from fluxsched_py.engine import MAX_PRIORITY
+from fluxsched_py.engine import MAX_PRIORITY, booking
 from fluxsched_py.sim import cluster, jobspecs
 from fluxsched_py.sim.cluster import NodeGroup
 from fluxsched_py.sim.formats.fields import whole
 from fluxsched_py.sim.workload import (
     MAX_JOBS,
+    MAX_SECONDS,
     URGENCY,
     Drain,
     Job,
     Recorded,
+    Reservation,
     Workload,
     check_times,
     priority_of,
@@ -68,15 +70,20 @@ def read(data: Entry, folder: str) -> Workload:
     for place, entry in enumerate(data.get("drained", ())):
         with _inside(f"drained[{place}]"):
             workload.drains.append(_drain(entry))
+    for place, entry in enumerate(data.get("reservations", ())):
+        with _inside(f"reservations[{place}]"):
+            workload.reservations.append(_reservation(entry))
+    if len({it.terms.name for it in workload.reservations}) < len(workload.reservations):
+        raise InputError("two reservations have the same name")
+    workload.owner = str(data["owner"]) if "owner" in data else None
     _read_jobs(data["jobs"], workload)
     return workload
 
 
-def jobspec_of(entry: Entry) -> Entry:
-    """The jobspec that an entry of `jobs` stands for, without its duration."""
+def _jobspec(entry: Entry) -> Entry:
+    """The jobspec that an entry of `jobs` stands for."""
     system = {key: entry[key] for key in SYSTEM_KEYS if key in entry}
-    if "preemptible-after" in system:
-        system["preemptible-after"] = _seconds(system, "preemptible-after")
+    system["duration"] = _seconds(entry, "limit")
     shape: Entry = {key: int(entry[key]) for key in SHAPE_KEYS if key in entry}
     if "exclusive" in shape:
         shape["exclusive"] = bool(shape["exclusive"])
@@ -186,6 +193,19 @@ def _drain(entry: Entry) -> Drain:
     return Drain(str(entry["hosts"]), device, start, end)
 
 
+def _reservation(entry: Entry) -> Reservation:
+    if ("hosts" in entry) == ("nodes" in entry):
+        raise InputError("give either hosts or nodes")
+    # One that was under way before an export's first job starts before time 0.
+    times = {k: _seconds(entry, k) for k in ("start", "duration") if isinstance(entry[k], str)}
+    by_count = {"nnodes": int(entry.get("nodes", 0)), "users": []}
+    terms = booking.read({**entry, **times, **by_count}, 0)
+    users, made = tuple(map(str, entry.get("users", ()))), _seconds(entry, "made")
+    if not made <= MAX_SECONDS:
+        raise InputError("made must be a time")
+    return Reservation(terms, str(entry.get("hosts", "")), users, made)
+
+
 def _read_jobs(entries: list[Entry], workload: Workload) -> None:
     if sum(entry.get("count", 1) for entry in entries) > MAX_JOBS:
         raise InputError(f"more than {MAX_JOBS} jobs")
@@ -206,12 +226,17 @@ def _job(entry: Entry, workload: Workload) -> Job:
     recorded, urgency = None, int(entry.get("urgency", URGENCY))
     if past := entry.get("recorded"):
         workload.is_history = True
-        recorded = Recorded(_seconds(past, "wait"), past.get("cores"), past.get("gpus"))
+        recorded = Recorded(
+            _seconds(past, "wait"),
+            past.get("cores"),
+            past.get("gpus"),
+            past.get("preempted", False),
+        )
     return Job(
         _seconds(entry, "submit"),
         _seconds(entry, "runtime"),
         _seconds(entry, "limit"),
-        workload.ask(jobspec_of(entry)),
+        workload.ask(_jobspec(entry)),
         whole("priority", entry.get("priority", priority_of(urgency)), 1, MAX_PRIORITY),
         user=str(entry.get("user", "")),
         name=str(entry.get("name", "")),

@@ -91,7 +91,8 @@ class History:
         recorded = None
         if record.start is not None:
             submit = min(submit, record.start)
-            recorded = Recorded(record.start - submit, cores, gpus)
+            preempted = record.state.upper().startswith("PR")
+            recorded = Recorded(record.start - submit, cores, gpus, preempted)
         ask = workload.ask(jobspecs.build(**shape, topo=topo, system={"queue": record.partition}))
         workload.add(
             Job(
