@@ -11,8 +11,12 @@ from typing import Any, NamedTuple
 from flux.constants import FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER, FLUX_ROLE_USER
 
 from fluxsched_py.broker import access, wire
+from fluxsched_py.broker.tasks import Task, Tasks
 from fluxsched_py.engine import Answer, Engine, Question
+from fluxsched_py.steps import Steps
 from rlite.errors import InputError
+
+_ITEMS_A_STEP = 256  # an answer with a longer list is encoded in steps
 
 Listener = Callable[[Any], None]  # takes a message that gets no answer from the service
 Answerer = Callable[[dict[str, Any], Any], Any]  # takes a request and its message
@@ -34,6 +38,7 @@ class Service:
     ) -> None:
         self._handle, self._engine, self._log = handle, engine, log
         self._handled = handled  # is told when the work on each message began
+        self._long_answers = Tasks(handle, handled)
         self.private = False  # guests may not learn of others' jobs
 
     def listen(self, topic: str, listener: Listener, guests: bool = False) -> None:
@@ -88,9 +93,34 @@ class Service:
             elif hasattr(found, "then"):
                 found.then(lambda future: self._reply(message, future.get))
             elif message:
-                self._handle.respond(message, access.screened(found, message, self.private))
+                self._respond(message, access.screened(found, message, self.private))
         except Exception as error:
             self._refuse(message, error)
+
+    def _respond(self, message: Any, answer: dict[str, Any] | None) -> None:
+        def refuse_if_failed(task: Task) -> None:
+            try:
+                task.get()
+            except Exception as error:
+                self._refuse(message, error)
+
+        if answer and any(map(_is_long, answer.values())):
+            self._long_answers.start(self._respond_in_steps(message, answer)).then(refuse_if_failed)
+        else:
+            self._handle.respond(message, answer)
+
+    def _respond_in_steps(self, message: Any, answer: dict[str, Any]) -> Steps[None]:
+        members = []
+        for key, value in answer.items():
+            if _is_long(value):
+                items, pieces = list(value), []  # its owner may change the list meanwhile
+                for first in range(0, len(items), _ITEMS_A_STEP):
+                    pieces.append(wire.dumps(items[first : first + _ITEMS_A_STEP])[1:-1])
+                    yield
+                members.append(f"{wire.dumps(key)}:[{','.join(pieces)}]")
+            else:
+                members.append(f"{wire.dumps(key)}:{wire.dumps(value)}")
+        self._handle.respond(message, f"{{{','.join(members)}}}")
 
     def _refuse(self, message: Any, error: Exception) -> None:
         number, text = errno.EINVAL, str(error)
@@ -103,3 +133,7 @@ class Service:
             self._handle.respond_error(message, number, wire.printable(text))
         else:
             self._log.error(wire.printable(text))
+
+
+def _is_long(value: object) -> bool:
+    return isinstance(value, list) and len(value) > _ITEMS_A_STEP

@@ -108,7 +108,6 @@ def _state(
     installed: NodeType, usable: NodeType, load: Load, free: Free, up: bool, unusable: float
 ) -> NodeState:
     shares = sum([amount for key, amount in load.extras if key.kind == SHARE])
-    left = _free_equipment(usable, load) if up else Counter()
     return NodeState(
         up=up,
         idle=free.idle,
@@ -125,7 +124,7 @@ def _state(
         free_memory=sum(free.memory),
         used_memory=installed.total_memory - installed.free_memory(load),
         memory=installed.total_memory,
-        equipment=tuple([(k, max(0, left[k]), n) for k, n in _equipment(installed).items()]),
+        equipment=_equipment(installed, usable if up else None, load),
     )
 
 
@@ -136,19 +135,24 @@ def _stranded_gpus(node_type: NodeType, free: Free) -> int:
     return sum([gpus for home, gpus in by_class if not geometry.local[home] & with_cores])
 
 
-def _equipment(node_type: NodeType) -> Counter[str]:
+def _equipment(
+    installed: NodeType, usable: NodeType | None, load: Load
+) -> tuple[tuple[str, int, int], ...]:
+    if not any(installed.equipment):
+        return ()
+    left: Counter[str] = Counter()
+    if usable:
+        left, present = _amounts(usable), {(it.type, it.name) for it in usable.equipment.items}
+        for key, amount in load.extras:
+            if key.kind == COUNT or (key.type, key.name) in present:
+                left[key.type] -= amount
+    return tuple([(kind, max(0, left[kind]), n) for kind, n in _amounts(installed).items()])
+
+
+def _amounts(node_type: NodeType) -> Counter[str]:
     amounts = Counter([item.type for item in node_type.equipment.items])
     amounts.update(node_type.counters)
     return amounts
-
-
-def _free_equipment(node_type: NodeType, load: Load) -> Counter[str]:
-    left = _equipment(node_type)
-    present = {(item.type, item.name) for item in node_type.equipment.items}
-    for key, amount in load.extras if left else ():
-        if key.kind == COUNT or (key.type, key.name) in present:
-            left[key.type] -= amount
-    return left
 
 
 def node_page(situation: Situation, block: int) -> Steps[Json]:
