@@ -70,9 +70,10 @@ class Overviews:
         for job in page["jobs"]:
             if guest in (None, job["user"]):
                 continue
-            job["standby"] = None
             if "start" in job:
-                job["parts"] = None
-            for part in job["parts"] or ():
-                del part["shares"]
+                job.update(standby=None, reservation=None, parts=None)
+            else:
+                job.update(standby=None, preempted=None, end=job["limit"])
+                for part in job["parts"]:
+                    del part["shares"]
         return {**page, "only_own": self._confined(message) is not None}

@@ -81,7 +81,7 @@ class Census:
         if what == "switch" and not self.levels:
             raise InputError("no network is described; name a file in [[sched-topo.network]]")
         if what not in ("switch", *self.levels):
-            known = ("type", "queue", "switch", "node", *self.levels)
+            known = ("queue", "switch", "node", *self.levels)
             raise InputError(unknown("grouping", what, known))
         return self.domains(what)
 

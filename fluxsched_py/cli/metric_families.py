@@ -122,14 +122,14 @@ def _waits(waits: list[Json]) -> Iterator[Metric]:
 
 def _work(stats: Json) -> Iterator[Metric]:
     for key, (name, text) in _GAUGES.items():
-        yield _gauge(name, text, (), [((), stats.get(key, 0))])
+        yield _gauge(name, text, (), [((), stats[key])])
     text = "Jobs started, by how their placement compares with that on an idle cluster"
     started = CounterMetricFamily(_PREFIX + "jobs_started", text, labels=["placement"])
     for placement, jobs in stats["placements"].items():
         started.add_metric([placement], jobs)
     yield started
     for key, (name, text) in _COUNTERS.items():
-        yield CounterMetricFamily(_PREFIX + name, text, stats.get(key, 0))
+        yield CounterMetricFamily(_PREFIX + name, text, stats[key])
     pauses, text = stats["pauses"], "Stretches of work in which the scheduler took no message"
     bounds = [*map(str, pauses["bounds"]), "+Inf"]
     buckets = list(zip(bounds, itertools.accumulate(pauses["counts"])))

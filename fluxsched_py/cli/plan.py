@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from fluxsched_py import values
-from fluxsched_py.cli import census, plan_svg, plan_text, timeline
+from fluxsched_py.cli import census, plan_svg, plan_text, reserve, timeline
 from fluxsched_py.cli.census import Census
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import Output, clock, job_name, length, user_name
+from fluxsched_py.cli.output import SCREENFUL, Output, clock, job_name, length, user_name
 from fluxsched_py.cli.timeline import Booking, Part, Timeline
+from fluxsched_py.engine import booking
 from rlite import hostlist
 from rlite.errors import InputError, quote
 from rlite.words import shorten
@@ -25,7 +26,6 @@ Json = dict[str, Any]
 
 _SHORTEST, _LONGEST = 60, 31 * 86400
 _MOST_ROWS = 32
-_MOST_LISTED = 12  # in each table
 _MOST_NAMED = 500  # jobs whose names are looked up
 _HOSTS_WIDTH = 40
 
@@ -82,7 +82,12 @@ def _read(instance: Instance, nodes: Census, only: set[int] | None, span: float)
         # A job that moved between two pages comes twice.
         plan[name] = list({job["id"]: job for page in pages for job in page["jobs"]}.values())
         plan["only_own"] = pages[0]["only_own"]
-    plan["reservations"] = []
+    plan["reservations"] = [
+        _reservation(entry, now, plan["end"]) for entry in reserve.listed(instance)
+    ]
+    for job in plan["promised"]:
+        _end_with_its_reservation(job, plan["reservations"])
+    plan["reservations"] = [it for it in plan["reservations"] if it["periods"]]
     for name in ("running", "promised", "reservations"):
         placed = [(it, _ranks(it, nodes)) for it in plan[name]]
         plan[name] = [
@@ -97,6 +102,22 @@ def _read(instance: Instance, nodes: Census, only: set[int] | None, span: float)
     plan["promised"].sort(key=lambda job: job["start"] or math.inf)
     _look_up_names(instance, [*plan["promised"], *plan["running"]])
     return plan
+
+
+def _reservation(entry: Json, now: float, end: float) -> Json:
+    periods = itertools.takewhile(lambda it: it.start < end, booking.read(entry, 0).periods(now))
+    return {
+        **{key: entry[key] for key in ("name", "maintenance", "users", "repeat")},
+        "periods": [{"start": period.start, "end": period.end} for period in periods],
+        "parts": [{"ranks": entry["ranks"]}],
+    }
+
+
+def _end_with_its_reservation(job: Json, reservations: list[Json]) -> None:
+    periods = (p for it in reservations if it["name"] == job["reservation"] for p in it["periods"])
+    for period in periods:
+        if job["start"] and period["start"] <= job["start"] < period["end"]:
+            job["end"] = min(job["end"] or math.inf, period["end"])
 
 
 def _ranks(entry: Json, nodes: Census) -> list[int]:
@@ -115,11 +136,20 @@ def _look_up_names(instance: Instance, jobs: list[Json]) -> None:
 
 
 def _keyed(entries: list[Json], keys: str, for_the_rest: str) -> Iterator[tuple[Json, str]]:
-    return zip(entries, itertools.chain(keys[:_MOST_LISTED], itertools.repeat(for_the_rest)))
+    return zip(entries, itertools.chain(keys[:SCREENFUL], itertools.repeat(for_the_rest)))
 
 
 def _promised(plan: Json) -> Iterator[tuple[Json, str]]:
     return _keyed(plan["promised"], string.ascii_uppercase, "*")
+
+
+def _reserved(plan: Json) -> Iterator[tuple[Json, str]]:
+    return _keyed(plan["reservations"], "123456789", "=")
+
+
+def _purpose(reservation: Json) -> str:
+    users = shorten(",".join(map(user_name, reservation["users"])), 24)
+    return "maintenance" if reservation["maintenance"] else users or user_name(None)
 
 
 def _bookings(plan: Json, nodes: Census) -> Iterator[Booking]:
@@ -134,10 +164,15 @@ def _bookings(plan: Json, nodes: Census) -> Iterator[Booking]:
         return Booking(kind, start, job["end"] or math.inf, parts, job_name(job["id"]), detail, key)
 
     for job in plan["running"]:
-        yield of_job(job, timeline.STANDBY if job.get("standby") else timeline.RUNNING, now)
+        yield of_job(job, timeline.STANDBY if job["standby"] else timeline.RUNNING, now)
     for job, key in _promised(plan):
         if job["parts"] and job["start"] and job["start"] < plan["end"]:
             yield of_job(job, timeline.PROMISED, job["start"], key)
+    for it, key in _reserved(plan):
+        parts, detail = [Part(_ranks(it, nodes))], f"for {_purpose(it)}"
+        for period in it["periods"]:
+            times = period["start"], period["end"]
+            yield Booking(timeline.RESERVED, *times, parts, it["name"], detail, key)
     down = [rank for rank, state in nodes.states.items() if not state.up]
     yield Booking(timeline.DOWN, now, math.inf, [Part(down)], "down or drained")
 
@@ -150,9 +185,23 @@ def _list(out: Output, plan: Json) -> None:
             "name": job["name"] and shorten(job["name"], 20),
             "nodes": job["nodes"],
             "hosts": job["hosts"] and census.some_of(job["hosts"], _HOSTS_WIDTH),
-            "ends": clock(job["end"]) if job["end"] else "no limit",
+            "standby": "yes" if job["standby"] else None,
         }
 
+    reserved = [
+        {
+            **it,
+            "key": key,
+            "for": _purpose(it),
+            "starts": clock(it["periods"][0]["start"]),
+            "ends": clock(it["periods"][0]["end"]),
+            "repeat": it["repeat"] or None,
+            "hosts": it["hosts"] and census.some_of(it["hosts"], _HOSTS_WIDTH),
+        }
+        for it, key in itertools.islice(_reserved(plan), SCREENFUL)
+    ]
+    fields: tuple[str, ...] = ("key", "name", "for", "starts", "ends", "repeat", "nodes", "hosts")
+    _table(out, "Reservations", reserved, fields, len(plan["reservations"]))
     promised = [
         {
             **row(job),
@@ -160,16 +209,19 @@ def _list(out: Output, plan: Json) -> None:
             "starts": clock(job["start"]) if job["start"] else "unknown",
             "for": length(job["end"] - job["start"]) if job["end"] else None,
         }
-        for job, key in itertools.islice(_promised(plan), _MOST_LISTED)
+        for job, key in itertools.islice(_promised(plan), SCREENFUL)
     ]
-    fields: tuple[str, ...] = ("key", "job", "user", "name", "starts", "for", "nodes", "hosts")
+    fields = ("key", "job", "user", "name", "starts", "for", "standby", "nodes", "hosts")
     _table(out, "Promised starts", promised, fields, len(plan["promised"]))
-    running = [
-        {**row(job), "standby": "yes" if job.get("standby") else None}
-        for job in plan["running"][:_MOST_LISTED]
-    ]
+    running = [{**row(job), "ends": _ending(job)} for job in plan["running"][:SCREENFUL]]
     fields = ("job", "user", "name", "ends", "standby", "nodes", "hosts")
     _table(out, "Running, the largest first", running, fields, len(plan["running"]))
+
+
+def _ending(job: Json) -> str:
+    if not job["end"]:
+        return "no limit"
+    return clock(job["end"]) + (" (preempted)" if job["preempted"] else "")
 
 
 def _table(out: Output, title: str, rows: list[Json], fields: Sequence[str], total: int) -> None:

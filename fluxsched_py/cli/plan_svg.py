@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Iterator
+from operator import sub
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -28,12 +29,15 @@ _COLOURS = {
     RUNNING: "#8db7e8",
     STANDBY: "#9fdcc4",
     PROMISED: "#f7c873",
-    RESERVED: "#d5b3ec",
+    RESERVED: "#b272e0",
     DOWN: "#9aa1ab",
 }
-_OTHER_SHADES = {PROMISED: "#fbdfa8", RESERVED: "#e6d1f5"}
+_RESERVED_ON_WHITE = "#d8b8ef"
+_OTHER_SHADES = {PROMISED: "#fbdfa8", RESERVED: "#d08be8"}
 _MEANINGS = {STANDBY: "standby", PROMISED: "promised start", DOWN: "down or drained"}
-_BEHIND = (RESERVED, DOWN)  # jobs may run on such nodes, so they are drawn in front
+_WHOLE_NODES = (RESERVED, DOWN)  # jobs may run on such nodes too
+# From back to front. Jobs show through a reservation, so that neither hides the other.
+_OPACITY = {DOWN: 1, RUNNING: 1, STANDBY: 1, PROMISED: 1, RESERVED: 0.5}
 
 
 class _Frame(NamedTuple):
@@ -69,7 +73,7 @@ def draw(timeline: Timeline, note: str = "") -> str:
     title = f"From {_date(timeline.start)} to {_date(timeline.end, '%Y %Z')}. {note}"
     canvas.add(root, "text", title, x=_MARGIN, y=24, font_size=17, font_weight="bold")
     legend = {_MEANINGS.get(kind, kind): colour for kind, colour in _COLOURS.items()}
-    canvas.legend(root, _MARGIN, 38, legend)
+    canvas.legend(root, _MARGIN, 38, {**legend, RESERVED: _RESERVED_ON_WHITE})
     bottom = frame.y(len(rows))
     for position, label in timeline.ticks(_MOST_TICKS):
         x = round(left + _WIDTH * position, 1)
@@ -111,6 +115,10 @@ def _described(booking: Booking) -> str:
     return what if booking.kind == DOWN else f"{what}, {booking.kind}{since}{until}"
 
 
+def _depth(kind: str) -> int:
+    return list(_OPACITY).index(kind)
+
+
 def _lanes(timeline: Timeline) -> list[list[tuple[Booking, float]]] | None:
     """For each row, its bookings and their parts of its node; None if that is not to be drawn."""
     row_of = {row.ranks[0]: number for number, row in enumerate(timeline.rows)}
@@ -133,12 +141,12 @@ def _stacked(row: int, lane: list[tuple[Booking, float]]) -> list[_Bar]:
     scale = max(1.0, sum(share for booking, share in lane if booking.kind in (RUNNING, STANDBY)))
     jobs: list[_Bar] = []
     for booking, share in lane:
-        if booking.kind not in _BEHIND:
+        if booking.kind not in _WHOLE_NODES:
             height = share if booking.kind == PROMISED else share / scale
             top = max((bar.bottom for bar in jobs if bar.booking.end > booking.start), default=row)
             top = min(top, row + 1 - height)
             jobs.append(_Bar(booking, top, top + height))
-    return [_Bar(it, row, row + 1) for it, _ in lane if it.kind in _BEHIND] + jobs
+    return [_Bar(it, row, row + 1) for it, _ in lane if it.kind in _WHOLE_NODES] + jobs
 
 
 def _bars(root: Element, frame: _Frame, lanes: list[list[tuple[Booking, float]]]) -> None:
@@ -149,14 +157,15 @@ def _bars(root: Element, frame: _Frame, lanes: list[list[tuple[Booking, float]]]
             touches = own and own[-1].bottom == bar.top
             own.append(bar._replace(top=own.pop().top) if touches else bar)
     bars = itertools.chain.from_iterable(joined.values())
-    for booking, top, bottom in sorted(bars, key=lambda bar: bar.booking.kind not in _BEHIND):
+    for booking, top, bottom in sorted(bars, key=lambda bar: _depth(bar.booking.kind)):
         x, y = frame.x(booking.start), frame.y(top)
         width, height = max(2.0, round(frame.x(booking.end) - x, 1)), round(frame.y(bottom) - y, 1)
         group = canvas.add(root, "g", font_size=11)
         canvas.add(group, "title", _described(booking))
         canvas.add(
             group, "rect", x=x, y=y, width=width, height=height,
-            fill=_COLOURS[booking.kind], stroke="#3d4654", stroke_width=0.5,
+            fill=_COLOURS[booking.kind], fill_opacity=_OPACITY[booking.kind],
+            stroke="#3d4654", stroke_width=0.5,
         )  # fmt: skip
         words = list(
             filter(None, (booking.key and f"{booking.key}:", booking.label, booking.detail))
@@ -164,24 +173,29 @@ def _bars(root: Element, frame: _Frame, lanes: list[list[tuple[Booking, float]]]
         while words and canvas.width_of(" ".join(words)) > width - 6:
             words.pop()
         if height >= 11:
-            canvas.add(group, "text", " ".join(words), x=x + 4, y=y + min(height / 2 + 4, 14))
+            # A job inside a reservation has its name at the top.
+            down = height - 4 if booking.kind == RESERVED else min(height / 2 + 4, 14)
+            canvas.add(group, "text", " ".join(words), x=x + 4, y=y + down)
 
 
 def _areas(root: Element, frame: _Frame) -> None:
     """In each row, jobs pile up from the bottom, and what is set aside hangs from the top."""
-    order = list(_COLOURS)
     for row, layers in enumerate(frame.timeline.fullness(_COLUMNS)):
-        ordered = sorted(layers, key=lambda layer: (order.index(layer.kind), layer.key))
-        for hangs in (True, False):
-            base = [0.0] * _COLUMNS
-            for layer in [it for it in ordered if (it.kind in _BEHIND) == hangs]:
-                reach = [min(1.0, so_far + part) for so_far, part in zip(base, layers[layer])]
-                edges = [
-                    (frame.y(row + 0.1 + 0.9 * (a if hangs else 1 - b)), 0.9 * (b - a))
-                    for a, b in zip(base, reach)
-                ]
-                _area(root, frame, layer, edges)
-                base = reach
+        filled = {hangs: [0.0] * _COLUMNS for hangs in (True, False)}
+        for layer in sorted(layers, key=lambda layer: (_depth(layer.kind), layer.key)):
+            hangs = layer.kind in _WHOLE_NODES
+            before = filled[hangs]
+            filled[hangs] = [min(1.0, a + b) for a, b in zip(before, layers[layer])]
+            # A promise may count on standby jobs to leave, and then it covers them.
+            parts = layers[layer] if layer.kind == PROMISED else map(sub, filled[hangs], before)
+            edges = [
+                (
+                    frame.y(row + 0.1 + 0.9 * (end - part if hangs else 1 - end)),
+                    round(0.9 * part, 6),
+                )
+                for end, part in zip(filled[hangs], parts)
+            ]
+            _area(root, frame, layer, edges)
 
 
 def _colour(layer: Layer) -> str:
@@ -200,6 +214,13 @@ def _area(root: Element, frame: _Frame, layer: Layer, edges: list[tuple[float, f
         if not label and height >= 10 and width >= 12:
             label = x + 3, round(y + height / 2 + 4, 1)
         x += width
-    canvas.add(root, "path", d=path, fill=_colour(layer), shape_rendering="crispEdges")
+    canvas.add(
+        root,
+        "path",
+        d=path,
+        fill=_colour(layer),
+        fill_opacity=_OPACITY[layer.kind],
+        shape_rendering="crispEdges",
+    )
     if label and layer.key:
         canvas.add(root, "text", layer.key, x=label[0], y=label[1], font_size=11)

@@ -15,6 +15,7 @@ _FEWEST_COLUMNS, _MOST_COLUMNS = 24, 144
 _STYLES = {RUNNING: "blue", STANDBY: "cyan", PROMISED: "yellow", RESERVED: "magenta", DOWN: "red"}
 # A kind's characters as more of the row is taken. The other kinds are shown by their keys.
 _MARKS = {RUNNING: "-+#", STANDBY: "~~~", DOWN: "!!!"}
+_AT_A_TIE = (DOWN, STANDBY, RESERVED, RUNNING, PROMISED)  # the last shows; standby jobs give way
 _LEGEND = {
     RUNNING: "# running (+ up to half, - a tenth)",
     STANDBY: "~ standby",
@@ -53,9 +54,9 @@ def show(out: Output, timeline: Timeline) -> None:
 
 
 def _cell(parts: dict[Layer, float]) -> tuple[str, str]:
-    """The character and kind of what takes most. At a tie, a job shows over its reservation."""
+    """The character and kind of what takes most."""
     if not any(parts.values()):
         return ".", ""
-    kind, key = max(parts, key=lambda layer: (parts[layer], layer.kind not in (RESERVED, DOWN)))
+    kind, key = max(parts, key=lambda layer: (parts[layer], _AT_A_TIE.index(layer.kind)))
     marks, taken = _MARKS.get(kind) or 2 * key.lower() + key, sum(parts.values())
     return marks[(taken > 0.1) + (taken > 0.5)], kind

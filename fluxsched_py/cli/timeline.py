@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
 
 class Booking(NamedTuple):
-    """A running job, a promised start, or one window of a reservation."""
+    """A running job, a promised start, or one period of a reservation."""
 
     kind: str
     start: float
@@ -66,11 +66,14 @@ class Timeline(NamedTuple):
                 rows_of.setdefault(rank, []).append(number)
         # By row and layer: by how much its cores and its GPUs change at each column.
         changes: list[dict[Layer, tuple[list[float], list[float]]]] = [{} for _ in self.rows]
+        # All periods of a reservation have one list of parts, which is summed once.
+        distinct = {id(booking.parts): booking.parts for booking in self.bookings}
+        amounts_of = {key: self._by_row(parts, rows_of) for key, parts in distinct.items()}
         for booking in self.bookings:
             layer = Layer(booking.kind, booking.key)
             first = min(columns - 1, round(columns * self.position(booking.start)))
             stop = max(first + 1, round(columns * self.position(booking.end)))
-            for number, amounts in self._by_row(booking, rows_of).items():
+            for number, amounts in amounts_of[id(booking.parts)].items():
                 if layer not in changes[number]:
                     changes[number][layer] = ([0.0] * (columns + 1), [0.0] * (columns + 1))
                 for steps, amount in zip(changes[number][layer], amounts):
@@ -84,11 +87,11 @@ class Timeline(NamedTuple):
         return found
 
     def _by_row(
-        self, booking: Booking, rows_of: dict[int, list[int]]
+        self, parts: list[Part], rows_of: dict[int, list[int]]
     ) -> dict[int, tuple[float, float]]:
-        """Its cores and GPUs in each row."""
+        """Their cores and GPUs in each row."""
         found: dict[int, tuple[float, float]] = {}
-        for part in booking.parts:
+        for part in parts:
             for rank in part.ranks:
                 for number in rows_of.get(rank, ()):
                     state, (cores, gpus) = self.nodes.states[rank], found.get(number, (0, 0))

@@ -112,7 +112,7 @@ def test_the_terminal_has_a_row_for_each_node(rig, zone, capsys, monkeypatch):
         "n0 ########AAAAAAAA........",
         "n1 ########AAAAAAAA11111111",
         "n2 ++++++++++++++++++++++++",
-        "n3 ~~~~~~~~~~~~~~~~~~~~1111",
+        "n3 ~~~~~~~~~~~~~~~~11111111",
         "n4 #.......aaaaaaaa........",
         "n5 !!!!!!!!!!!!!!!!!!!!!!!!",
     ]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fluxsched_py.engine.decisions import Reason
 from fluxsched_py.engine.queueing import reasons
-from fluxsched_py.engine.queueing.queue import JobClass
+from fluxsched_py.engine.queueing.annotations import Note
+from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report.status import pools
 from fluxsched_py.steps import Steps
@@ -28,16 +29,14 @@ def activity(situation: Situation) -> Steps[dict[str, Any]]:
 def _waits(situation: Situation) -> Steps[list[dict[str, Any]]]:
     """For each queue and reason: the pending jobs, and the seconds that the oldest has waited."""
     found: dict[tuple[str, str], tuple[int, float]] = {}
-    for job_class in situation.queue.classes.values():
-        if job_class.jobs:
-            key = (job_class.ask.queue, _reason(job_class))
-            number, oldest = found.get(key, (0, situation.now))
-            jobs = iter(job_class.jobs)
-            while times := [job.submitted for job in itertools.islice(jobs, _JOBS_A_STEP)]:
-                number, oldest = number + len(times), min(oldest, min(times))
-                if situation.meter.spend(len(times) // 8):
-                    yield
+    for job_class, reason, alike in _pending(situation):
+        key, jobs = (job_class.ask.queue, reason), iter(alike)
+        number, oldest = found.get(key, (0, situation.now))
+        while times := [job.submitted for job in itertools.islice(jobs, _JOBS_A_STEP)]:
+            number, oldest = number + len(times), min(oldest, min(times))
             found[key] = (number, oldest)
+            if situation.meter.spend(len(times) // 8):
+                yield
         if situation.meter.spend(5):
             yield
     return [
@@ -46,7 +45,16 @@ def _waits(situation: Situation) -> Steps[list[dict[str, Any]]]:
     ]
 
 
+def _pending(situation: Situation) -> Iterator[tuple[JobClass, str, Iterable[PendingJob]]]:
+    """Jobs that have one class and one reason."""
+    for job_class in situation.queue.classes.values():
+        yield job_class, _reason(job_class) if job_class.jobs else "", job_class.jobs
+    for hold in situation.holds.by_job.values():
+        yield hold.job.job_class, reasons.PREEMPTING.kind, [hold.job]
+
+
 def _reason(job_class: JobClass) -> str:
     """What the first job was last told, which holds up the whole class. It names no job."""
-    reason: Reason = getattr(job_class.head.note, "reason", reasons.QUEUED)
+    note = job_class.head.note
+    reason = note.reason if isinstance(note, Note) else reasons.QUEUED
     return f"too few {reason.detail}" if reason.kind == reasons.TOO_FEW else reason.kind

@@ -6,11 +6,13 @@ import bisect
 import math
 from typing import Any
 
-from fluxsched_py.engine.model.load import SHARE, Load
+from fluxsched_py.engine.model.load import SHARE
 from fluxsched_py.engine.model.ranks import runs_at
+from fluxsched_py.engine.queueing.holds import Hold
+from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.reservation import Reservation
 from fluxsched_py.engine.queueing.situation import Situation
-from fluxsched_py.engine.state.ledger import ExpectedEnd, RunningJob
+from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, RunningJob
 from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU
 from rlite import idset
@@ -41,52 +43,76 @@ def running_page(situation: Situation, after: ExpectedEnd | None, user: int | No
 
 
 def _running(situation: Situation, job: RunningJob) -> Steps[Json]:
+    return {
+        "id": job.id,
+        "user": job.user,
+        "limit": job.expiration or None,
+        "end": _finite(job.due),
+        "standby": situation.cluster.config.preempt and job.tenure.preemptible_at < math.inf,
+        "preempted": job.cut_off == job.due < math.inf,
+        "parts": (yield from _parts(situation, job.holdings)),
+    }
+
+
+def _parts(situation: Situation, holdings: list[Holding]) -> Steps[list[Json]]:
     parts = []
-    for block, nodes, grant in job.holdings:
+    for block, nodes, grant in holdings:
         runs = runs_at(block, nodes)
-        parts.append({"ranks": idset.encode_runs(runs), **_amounts(grant)})
+        shares = sum([amount for key, amount in grant.extras if key.kind == SHARE]) / WHOLE_GPU
+        amounts = {"cores": count(grant.cores), "gpus": count(grant.gpus), "shares": shares}
+        parts.append({"ranks": idset.encode_runs(runs), **amounts})
         if situation.meter.spend(8 + len(runs)):
             yield
-    return {"id": job.id, "user": job.user, "end": _finite(job.due), "parts": parts}
+    return parts
 
 
 def promises(situation: Situation, after: int, user: int | None) -> Steps[Json]:
-    """Pending jobs for which backfill holds nodes, less the first few; with a user, only theirs."""
-    everyone = [reservation for book in situation.books for reservation in book.in_order]
-    held = [r for r in everyone if r.claims and user in (None, r.job.user)]
+    """Pending jobs that have their nodes, by preempting or from backfill; with a user, only theirs.
+
+    A page leaves out the first `after` of them, and `next` is what to give for the rest.
+    """
+    everyone: list[Hold | Reservation] = [*situation.holds.by_job.values()]
+    everyone += [it for book in situation.books for it in book.in_order if it.claims]
     jobs, size = [], 0
-    for reservation in held[after:]:
-        jobs.append((yield from _promise(situation, reservation)))
-        size += len(reservation.claims)
+    for it in [it for it in everyone if user in (None, it.job.user)][after:]:
+        if isinstance(it, Hold):
+            start, parts = (
+                it.job.preempts_until,
+                (yield from _parts(situation, it.placement.holdings)),
+            )
+        else:
+            start = situation.book_of(it.job).estimate(it, situation.now)
+            parts = yield from _claimed(situation, it)
+        jobs.append(_promise(it.job, start, parts))
+        size += len(it.ranks)
         if size >= PAGE:
             return {"jobs": jobs, "next": after + len(jobs)}
     return {"jobs": jobs, "next": None}
 
 
-def _promise(situation: Situation, reservation: Reservation) -> Steps[Json]:
+def _promise(job: PendingJob, start: float | None, parts: list[Json]) -> Json:
+    return {
+        "id": job.id,
+        "user": job.user,
+        "start": start,
+        "end": None if start is None else _finite(start + job.duration),
+        "standby": job.job_class.terms.standby_after is not None,
+        "reservation": job.job_class.ask.options.reservation or None,
+        "parts": parts,
+    }
+
+
+def _claimed(situation: Situation, reservation: Reservation) -> Steps[list[Json]]:
     alike: dict[tuple[int, int], list[int]] = {}
     for rank, claim in reservation.claims.items():
         # Its shares and other amounts include those of other jobs, so they are left out.
         alike.setdefault((count(claim.cores), count(claim.gpus)), []).append(rank)
         if situation.meter.spend(2):
             yield
-    job = reservation.job
-    firm = situation.book_of(job).estimate(reservation, situation.now) is not None
-    return {
-        "id": job.id,
-        "user": job.user,
-        "start": reservation.start if firm else None,
-        "end": _finite(reservation.end) if firm else None,
-        "parts": [
-            {"ranks": idset.encode(idset.of(ranks)), "cores": cores, "gpus": gpus}
-            for (cores, gpus), ranks in alike.items()
-        ],
-    }
-
-
-def _amounts(grant: Load) -> Json:
-    shares = sum([amount for key, amount in grant.extras if key.kind == SHARE])
-    return {"cores": count(grant.cores), "gpus": count(grant.gpus), "shares": shares / WHOLE_GPU}
+    return [
+        {"ranks": idset.encode(idset.of(ranks)), "cores": cores, "gpus": gpus}
+        for (cores, gpus), ranks in alike.items()
+    ]
 
 
 def _finite(time: float) -> float | None:

@@ -60,8 +60,7 @@ test_expect_success 'by node' '
 '
 test_expect_success 'the picture has every node, and names stay text' '
 	flux topo status --svg cluster.svg >out && grep ^HOSTS out &&
-	python3 -c "import sys, xml.etree.ElementTree as E; print(*E.parse(sys.stdin).getroot().itertext(), sep=chr(10))" \
-		<cluster.svg >said &&
+	python3 "$T/scripts/svg_text.py" cluster.svg >said &&
 	grep -x "<i>&odd" said && grep "^node1: stranded" said && grep "^node2: down" said &&
 	grep "^node3: drained device" said &&
 	refused "nowhere/a.svg: No such" flux topo status --svg nowhere/a.svg
