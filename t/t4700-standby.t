@@ -37,8 +37,8 @@ test_expect_success 'a job keeps off the class, and one with no room before the 
 	flux topo why $late | grep upgrade && held -N2 -t1h && end_all
 '
 test_expect_success 'a standby job is signalled, and ended after the grace time with the cause' '
-	stubborn=$(flux submit -q standby -N4 -n4 sh -c "trap \"echo warned\" TERM; echo up; while :; do sleep 0.2; done") &&
-	eventually 4 eval "flux job eventlog -p guest.output $stubborn 2>/dev/null | grep -o up | wc -l" &&
+	stubborn=$(flux submit -q standby -N4 -n4 sh -c "trap \"echo warned\" TERM; touch up\$FLUX_TASK_RANK; while :; do sleep 0.2; done") &&
+	eventually 4 eval "ls | grep -c ^up" &&
 	job=$(hold -N1 -t1h) && starts $job && prints FAILED field result $stubborn &&
 	prints "preempt 0 preempted for job $job" eval "flux jobs -no \"{exception.type} {exception.severity} {exception.note}\" $stubborn" &&
 	flux job eventlog -p guest.output $stubborn | grep warned &&

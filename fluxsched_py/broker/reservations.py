@@ -136,7 +136,9 @@ class Reservations:
                 raise InputError(
                     f"it overlaps reservation {quote(other.name)} at {local} on {shared}"
                 )
-        self._keep({**booking.write(wanted), **booking.nodes(ranks, inventory), **among})
+        self._keep(
+            {**booking.write(wanted), **booking.nodes(ranks, inventory), **among, "made": now}
+        )
         self._put({name: wanted._replace(ranks=ranks)}, now)
 
     def _unreserve(self, request: Json, _: Any) -> Inquiry:

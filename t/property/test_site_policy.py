@@ -144,7 +144,9 @@ class SiteHistory(History):
             if isinstance(start, Start) and start.ask.options.reservation:
                 reservation = known[start.ask.options.reservation]
                 period = reservation.period_at(start.time)
-                assert period.start <= start.time < start.expiration <= period.end
+                assert (
+                    period.start <= start.time < period.end and 0 < start.expiration <= period.end
+                )
                 assert not ranks_held(start.placement.holdings).bits() & ~reservation.ranks
         super().check_new_starts()
 

@@ -200,9 +200,9 @@ def test_a_repeat_keeps_its_local_time_when_the_clocks_change(monkeypatch, repea
 @pytest.mark.parametrize(
     "damage",
     [
-        {"name": "<b>"}, {"start": "now"}, {"start": float("nan")}, {"duration": 0}, {"users": "me"},
-        {"users": [-1]}, {"repeat": "hourly"}, {"overlap": 1}, {"clock_changes": [[1]]},
-        {"nnodes": -1},
+        {"name": "<b>"}, {"start": "now"}, {"start": float("nan")}, {"duration": 0},
+        {"users": "me"}, {"users": [-1]}, {"repeat": "hourly"}, {"overlap": 1},
+        {"clock_changes": [[1]]}, {"nnodes": -1},
     ],
 )  # fmt: skip
 def test_a_bad_entry_is_refused(damage):
@@ -214,6 +214,14 @@ def test_stored_nodes_follow_their_hosts_when_ranks_are_renumbered(rig):
     inventory = rig(*[NODE] * 4).inventory
     assert booking.ranks_of({"hosts": "n[1-2]", "ranks": "1-2"}, inventory) == 0b110
     assert booking.ranks_of({"hosts": "n[3,9]", "ranks": "0-1"}, inventory) == 0b1000
+
+
+def test_the_reason_names_the_reservation_that_really_keeps_a_job_off(rig):
+    r = rig(NODE, NODE)
+    r.reserve("class", "0", 100, 50, users=(USER,))
+    r.reserve("fix", "0-1", 500, 50)
+    narrow, wide = r.submit(time=600), r.submit(**whole(2, time=600))
+    assert [r.reason(job).split()[-1] for job in (narrow, wide)] == ["fix", "class"]
 
 
 def test_explain_knows_the_calendar(rig):

@@ -202,6 +202,13 @@ def test_standby_jobs_fill_what_backfill_holds_if_they_can_be_ended_in_time(rig)
     assert r.started[wide].time == 1100 + GRACE
 
 
+def test_a_standby_job_is_promised_nothing_while_another_job_preempts(rig):
+    r = rig(NODE, preempt=True)
+    r.submit(**whole(after=0))
+    r.submit(g=1)
+    assert r.ask(report.why, r.submit(**whole(after=0)))[1]["estimate"] is None
+
+
 def test_a_victim_is_not_extended(rig):
     r = rig(NODE, preempt=True)
     standby = r.submit(**whole(after=0, time=500))

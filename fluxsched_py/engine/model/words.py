@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fluxsched_py import values
 from fluxsched_py.engine.model.request import NetworkRule, Request
-from rlite.words import plural as plural
+from rlite.words import plural
 
 
 def cores_and_gpus(cores: int, gpus: int) -> str:

@@ -183,7 +183,8 @@ class ReservationBook:
     def estimate(self, reservation: Reservation, now: float) -> float | None:
         """The start to tell users. None if it rests on an overrun, or a higher lane has jobs."""
         last = reservation.after and self.ledger.jobs.get(reservation.after.job)
-        is_guess = (last and last.due <= now) or (self._above and self._above.in_order)
+        is_outranked = self._above and (self._above.in_order or self._present.holds.by_job)
+        is_guess = (last and last.due <= now) or is_outranked
         if is_guess or not now < reservation.start < math.inf:
             return None
         return reservation.start + (self._cluster.config.preempt_grace if self.delay else 0)

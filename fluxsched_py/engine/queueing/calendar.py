@@ -175,13 +175,18 @@ class Calendar:
             if period is None or now < period.start:
                 return -math.inf
             return period.end + _MOST_SLACK + self._cluster.config.preempt_delay
-        lasts = [it.last_with(ranks, before) for it, before in self._in_reach(job, now + delay)]
-        return max([period.start for period in lasts if period], default=-math.inf)
+        last = self.last_in_the_way(job, ranks, now + delay)
+        return last.start if last else -math.inf
 
     def in_the_way(self, job: Visitor, ranks: RankSet, start: float) -> Period | None:
         """The first period that closes any of some nodes to a job from outside."""
         firsts = [it.first_with(ranks, before) for it, before in self._in_reach(job, start)]
         return min(filter(None, firsts), default=None)
+
+    def last_in_the_way(self, job: Visitor, ranks: RankSet, start: float) -> Period | None:
+        """The last period that closes more of them."""
+        lasts = [it.last_with(ranks, before) for it, before in self._in_reach(job, start)]
+        return max(filter(None, lasts), default=None)
 
     def cut_off(self, job: RunningJob, ranks: RankSet, now: float) -> tuple[float, str] | None:
         """When a job that has some nodes must be ended, and for which reservation."""

@@ -43,7 +43,7 @@ def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
         return DOWN
     closed = situation.calendar.closed(job.visitor, situation.now)
     if closed and not (yield from situation.judge.runnable(verdict, closed)):
-        return _reserved(job, verdict.eligible_ranks, situation)
+        return (yield from _reserved(job, verdict.eligible_ranks, situation))
     request, view = verdict.smallest, (yield from book.views.beside(()))
     free_pools = book.free_pools(request, ())
     for kind, amount in request.pools:
@@ -88,7 +88,7 @@ def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -
     obstacles = book.obstacles(job, situation.now, book.delay if situation.occupancy.ripe else 0)
     claimants, closed = obstacles.keep_clear_of, obstacles.closed
     if closed and not (yield from book.place(job, Obstacles(closed=closed), book.views)):
-        return _reserved(job, ranks_held(placement.holdings), situation)
+        return (yield from _reserved(job, ranks_held(placement.holdings), situation))
     if claimants and not (yield from book.place(job, obstacles._replace(behind=None), book.views)):
         delayed = next((r for r in claimants if _delays(placement, r)), claimants[0])
         return Reason("would delay", job=delayed.job.id)
@@ -98,7 +98,7 @@ def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -
     return Reason("behind", job=first.job.id) if first else Reason("queued", "not yet its turn")
 
 
-def _reserved(job: PendingJob, ranks: RankSet, situation: Situation) -> Reason:
+def _reserved(job: PendingJob, ranks: RankSet, situation: Situation) -> Steps[Reason]:
     """The reason for a job to which the calendar closes some nodes that it needs."""
     calendar, visitor, now = situation.calendar, job.visitor, situation.now
     if visitor.reservation:
@@ -106,9 +106,11 @@ def _reserved(job: PendingJob, ranks: RankSet, situation: Situation) -> Reason:
         if period and period.start <= now:
             return Reason(RESERVATION, f"too little is left of {visitor.reservation}")
         return Reason(RESERVATION, f"{visitor.reservation} has not begun")
-    period = calendar.in_the_way(visitor, ranks, now) or calendar.in_the_way(
-        visitor, ranks, now + situation.book_of(job).delay
-    )
+    start = now if calendar.in_the_way(visitor, ranks, now) else now + situation.book_of(job).delay
+    period = calendar.in_the_way(visitor, ranks, start)
+    closed = RankSet.from_bits(period.reservation.ranks if period else 0)
+    if (yield from situation.judge.runnable(job.feasible, closed)):
+        period = calendar.last_in_the_way(visitor, ranks, start)
     name = period.reservation.name if period else "a reservation"
     if period and period.start <= now:
         return Reason(RESERVATION, f"{name} has the nodes")

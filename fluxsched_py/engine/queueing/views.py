@@ -27,12 +27,12 @@ class ClaimedViews:
     """Keeps the last few that were used, and brings one up to date when it is used again."""
 
     def __init__(self, ledger: Ledger, holds: Holds, meter: WorkMeter) -> None:
-        self.ledger, self._holds, self._meter = ledger, holds, meter
+        self.ledger, self.holds, self._meter = ledger, holds, meter
         self._views: dict[tuple[Reservation, ...], _ClaimedView] = {}  # the last used last
 
     def beside(self, reservations: tuple[Reservation, ...]) -> Steps[View]:
         """The view for a job that must keep clear of these."""
-        held = self._holds.ranks
+        held = self.holds.ranks
         if not reservations and not held:
             return self.ledger.view
         kept = self._views.pop(reservations, None) or _ClaimedView(
@@ -49,17 +49,17 @@ class ClaimedViews:
     def _loads(
         self, ranks: RankSet, reservations: tuple[Reservation, ...]
     ) -> Iterator[tuple[Node, Load]]:
-        index, held = self.ledger.view.index, self._holds.on_rank
+        index, held = self.ledger.view.index, self.holds.on_rank
         for rank in ranks:
             node = index.find(rank)
             if node:
-                load = self._holds.load_on(rank, node.load) if rank in held else node.load
+                load = self.holds.load_on(rank, node.load) if rank in held else node.load
                 yield node, load_with_claims(load, rank, reservations)
 
     def pool_in_use(self, kind: str, reservations: Sequence[Reservation]) -> int:
         """What such a job finds taken of a pool."""
         used = pool_in_use(kind, self.ledger.pools_in_use, reservations)
-        return max(used, self._holds.pool_in_use(kind)) if self._holds.by_job else used
+        return max(used, self.holds.pool_in_use(kind)) if self.holds.by_job else used
 
     def outdate(self, ranks: RankSet) -> None:
         """Some nodes' loads or claims have changed, or they have gone up or down."""
@@ -69,7 +69,7 @@ class ClaimedViews:
 
     def holds_changed(self, ranks: RankSet) -> None:
         """A hold on some nodes has begun or ended."""
-        if not self._holds.by_job:
+        if not self.holds.by_job:
             self.clear()
         for kept in self._views.values():
             kept.ranks, kept.outdated = kept.ranks | ranks, kept.outdated | ranks
