@@ -12,33 +12,18 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fluxsched_py import config, values
-from fluxsched_py.cli import plot, policy
+from fluxsched_py.cli import plot
 from fluxsched_py.cli.notices import warn
 from fluxsched_py.cli.output import Output, add_table_options, plain
-from fluxsched_py.cli.simulating import nodes, policies, tables
+from fluxsched_py.cli.simulating import nodes, setup, tables
 from fluxsched_py.cli.simulating.tables import RECORDED, Row
 from fluxsched_py.config import Config
-from fluxsched_py.sim import (
-    cluster,
-    formats,
-    generate,
-    network_files,
-    replay,
-    runs,
-    scenario,
-    site_config,
-)
-from fluxsched_py.sim.cluster import NodeGroup
+from fluxsched_py.sim import formats, replay, runs
 from fluxsched_py.sim.metrics import Metrics
-from fluxsched_py.sim.network_files import NetworkFiles
 from fluxsched_py.sim.scenario import Scenario
-from fluxsched_py.sim.workload import MAX_JOBS, Workload, flaw_lines
 from fluxsched_py.topology import models
-from rlite.errors import InputError
 from rlite.words import plural
 
-_GENERATOR_OPTIONS = ("seed", "load", "standby")
 _SAME_WORK = 0.01  # GPU hours that differ by less than this share need no explaining
 
 
@@ -64,11 +49,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="config keys to try, also as queues.NAME.KEY, or 'default'; repeat it to compare",
     )  # fmt: skip
     add("--cpus-per-core", metavar="N", help="for sacct: how many of Slurm's CPUs are one core")
-    add("--jobs", "--generate", metavar="N", help="how many jobs to generate (default 5000)")
+    add(
+        "--jobs",
+        "--generate",
+        metavar="N",
+        help=f"how many jobs to generate (default {setup.DEFAULT_JOBS})",
+    )
     add("--seed", metavar="N", help="the generator's seed (default 1)")
     add(
         "--load", metavar="X", type=float,
-        help="the share of the cluster that they ask for (default 0.85)",
+        help=f"the share of the cluster that they ask for (default {setup.DEFAULT_LOAD})",
     )  # fmt: skip
     add(
         "--standby", metavar="X", type=float,
@@ -83,19 +73,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
     """Replay the same jobs under each policy."""
     if args.plot:
         plot.check(args.plot)
-    if args.workload and args.jobs:
-        raise InputError("give either a workload file or --jobs")
-    threads = values.integer("--cpus-per-core", args.cpus_per_core or 1, 1, 64)
-    workload = Workload(table={"preempt": True} if args.standby else {})
-    if args.workload:
-        workload = formats.read(args.workload, threads)
-    scene, settings, notes = _prepare(args, workload)
-    warnings = [
-        *_unused_options(args),
-        *workload.warnings,
-        *flaw_lines(workload.flaws),
-        *scene.warnings,
-    ]
+    scene, settings, skipped, warnings, notes = setup.read(args)
     warn(warnings)
     results, summaries = _replay_all(scene, settings)
     first = next(iter(results.values()))
@@ -113,7 +91,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
     if out.as_json:
         out.json(
             {
-                "nodes": size, "jobs": len(scene.jobs), "skipped": workload.skipped,
+                "nodes": size, "jobs": len(scene.jobs), "skipped": skipped,
                 "policies": summaries, "recorded": recorded, "by": divided,
                 "warnings": warnings + late,
             }
@@ -121,89 +99,14 @@ def run(args: argparse.Namespace, out: Output) -> None:
     else:
         out.listing(tables.shown(divided or rows, out.format is not None), tables.FIELDS)
     if out.chatty and not out.as_json:
-        skipped = f"; {plural(workload.skipped, 'record')} of jobs that never ran left out"
+        left_out = f"; {plural(skipped, 'record')} of jobs that never ran left out"
         total = f"{plural(len(scene.jobs), 'job')} on {plural(size, 'node')}"
-        out.show(f"\n{total}{skipped if workload.skipped else ''}")
+        out.show(f"\n{total}{left_out if skipped else ''}")
         for note in notes:
             out.line("note", note)
         for reason in dict.fromkeys(filter(None, (s["first_refusal"] for s in summaries))):
             out.line("refused", reason, "yellow")
     warn(late)
-
-
-def _unused_options(args: argparse.Namespace) -> list[str]:
-    found = []
-    if args.workload:
-        given = [name for name in _GENERATOR_OPTIONS if getattr(args, name) is not None]
-        found += [f"--{name} is not used: it is for generated jobs" for name in given]
-    elif args.cpus_per_core:
-        found.append("--cpus-per-core is not used: it is for sacct's output")
-    if args.json and (args.format or args.no_header):
-        found.append("-o and -n are not used with --json")
-    return found
-
-
-def _prepare(
-    args: argparse.Namespace, workload: Workload
-) -> tuple[Scenario, dict[str, Config], list[str]]:
-    """What to replay, the policies by name, and notes on the network."""
-    given = policy.tables_in(args.config)
-    table = {**workload.table, **given.get(config.NAME, {})}
-    try:
-        hosts, queues = site_config.hosts_in(given), site_config.queues_in(given) or workload.queues
-    except InputError as error:
-        raise InputError(f"{args.config}: {error}") from None
-    base = config.parse(table)
-    wiring = network_files.read(base.network)
-    groups, its_own, warnings = nodes.choose(
-        args.machine, args.nodes, workload, base, hosts, wiring.hosts
-    )
-    built = site_config.with_properties(cluster.assemble(groups, wiring), hosts)
-    if workload.network.levels and not wiring.layouts:
-        if its_own:
-            built = built._replace(network=workload.network)
-        else:
-            warnings.append("the workload's network is left out, as its nodes are replaced")
-    if hosts and hosts.keys().isdisjoint(built.resources.hosts.values()):
-        warnings.append("[[resource.config]] is not used: it names none of the replay's hosts")
-    scene = scenario.of(
-        workload if args.workload else _generated(args, groups), built, queues, its_own
-    )
-    used = {job.ask.queue for job in scene.jobs}
-    used |= {queues[name].get("parent") for name in used & queues.keys()}
-    settings = {}
-    for name in args.policy or ["default"]:
-        found, unused = policies.read(name, table, used)
-        settings[name] = found.with_queues(queues)
-        warnings += unused
-    scene = scene.with_standby_marked(settings.values())
-    notes = _network_notes(wiring, built.resources.nnodes)
-    standby = sum(job.standby for job in scene.jobs)
-    if standby and not any(found.preempt for found in settings.values()):
-        warnings.append(f"{plural(standby, 'job')} could be preempted, but only with preempt=true")
-    if 0 < standby < len(scene.jobs) and not args.by:
-        notes.append(f"the waits leave out {plural(standby, 'standby job')}; see --by queue")
-    return scene._replace(warnings=list(dict.fromkeys(warnings + scene.warnings))), settings, notes
-
-
-def _generated(args: argparse.Namespace, groups: list[NodeGroup]) -> Workload:
-    load = 0.85 if args.load is None else args.load
-    if not 0.001 <= load <= 1000:
-        raise InputError(f"--load must be from 0.001 to 1000, not {load}")
-    jobs = values.integer("--jobs", args.jobs or 5000, 1, MAX_JOBS)
-    standby = args.standby or 0.0
-    if not 0 <= jobs * standby / load <= MAX_JOBS - jobs:
-        raise InputError(f"--standby must be 0 or more, and make at most {MAX_JOBS} jobs in all")
-    seed = values.integer("--seed", args.seed or 1, 0)
-    return generate.generate(groups, jobs, seed, load, standby)
-
-
-def _network_notes(wiring: NetworkFiles, size: int) -> list[str]:
-    if size < len(wiring.hosts):
-        return [f"the nodes are {size} of the network's {len(wiring.hosts)} hosts", *wiring.notes]
-    if wiring.layouts and size > len(wiring.hosts):
-        return [f"only {len(wiring.hosts)} of the nodes are in the network", *wiring.notes]
-    return list(wiring.notes)
 
 
 def _replay_all(

@@ -198,6 +198,7 @@ STRETCHES = swf(1, 10, 5, 100, 2) + swf(1, -1, 60, 150, 2) + swf(1, -1, 60, 50, 
         swf(1, 10, 5, 300, 1) + STRETCHES,
         STRETCHES + swf(1, 10, 5, 300, 1),
         STRETCHES,
+        "# job submit wait user partition\n" + STRETCHES,
         STRETCHES.replace("1 -1 60", "1 10 60"),
     ],
 )

@@ -21,7 +21,7 @@ from fluxsched_py.sim import jobspecs
 from fluxsched_py.sim.formats import flux_jobs, native
 from fluxsched_py.sim.formats.fields import STILL_RUNNING
 from fluxsched_py.sim.site_config import requires
-from fluxsched_py.sim.workload import URGENCY, priority_of
+from fluxsched_py.sim.workload import MAX_SECONDS, URGENCY, priority_of
 from rlite import jobid, jobspec, rset
 from rlite.errors import InputError
 
@@ -111,7 +111,7 @@ class History:
             "queue": job.get("queue"),
             "submit": _seconds(submit - self.began),
             "runtime": _seconds(end - start),
-            "limit": job.get("duration") or None,
+            "limit": min(job.get("duration", 0), MAX_SECONDS) or None,
             "overhead": _seconds(held - (end - start)) or None,
             "urgency": None if urgency == URGENCY else urgency,
             "priority": None if priority == priority_of(urgency) else priority,

@@ -80,6 +80,8 @@ def find_header(text: str) -> Header | None:
     for line, following in zip(first, [*first[1:], None]):
         if len(line[0]) > _LONGEST_HEADER:
             return None
+        if line[0].lstrip().startswith("#") and "|" not in line[0]:
+            continue  # a comment in another format may name some of the fields
         if following and _RULE.fullmatch(following[0]):
             columns = [dashes.span() for dashes in re.finditer("-+", following[0])]
             header = Header(line, _names([line[0][a:b] for a, b in columns]), "", columns)
