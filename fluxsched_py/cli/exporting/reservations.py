@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from typing import Any
 
@@ -27,7 +26,7 @@ def saved(instance: Instance, began: float) -> list[Json]:
         found.append(
             {
                 "name": entry["name"],
-                "made": max(0, entry.get("made", min(entry["start"], time.time())) - began),
+                "made": max(0, entry["made"] - began),
                 "start": entry["start"] - began,
                 "duration": entry["duration"],
                 "hosts": entry["ranks"],

@@ -239,7 +239,7 @@ def _job(entry: Entry, workload: Workload) -> Job:
         workload.ask(_jobspec(entry)),
         whole("priority", entry.get("priority", priority_of(urgency)), 1, MAX_PRIORITY),
         user=str(entry.get("user", "")),
-        name=str(entry.get("name", "")),
+        name="" if entry.get("name") is None else str(entry["name"]),
         overhead=_seconds(entry, "overhead"),
         recorded=recorded,
     )
