@@ -86,7 +86,7 @@ end() {
 }
 
 end_all() {
-	flux cancel --quiet --all && flux queue idle --quiet -t 120s
+	flux cancel --quiet --all --user=all && flux queue idle --quiet -t 120s
 }
 
 # eventually EXPECTED COMMAND...: wait until the command prints that.

@@ -49,13 +49,13 @@ test_expect_success 'an extension into it is refused, and a shorter one is not' 
 	flux dmesg | grep "$short.*would run into reservation .fix" &&
 	flux update $short duration=30m && flux update $long duration=2h && end $short $long
 '
-test_expect_success 'jobs backfill up to it, and one with no limit keeps off and blocks nobody' '
+test_expect_success 'jobs backfill up to it, and one with no limit keeps off' '
 	endless=$(hold -N8) && long=$(hold -N6 -t2h) && fits=$(held -N8 -t30m) &&
 	eventually "reservation: with no time limit, it would run into fix" reason $endless &&
 	eventually "reservation: it would run into fix" reason $long &&
 	flux topo why $endless >out && cat out && grep fix out &&
 	test "$(field annotations.sched.t_estimate $endless | cut -d. -f1)" = "$(listed ".reservations[0].next_end | floor")" &&
-	end $fits && beside=$(held -N4) && prints "4-7" eval "field ranks $beside | tr -d []"
+	end $fits && beside=$(held -N4 -t2h) && prints "4-7" eval "field ranks $beside | tr -d []"
 '
 test_expect_success 'it outlasts a reload, and removing it lets the jobs start' '
 	before=$(listed .) && flux module reload sched-topo && prints "$before" listed . &&
@@ -94,8 +94,9 @@ test_expect_success 'when it begins, a job as long as it starts, and ends with i
 	flux module reload sched-topo && refused "scheduler refused" flux update $early duration=2h && forget
 '
 test_expect_success 'a job that is left waiting when it ends is told so' '
-	flux topo reserve brief --start=now --duration=4s --hosts=0 &&
-	first=$(held --topo-reservation=brief -N1 -t4s) && second=$(hold --topo-reservation=brief -N1 -t4s) &&
+	flux topo reserve brief --start=+5s --duration=10s --hosts=0 &&
+	first=$(hold --topo-reservation=brief -N1 -t6s) && second=$(hold --topo-reservation=brief -N1 -t6s) &&
+	starts $first &&
 	flux job wait-event -t 30 $second exception | grep "brief. has ended" && forget
 '
 test_expect_success 'with --overlap=preempt, jobs run up to the start, and are ended then' '
