@@ -73,7 +73,7 @@ test_expect_success 'the picture is well formed, and names stay text' '
 '
 test_expect_success 'a job that preempts is promised the end of the grace' '
 	end $next && urgent=$(hold -N1 -t 1h $(on 3)) && eventually "~AAAA..................." row fake3 &&
-	COLUMNS=200 flux topo plan | grep "^$standby .*(preempted)" &&
+	COLUMNS=200 flux topo plan | grep "^$standby .*(to be preempted)" &&
 	flux topo metrics | grep "^flux_topo_pending_jobs.*preempting\"} 1"
 '
 test_expect_success 'a guest sees what flux jobs shows' '
@@ -94,6 +94,13 @@ test_expect_success 'a preemption is counted' '
 	held -N1 $(on 3) -S preemptible-after=0 && held -N1 $(on 3) &&
 	flux topo metrics >out && grep -x "flux_topo_jobs_preempted_total 1.0" out &&
 	grep -x "flux_topo_reservations 2.0" out
+'
+test_expect_success 'an answer too long to encode at once arrives whole' '
+	end_all && hold --cc=1-300 -t 30m --wait-event=start | flux job id | sort -n >ids &&
+	flux topo plan --json | python3 -c "
+import json, sys
+print(*sorted(job[\"id\"] for job in json.load(sys.stdin)[\"running\"]), sep=chr(10))" >planned &&
+	test $(wc -l <planned) = 300 && test_cmp ids planned
 '
 test_expect_success 'nothing went wrong' 'end_all && no_errors_logged'
 test_done

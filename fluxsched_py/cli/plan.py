@@ -6,18 +6,16 @@ import argparse
 import itertools
 import math
 import string
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from fluxsched_py import values
-from fluxsched_py.cli import census, plan_svg, plan_text, reserve, timeline
+from fluxsched_py.cli import census, plan_reader, plan_svg, plan_text, timeline
 from fluxsched_py.cli.census import Census
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import SCREENFUL, Output, clock, job_name, length, user_name
 from fluxsched_py.cli.timeline import Booking, Part, Timeline
-from fluxsched_py.engine import booking
 from rlite import hostlist
 from rlite.errors import InputError, quote
 from rlite.words import shorten
@@ -26,7 +24,6 @@ Json = dict[str, Any]
 
 _SHORTEST, _LONGEST = 60, 31 * 86400
 _MOST_ROWS = 32
-_MOST_NAMED = 500  # jobs whose names are looked up
 _HOSTS_WIDTH = 40
 
 
@@ -46,9 +43,9 @@ def run(args: argparse.Namespace, out: Output) -> None:
         raise InputError(f"--span must be from 1m to 31d, not {quote(args.span)}")
     with Instance() as instance:
         nodes = census.take(instance)
-        ranks = list(nodes.hosts) if args.hosts is None else _ranks_of(nodes, args.hosts)
+        ranks = list(nodes.hosts) if args.hosts is None else _ranks_named(nodes, args.hosts)
         rows = timeline.rows_for(nodes, ranks, args.by, _MOST_ROWS)
-        plan = _read(instance, nodes, None if args.hosts is None else set(ranks), span)
+        plan = plan_reader.read(instance, nodes, None if args.hosts is None else set(ranks), span)
     drawn = Timeline(nodes, rows, list(_bookings(plan, nodes)), plan["start"], plan["end"])
     note = "Flux is in private mode, so only your own jobs are shown." if plan["only_own"] else ""
     if args.svg:
@@ -62,7 +59,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
     _list(out, plan)
 
 
-def _ranks_of(nodes: Census, hosts: str) -> list[int]:
+def _ranks_named(nodes: Census, hosts: str) -> list[int]:
     named, known = hostlist.expand(hosts), set(nodes.hosts.values())
     stranger = next((host for host in named if host not in known), None if named else hosts)
     if stranger is not None:
@@ -71,68 +68,6 @@ def _ranks_of(nodes: Census, hosts: str) -> list[int]:
         )
     wanted = set(named)
     return [rank for rank, host in nodes.hosts.items() if host in wanted]
-
-
-def _read(instance: Instance, nodes: Census, only: set[int] | None, span: float) -> Json:
-    """As `--json` prints it. With `only`, it has just what touches those ranks."""
-    now = time.time()
-    plan: Json = {"start": now, "end": now + span}
-    for name, method in (("running", "running"), ("promised", "promises")):
-        pages = list(census.pages(instance, method))
-        # A job that moved between two pages comes twice.
-        plan[name] = list({job["id"]: job for page in pages for job in page["jobs"]}.values())
-        plan["only_own"] = pages[0]["only_own"]
-    plan["reservations"] = [
-        _reservation(entry, now, plan["end"]) for entry in reserve.listed(instance)
-    ]
-    for job in plan["promised"]:
-        _end_with_its_reservation(job, plan["reservations"])
-    plan["reservations"] = [it for it in plan["reservations"] if it["periods"]]
-    for name in ("running", "promised", "reservations"):
-        placed = [(it, _ranks(it, nodes)) for it in plan[name]]
-        plan[name] = [
-            {**it, "nodes": len(ranks) or None, "hosts": nodes.hostlist(ranks) or None}
-            for it, ranks in placed
-            if only is None or not only.isdisjoint(ranks)
-        ]
-    started = {job["id"] for job in plan["running"] if job["nodes"]}
-    plan["running"] = [job for job in plan["running"] if job["id"] in started]
-    plan["promised"] = [job for job in plan["promised"] if job["id"] not in started]
-    plan["running"].sort(key=lambda job: (-job["nodes"], -_cores(job), job["id"]))
-    plan["promised"].sort(key=lambda job: job["start"] or math.inf)
-    _look_up_names(instance, [*plan["promised"], *plan["running"]])
-    return plan
-
-
-def _reservation(entry: Json, now: float, end: float) -> Json:
-    periods = itertools.takewhile(lambda it: it.start < end, booking.read(entry, 0).periods(now))
-    return {
-        **{key: entry[key] for key in ("name", "maintenance", "users", "repeat")},
-        "periods": [{"start": period.start, "end": period.end} for period in periods],
-        "parts": [{"ranks": entry["ranks"]}],
-    }
-
-
-def _end_with_its_reservation(job: Json, reservations: list[Json]) -> None:
-    periods = (p for it in reservations if it["name"] == job["reservation"] for p in it["periods"])
-    for period in periods:
-        if job["start"] and period["start"] <= job["start"] < period["end"]:
-            job["end"] = min(job["end"] or math.inf, period["end"])
-
-
-def _ranks(entry: Json, nodes: Census) -> list[int]:
-    ranks = (rank for part in entry["parts"] or () for rank in census.ranks_in(part["ranks"]))
-    return sorted(rank for rank in ranks if rank in nodes.hosts)
-
-
-def _cores(job: Json) -> int:
-    return sum(part["cores"] for part in job["parts"])
-
-
-def _look_up_names(instance: Instance, jobs: list[Json]) -> None:
-    asked = [{"id": job["id"], "attrs": ["name"]} for job in jobs[:_MOST_NAMED]]
-    for job, outcome in itertools.zip_longest(jobs, instance.calls("job-list.list-id", asked)):
-        job["name"] = outcome.answer["job"].get("name") if outcome and outcome.answer else None
 
 
 def _keyed(entries: list[Json], keys: str, for_the_rest: str) -> Iterator[tuple[Json, str]]:
@@ -169,7 +104,7 @@ def _bookings(plan: Json, nodes: Census) -> Iterator[Booking]:
         if job["parts"] and job["start"] and job["start"] < plan["end"]:
             yield of_job(job, timeline.PROMISED, job["start"], key)
     for it, key in _reserved(plan):
-        parts, detail = [Part(_ranks(it, nodes))], f"for {_purpose(it)}"
+        parts, detail = [Part(plan_reader.ranks_of(it, nodes))], f"for {_purpose(it)}"
         for period in it["periods"]:
             times = period["start"], period["end"]
             yield Booking(timeline.RESERVED, *times, parts, it["name"], detail, key)
@@ -221,7 +156,7 @@ def _list(out: Output, plan: Json) -> None:
 def _ending(job: Json) -> str:
     if not job["end"]:
         return "no limit"
-    return clock(job["end"]) + (" (preempted)" if job["preempted"] else "")
+    return clock(job["end"]) + (" (to be preempted)" if job["preempted"] else "")
 
 
 def _table(out: Output, title: str, rows: list[Json], fields: Sequence[str], total: int) -> None:

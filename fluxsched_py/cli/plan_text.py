@@ -13,14 +13,21 @@ from fluxsched_py.cli.timeline import DOWN, PROMISED, RESERVED, RUNNING, STANDBY
 _LONGEST_NAME, _TICK = 24, 8
 _FEWEST_COLUMNS, _MOST_COLUMNS = 24, 144
 _STYLES = {RUNNING: "blue", STANDBY: "cyan", PROMISED: "yellow", RESERVED: "magenta", DOWN: "red"}
-# A kind's characters as more of the row is taken. The other kinds are shown by their keys.
-_MARKS = {RUNNING: "-+#", STANDBY: "~~~", DOWN: "!!!"}
+# A kind's character if up to a tenth of the row is taken, up to half, and more.
+_MARKS = {
+    RUNNING: "-+#",
+    STANDBY: "-~~",
+    DOWN: "-!!",
+    PROMISED: "{small}{small}{key}",
+    RESERVED: "-{key}{key}",
+}
+_AMOUNTS = "+ or a small letter: up to half is taken   - up to a tenth   . free"
 _AT_A_TIE = (DOWN, STANDBY, RESERVED, RUNNING, PROMISED)  # the last shows; standby jobs give way
 _LEGEND = {
-    RUNNING: "# running (+ up to half, - a tenth)",
+    RUNNING: "# running",
     STANDBY: "~ standby",
-    PROMISED: "A promised (a up to half)",
-    RESERVED: "1 reserved",
+    PROMISED: "A-L promised",
+    RESERVED: "1-9 reserved",
     DOWN: "! down",
 }
 
@@ -50,7 +57,7 @@ def show(out: Output, timeline: Timeline) -> None:
             kinds.add(kind)
         lines.append(line)
     legend = [Text(text, _STYLES[kind]) for kind, text in _LEGEND.items() if kind in kinds]
-    out.show(Text("\n").join([*lines, Text("   ").join([*legend, Text(". free", "dim")])]))
+    out.show(Text("\n").join([*lines, Text("   ").join(legend), Text(_AMOUNTS, "dim")]))
 
 
 def _cell(parts: dict[Layer, float]) -> tuple[str, str]:
@@ -58,5 +65,5 @@ def _cell(parts: dict[Layer, float]) -> tuple[str, str]:
     if not any(parts.values()):
         return ".", ""
     kind, key = max(parts, key=lambda layer: (parts[layer], _AT_A_TIE.index(layer.kind)))
-    marks, taken = _MARKS.get(kind) or 2 * key.lower() + key, sum(parts.values())
+    marks, taken = _MARKS[kind].format(key=key, small=key.lower()), sum(parts.values())
     return marks[(taken > 0.1) + (taken > 0.5)], kind

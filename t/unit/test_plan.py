@@ -103,7 +103,7 @@ def drawn(rig, by):
 def printed(capsys, monkeypatch, line):
     monkeypatch.setenv("COLUMNS", "30")
     plan_text.show(Output(argparse.Namespace(json=False, color="never")), line)
-    return capsys.readouterr().out.splitlines()[1:-1]
+    return capsys.readouterr().out.splitlines()[1:-2]
 
 
 def test_the_terminal_has_a_row_for_each_node(rig, zone, capsys, monkeypatch):
