@@ -6,8 +6,9 @@ test_under_flux 6 fake:gpu4
 export COLUMNS=32
 SITE='[sched-topo]
 preempt = true
-preempt-signal = "SIGCONT"
-preempt-grace = "10m"'
+preempt-signal = "SIGCONT"'
+SLOW="$SITE
+preempt-grace = '15m'"
 NAME='<b>&[red]'
 
 plan() {
@@ -72,7 +73,8 @@ test_expect_success 'the picture is well formed, and names stay text' '
 	grep -F "$wide $(id -un) $NAME" said && grep "^2: repair for maintenance" said
 '
 test_expect_success 'a job that preempts is promised the end of the grace' '
-	end $next && urgent=$(hold -N1 -t 1h $(on 3)) && eventually "~AAAA..................." row fake3 &&
+	end $next && echo "$SLOW" | configure &&
+	urgent=$(hold -N1 -t 1h $(on 3)) && eventually "~AAAA..................." row fake3 &&
 	COLUMNS=200 flux topo plan | grep "^$standby .*(to be preempted)" &&
 	flux topo metrics | grep "^flux_topo_pending_jobs.*preempting\"} 1"
 '
@@ -83,7 +85,7 @@ test_expect_success 'a guest sees what flux jobs shows' '
 	as_guest flux topo plan --svg guest.svg | grep $urgent
 '
 test_expect_success 'in private mode, nothing of other users' '
-	printf "%s\n[access]\nprivate-mode = true\n" "$SITE" | configure &&
+	printf "%s\n[access]\nprivate-mode = true\n" "$SLOW" | configure &&
 	as_guest flux topo plan --svg guest.svg >out && grep "only your own" out && grep class out &&
 	as_guest flux topo plan --json | jq -e ".running + .promised + .reservations[0].users == []" &&
 	! grep -w -e $wide -e $urgent -e "$(id -un)" out guest.svg
