@@ -83,6 +83,10 @@ test_expect_success 'a node that goes down is replaced, and that is stored' '
 	before=$(listed .) && flux module reload sched-topo && prints "$before" listed . &&
 	prints 2 flux topo reserve --list -no "{nnodes}" && flux resource undrain $lost
 '
+test_expect_success 'a switch to a scheduler that would ignore it is refused' '
+	refused "cannot keep the reservations class" flux topo switch sched-simple &&
+	grep "topo.reservation" refusal
+'
 test_expect_success 'it is not removed from under waiting jobs unless that is forced' '
 	refused "1 pending job" flux topo unreserve class
 '

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from fluxsched_py.engine.changes import Changes
 from fluxsched_py.engine.decisions import Answer, Decision, Fault, Preempt
 from fluxsched_py.engine.dispatch import Dispatcher, Encoder
 from fluxsched_py.engine.events import Events
@@ -49,7 +50,8 @@ class Engine:
         emit = self._decisions.append
         self._annotator = Annotator(situation, emit) if annotate else None
         self._dispatcher = Dispatcher(situation, inventory, emit, self._annotator, encode)
-        self._events = Events(situation, inventory, emit, self._annotator, self._dispatcher)
+        self._changes = Changes(situation, inventory, emit, self._dispatcher)
+        self._events = Events(situation, self._changes, emit, self._annotator, self._dispatcher)
         self._inbox: deque[Steps[None]] = deque()
         self._questions: deque[tuple[Any, Steps[Any]]] = deque()  # each with its ticket
         self._round: Steps[None] | None = None  # one that is paused
@@ -212,7 +214,7 @@ class Engine:
         if not self._has_events and events.next_timer > self._situation.now:
             return
         if self._inventory.revision != self._situation.cluster.revision:
-            inbox.appendleft(events.take_in_inventory())
+            inbox.appendleft(self._changes.take_in_inventory())
         inbox.append(events.keep_time())
         for _ in range(len(inbox)):
             try:

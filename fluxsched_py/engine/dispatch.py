@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fluxsched_py.engine.decisions import Decision, Deny, Start
@@ -18,6 +18,7 @@ from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.ledger import RunningJob, Tenure, ranks_held
 from fluxsched_py.steps import Steps
+from rlite.errors import InputError
 
 Encoder = Callable[[Situation, Start], Steps[Any]]
 
@@ -36,6 +37,16 @@ class Dispatcher:
         self._situation, self._inventory, self._emit = situation, inventory, emit
         self._annotator, self._encode, self._queue = annotator, encode, situation.queue
         self.counters: Counter[str] = Counter()
+
+    def refusal(self, job: PendingJob, ask: Ask) -> str:
+        """Why a job may not enter the reservation that it names, if it may not."""
+        situation, limit = self._situation, 0 if ask.open_ended else job.duration
+        try:
+            known = situation.cluster.inventory
+            known.admit(ask.options.reservation, job.user, limit, situation.now)
+        except InputError as error:
+            return str(error)
+        return ""
 
     def enqueue(self, job: PendingJob, ask: Ask, insists: bool) -> None:
         """Put a job into the queue."""
@@ -153,3 +164,8 @@ class Dispatcher:
             yield from self._situation.occupancy.drop_hold(hold, self._situation.now)
             self._queue.set_aside(job, None)
             self.arrived(job)
+
+    def drop_holds(self, holds: Iterable[Hold]) -> Steps[None]:
+        """The same for the jobs of some holds."""
+        for hold in list(holds):
+            yield from self.drop_hold(hold.job)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
+from fluxsched_py.engine.changes import Changes
 from fluxsched_py.engine.decisions import Cancelled, Decision, Deny, Preempt, Warn
 from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.matching.feasibility import Feasible
@@ -14,15 +15,10 @@ from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.queueing import victims
 from fluxsched_py.engine.queueing.annotations import Annotator
 from fluxsched_py.engine.queueing.book import NO_OBSTACLES, Obstacles
-from fluxsched_py.engine.queueing.holds import Hold
-from fluxsched_py.engine.queueing.policy import Terms
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
-from fluxsched_py.engine.state.cluster import Change
-from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.steps import Steps
-from rlite.errors import InputError
 
 RETURN_TIME = 20.0  # seconds for which, after a reload, passes wait for the jobs that preempted
 _EVENT_WORK = 12
@@ -34,12 +30,12 @@ class Events:
     def __init__(
         self,
         situation: Situation,
-        inventory: Inventory,
+        changes: Changes,
         emit: Callable[[Decision], None],
         annotator: Annotator | None,
         dispatcher: Dispatcher,
     ) -> None:
-        self._situation, self._inventory, self._emit = situation, inventory, emit
+        self._situation, self._changes, self._emit = situation, changes, emit
         self._annotator, self._dispatcher = annotator, dispatcher
         self._queue, self._ledger, self._meter = situation.queue, situation.ledger, situation.meter
         self._occupancy, self._evictions = situation.occupancy, situation.evictions
@@ -54,7 +50,7 @@ class Events:
             return
         if job.id in self._queue.jobs:
             yield from self.cancel(job.id)
-        refusal = ask.options.reservation and self._refusal(job, ask)
+        refusal = ask.options.reservation and self._dispatcher.refusal(job, ask)
         if refusal:
             self._emit(Deny(job.id, job.ticket, refusal))
             self._dispatcher.counters["denied"] += 1
@@ -62,16 +58,6 @@ class Events:
             self._dispatcher.enqueue(job, ask, insists=True)
         if self._meter.spend(_EVENT_WORK):
             yield
-
-    def _refusal(self, job: PendingJob, ask: Ask) -> str:
-        """Why a job may not enter the reservation that it names, if it may not."""
-        situation, limit = self._situation, 0 if ask.open_ended else job.duration
-        try:
-            known = situation.cluster.inventory
-            known.admit(ask.options.reservation, job.user, limit, situation.now)
-        except InputError as error:
-            return str(error)
-        return ""
 
     def cancel(self, jobid: int) -> Steps[None]:
         """Take a job out of the queue, if it is there."""
@@ -163,14 +149,14 @@ class Events:
         situation, queue, dispatcher = self._situation, self._queue, self._dispatcher
         holds, now = situation.holds, situation.now
         if situation.calendar.next_change <= now:
-            yield from self._renew_calendar()
+            yield from self._changes.renew_calendar()
         while queue.next_wait_ends <= now and (job := queue.insisting.first()):
             dispatcher.withdraw(job)
             dispatcher.enqueue(job, job.job_class.ask, insists=False)
             if self._meter.spend(2 * _EVENT_WORK):
                 yield
         for stuck in (yield from self._occupancy.keep_time(now)):
-            yield from self._drop_holds(holds.waiting_on.get(stuck.id, ()))
+            yield from dispatcher.drop_holds(holds.waiting_on.get(stuck.id, ()))
             yield from self._occupancy.give_up_on(stuck, now)
         if self.awaited and (self._all_have_returned() or self._awaited_until <= now):
             yield from self._hold_again()
@@ -184,10 +170,6 @@ class Events:
                 self._emit(decision)
             if self._meter.spend(4 * _EVENT_WORK):
                 yield
-
-    def _drop_holds(self, holds: Iterable[Hold]) -> Steps[None]:
-        for hold in list(holds):
-            yield from self._dispatcher.drop_hold(hold.job)
 
     def _all_have_returned(self) -> bool:
         """Their nodes' topologies must be known again too."""
@@ -214,99 +196,3 @@ class Events:
                 takeover = yield from victims.takeover(situation, job, obstacles)
                 if takeover:
                     yield from self._dispatcher.preempt(job, takeover, obstacles)
-
-    def _renew_calendar(self) -> Steps[None]:
-        situation, calendar = self._situation, self._situation.calendar
-        before = calendar.periods
-        changed = yield from calendar.renew(situation.now)
-        yield from self._evictions.check_nodes(changed, situation.now)
-        for hold in list(situation.holds.by_job.values()):
-            closed = calendar.closed(hold.job.visitor, situation.now)
-            name = hold.job.job_class.ask.options.reservation
-            if closed.overlaps(hold.ranks) or calendar.periods.get(name) is not before.get(name):
-                yield from self._dispatcher.drop_hold(hold.job)
-            if self._meter.spend(_EVENT_WORK):
-                yield
-        for name, jobs in list(self._queue.inside.items()):
-            if calendar.periods.get(name) is not before.get(name):
-                yield from self._admit_again(list(jobs))
-        for book in situation.books:
-            book.calendar_changed(changed)
-        yield from self._unpark(changed)
-
-    def _admit_again(self, jobs: list[PendingJob]) -> Steps[None]:
-        """Their reservation has ended, or been changed or removed."""
-        for job in jobs:
-            refusal = self._refusal(job, job.job_class.ask)
-            if refusal:
-                self._dispatcher.deny(job, refusal)
-            if self._meter.spend(2 * _EVENT_WORK):
-                yield
-
-    def _unpark(self, ranks: RankSet) -> Steps[None]:
-        for lane in self._queue.lanes if ranks else ():
-            place = 0
-            while parked := (yield from lane.parked.find(ranks.overlaps, place, None, self._meter)):
-                place = parked.filed_at
-                self._queue.park(parked, False)
-                if self._meter.spend(_EVENT_WORK):
-                    yield
-
-    def take_in_inventory(self) -> Steps[None]:
-        """Catch up with the inventory, and work out again only what rests on its changes."""
-        situation, cluster = self._situation, self._situation.cluster
-        change = yield from cluster.refresh(self._inventory)
-        situation.judge.take_in(change)
-        holds, worse = situation.holds.by_job.values(), change.lost | change.retyped
-        yield from self._drop_holds(
-            hold for hold in holds if not cluster.config.preempt or worse.overlaps(hold.ranks)
-        )
-        yield from self._occupancy.take_in(change, situation.now)
-        if change.reinstalled:
-            bases = cluster.whole.families
-            situation.demand.assume(base.fair_cores for base in bases if base.any_gpus)
-        for warning in change.warnings:
-            self._emit(Warn(warning))
-        if change.policy:
-            yield from self._apply_terms()
-        yield from self._doubt_verdicts(change)
-        if change.rebooked:
-            yield from self._renew_calendar()
-        if change.policy and situation.calendar:
-            yield from self._evictions.check_nodes(cluster.ranks, situation.now)
-        reopened = change.policy and situation.calendar
-        yield from self._unpark(cluster.ranks if reopened else change.gained | change.retyped)
-
-    def _apply_terms(self) -> Steps[None]:
-        """Move the classes whose lane or policy has changed."""
-        situation, moving = self._situation, {}
-        for job_class in self._queue.classes.values():
-            terms = Terms.of(job_class.ask, situation.cluster.config)
-            if terms != job_class.terms:
-                moving[job_class] = terms
-            if self._meter.spend(4):
-                yield
-        holds = situation.holds.by_job.values()
-        yield from self._drop_holds(hold for hold in holds if hold.job.job_class in moving)
-        for book in situation.books:
-            for job in [r.job for r in book.in_order if r.job.job_class in moving]:
-                book.drop(job)
-        for job_class, terms in moving.items():
-            self._queue.set_terms(job_class, terms)
-            if self._meter.spend(_EVENT_WORK):
-                yield
-
-    def _doubt_verdicts(self, change: Change) -> Steps[None]:
-        queue, judge = self._queue, self._situation.judge
-        if change.may_change_verdicts:
-            classes = list(queue.classes.values())
-        else:
-            classes = (
-                [c for lane in queue.lanes for c in lane.doubtful] if change.discovered else []
-            )
-        for job_class in classes:
-            verdict = job_class.verdict
-            if verdict and not judge.still_holds(verdict, job_class.ask, job_class.insists, change):
-                queue.doubt(job_class)
-            if self._meter.spend(_EVENT_WORK):
-                yield

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from fluxsched_py.cli import reserve
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.switching import fluxion, queues
 from fluxsched_py.cli.switching.jobs import Holder, Jobs
 from fluxsched_py.cli.switching.modules import FLUXION, OURS
 from rlite import jobspec
+from rlite.errors import InputError
+from rlite.words import shorten
 
 # Every scheduler tracks these, or the cores that they stand for.
 _EVERYWHERE = ("node", "slot", "core", "gpu", "numa", "numanode", "socket", "package")
-_NEEDS_OURS = ("gres", "mem", "gpu-mem", "gpu-model", "gpu-share")  # a job may fail without them
+# A job may fail without these.
+_NEEDS_OURS = ("gres", "mem", "gpu-mem", "gpu-model", "gpu-share", "reservation")
 _NETWORK = {"switches": "0", "within": "any", "segment": "1"}  # the same, but for these values
+_LONGEST_LIST = 200
 _AMOUNTS = {"memory": "memory", "shares": "GPU shares"}  # keys of our record
 _BEARS_ON_FIT = ("constraints", "duration", "queue", "topo")
 
@@ -55,9 +61,18 @@ def foreseen(instance: Instance, jobs: Jobs, old: str, new: str) -> list[Obstacl
     if old == OURS and (drained := instance.scheduler("status")["drained"]):
         devices = ", ".join(f"{e['type']}:{e['name']} on {e['host']}" for e in drained)
         found.append(Obstacle(f"{new} cannot drain {devices}", [], "jobs may be given them"))
+    if old == OURS and (names := _reservations(instance)):
+        text = f"{new} cannot keep the reservations {shorten(', '.join(names), _LONGEST_LIST)}"
+        found.append(Obstacle(text, [], "any job may be given their nodes"))
     if new == FLUXION and (ids := fluxion.without_queue(instance, *jobs)):
         found.append(Obstacle("fluxion would end jobs whose queue is not configured", ids, ""))
     return found
+
+
+def _reservations(instance: Instance) -> list[str]:
+    with contextlib.suppress(InputError):  # the module that is loaded may be too old to have any
+        return [entry["name"] for entry in reserve.listed(instance)]
+    return []
 
 
 def unstoppable(instance: Instance, old: str) -> list[Obstacle]:
