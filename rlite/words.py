@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 _ELLIPSIS = "..."
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 # All up to the last character that a blank or a separator follows.
 _WHOLE_WORDS = re.compile(r".*[^\s,;:](?=[\s,;:])", re.DOTALL)
 
@@ -16,6 +17,15 @@ def plural(number: int, noun: str) -> str:
     if noun.endswith("leaf"):
         return f"{number} {noun[:-1]}ves"
     return f"{number} {noun}{'es' if noun.endswith(('s', 'x', 'ch', 'sh')) else 's'}"
+
+
+def length(seconds: float) -> str:
+    """A length of time in its two largest units, such as "1h 30m"."""
+    for (large, size), (small, step) in zip(_UNITS, _UNITS[1:]):
+        whole, rest = divmod(round(seconds / step), size // step)
+        if whole:
+            return f"{whole}{large} {rest}{small}" if rest else f"{whole}{large}"
+    return f"{seconds:.0f}s"
 
 
 def shorten(text: str, limit: int) -> str:

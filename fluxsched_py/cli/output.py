@@ -21,14 +21,13 @@ from rich.text import Text
 
 from rlite import hostlist, jobid
 from rlite.errors import InputError, printable, unknown
-from rlite.words import shorten
+from rlite.words import length, shorten
 
 SCREENFUL = 12  # rows of one table, so that a few lines and a second table fit beside it
 _LONGEST_WORD = 40  # a longer one, such as a hostlist, may be broken to fit a terminal
 _LONG_TABLE = 200  # rows
 _WIDE = 10_000  # a pipe has no edge to wrap at
 _MAX_FIELD = 1000
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _LAST_TIME = 2.0**37  # a limit may be any number, but a date ends with the year 9999
 
 Row = Mapping[str, object]
@@ -55,15 +54,6 @@ def span(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= size:
             return f"{seconds / size:.1f}{unit}"
-    return f"{seconds:.0f}s"
-
-
-def length(seconds: float) -> str:
-    """A length of time in its two largest units, such as "1h 30m"."""
-    for (large, size), (small, step) in zip(_UNITS, _UNITS[1:]):
-        whole, rest = divmod(round(seconds / step), size // step)
-        if whole:
-            return f"{whole}{large} {rest}{small}" if rest else f"{whole}{large}"
     return f"{seconds:.0f}s"
 
 

@@ -14,11 +14,11 @@ from fluxsched_py import values
 from fluxsched_py.cli import census, plan_reader, plan_svg, plan_text, timeline
 from fluxsched_py.cli.census import Census
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import SCREENFUL, Output, clock, job_name, length, user_name
+from fluxsched_py.cli.output import SCREENFUL, Output, clock, job_name, user_name
 from fluxsched_py.cli.timeline import Booking, Part, Timeline
 from rlite import hostlist
 from rlite.errors import InputError, quote
-from rlite.words import shorten
+from rlite.words import length, shorten
 
 Json = dict[str, Any]
 

@@ -7,8 +7,9 @@ import shutil
 from rich.text import Text
 
 from fluxsched_py.cli.canvas import short
-from fluxsched_py.cli.output import Output, clock, length
+from fluxsched_py.cli.output import Output, clock
 from fluxsched_py.cli.timeline import DOWN, PROMISED, RESERVED, RUNNING, STANDBY, Layer, Timeline
+from rlite.words import length
 
 _LONGEST_NAME, _TICK = 24, 8
 _FEWEST_COLUMNS, _MOST_COLUMNS = 24, 144

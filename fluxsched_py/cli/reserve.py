@@ -16,7 +16,7 @@ from fluxsched_py.cli.output import Output
 from fluxsched_py.engine import REPEATS, booking
 from rlite import idset
 from rlite.errors import InputError, quote
-from rlite.words import plural
+from rlite.words import length, plural
 
 _FIELDS = (
     "name",
@@ -185,7 +185,7 @@ def _list(entries: list[Json], name: str | None, out: Output) -> None:
 
 def _describe(entry: Json, overlapping: Json, out: Output) -> None:
     nodes = plural(idset.count(idset.decode(entry["ranks"])), "node")
-    lasts = ", ".join(filter(None, [output.length(entry["duration"]), entry["repeat"]]))
+    lasts = ", ".join(filter(None, [length(entry["duration"]), entry["repeat"]]))
     out.line("reserved", f"{entry['name']}: {nodes}, {entry['hosts']}")
     out.line("from", _when(entry["next_start"]))
     out.line("until", f"{_when(entry['next_end'])} ({lasts})")

@@ -9,10 +9,10 @@ from typing import Any
 
 from fluxsched_py.cli import reserve
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import Output, clock, job_name, length, moment, some_hosts, user_name
+from fluxsched_py.cli.output import Output, clock, job_name, moment, some_hosts, user_name
 from fluxsched_py.engine import Reason
 from rlite.errors import InputError
-from rlite.words import plural
+from rlite.words import length, plural
 
 Json = dict[str, Any]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fluxsched_py.engine.decisions import Decision, Warn
 from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.queueing.holds import Hold
 from fluxsched_py.engine.queueing.policy import Terms
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
@@ -36,11 +37,11 @@ class Changes:
         situation, cluster = self._situation, self._situation.cluster
         change = yield from cluster.refresh(self._inventory)
         situation.judge.take_in(change)
-        holds, worse = situation.holds.by_job.values(), change.lost | change.retyped
-        yield from self._dispatcher.drop_holds(
-            hold for hold in holds if not cluster.config.preempt or worse.overlaps(hold.ranks)
-        )
+        holds = situation.holds.by_job.values()
+        yield from self._dispatcher.drop_holds(it for it in holds if self._undoes(change, it))
         yield from self._occupancy.take_in(change, situation.now)
+        if change.policy and not cluster.config.preempt:
+            yield from self._evictions.spare_all(situation.now)
         if change.reinstalled:
             bases = cluster.whole.families
             situation.demand.assume(base.fair_cores for base in bases if base.any_gpus)
@@ -55,6 +56,15 @@ class Changes:
             yield from self._evictions.check_nodes(cluster.ranks, situation.now)
         reopened = change.policy and situation.calendar
         yield from self._unpark(cluster.ranks if reopened else change.gained | change.retyped)
+
+    def _undoes(self, change: Change, hold: Hold) -> bool:
+        insists = hold.request.network.insists or hold.request.shape.ideal
+        return (
+            not self._situation.cluster.config.preempt
+            or (change.rewired and insists)
+            or change.lost.overlaps(hold.ranks)
+            or change.retyped.overlaps(hold.ranks)
+        )
 
     def _apply_terms(self) -> Steps[None]:
         """Move the classes whose lane or policy has changed."""
@@ -96,8 +106,8 @@ class Changes:
         """A period has begun or ended, or the reservations are others."""
         situation, calendar = self._situation, self._situation.calendar
         before = calendar.periods
-        changed = yield from calendar.renew(situation.now)
-        yield from self._evictions.check_nodes(changed, situation.now)
+        turnover = yield from calendar.renew(situation.now)
+        yield from self._evictions.check_nodes(turnover.opened | turnover.closed, situation.now)
         for hold in list(situation.holds.by_job.values()):
             closed = calendar.closed(hold.job.visitor, situation.now)
             name = hold.job.job_class.ask.options.reservation
@@ -109,8 +119,8 @@ class Changes:
             if calendar.periods.get(name) is not before.get(name):
                 yield from self._admit_again(list(jobs))
         for book in situation.books:
-            book.calendar_changed(changed)
-        yield from self._unpark(changed)
+            book.calendar_changed(turnover)
+        yield from self._unpark(turnover.opened)
 
     def _admit_again(self, jobs: list[PendingJob]) -> Steps[None]:
         """Their reservation has ended, or been changed or removed."""

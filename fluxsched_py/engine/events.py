@@ -151,8 +151,7 @@ class Events:
         if situation.calendar.next_change <= now:
             yield from self._changes.renew_calendar()
         while queue.next_wait_ends <= now and (job := queue.insisting.first()):
-            dispatcher.withdraw(job)
-            dispatcher.enqueue(job, job.job_class.ask, insists=False)
+            self._stop_insisting(job)
             if self._meter.spend(2 * _EVENT_WORK):
                 yield
         for stuck in (yield from self._occupancy.keep_time(now)):
@@ -171,6 +170,10 @@ class Events:
             if self._meter.spend(4 * _EVENT_WORK):
                 yield
 
+    def _stop_insisting(self, job: PendingJob) -> None:
+        self._dispatcher.withdraw(job)
+        self._dispatcher.enqueue(job, job.job_class.ask, insists=False)
+
     def _all_have_returned(self) -> bool:
         """Their nodes' topologies must be known again too."""
         unknown = RankSet.from_bits(self._situation.cluster.inventory.unknown)
@@ -187,12 +190,20 @@ class Events:
             job = self._queue.jobs.get(jobid)
             if not (job and job.is_queued and situation.book_of(job).delay):
                 continue
-            job_class = job.job_class
-            verdict = yield from situation.judge.verdict(job_class.ask, job_class.insists)
-            if isinstance(verdict, Feasible):
-                yield from self._queue.adopt(job_class, verdict)
+            yield from self._judge(job)
+            if job.insists_until is not None and job.insists_until <= situation.now:
+                self._stop_insisting(job)
+                yield from self._judge(job)
+            if isinstance(job.job_class.verdict, Feasible):
                 closed = situation.calendar.closed(job.visitor, situation.now)
                 obstacles = Obstacles(closed=closed | (situation.cluster.ranks - ranks))
                 takeover = yield from victims.takeover(situation, job, obstacles)
                 if takeover:
                     yield from self._dispatcher.preempt(job, takeover, obstacles)
+
+    def _judge(self, job: PendingJob) -> Steps[None]:
+        """A refusal is left to the next pass."""
+        job_class = job.job_class
+        verdict = yield from self._situation.judge.verdict(job_class.ask, job_class.insists)
+        if isinstance(verdict, Feasible):
+            yield from self._queue.adopt(job_class, verdict)

@@ -89,7 +89,7 @@ def test_jobs_inside_have_backfill_of_their_own(rig):
         ({"reservation": "clas"}, "did you mean 'class'"),
         ({"reservation": "class"}, "'class' is for other users"),
         ({"reservation": "fix", "user": USER}, "'fix' is for maintenance"),
-        ({**INSIDE, "time": 601}, "601s is longer than reservation 'class', which lasts 600s"),
+        ({**INSIDE, "time": 601}, "10m 1s is longer than reservation 'class', which lasts 10m"),
         ({**INSIDE, "nodes": 2}, "in reservation 'class': need 2 nodes"),
     ],
 )
@@ -247,6 +247,19 @@ def test_each_queue_has_its_own_policy(rig):
     assert [name for name in jobs if r.start_time(jobs[name][2]) == 1200] == ["deep"]
     r.configure(queues={})
     assert jobs["strict"][3] in r.started
+
+
+def test_a_reservation_on_other_nodes_leaves_a_promised_start_alone(rig):
+    r = rig(*[NODE] * 3)
+    for time_limit in (100, 200, 300):
+        r.submit(**whole(time=time_limit))
+    job = r.submit(**whole(time=50))
+    promised = r.book.by_job[job]
+    r.inventory.set_reservations(
+        [AdvanceReservation("fix", 5000, 50, 0b111 & ~promised.ranks.bits())]
+    )
+    r.ask(report.check)
+    assert r.book.is_settled(promised, r.now)
 
 
 def test_many_reservations_come_in_slices(rig):

@@ -162,6 +162,26 @@ def test_a_reload_ends_no_extra_job_and_gives_no_new_grace(rig):
     assert r.victims == [quick, slow] and r.started[job].time == 1130 and r.pending(waiting)
 
 
+def test_a_job_that_no_longer_insists_keeps_its_victims_over_a_reload(rig):
+    r = rig(NODE, preempt=True)
+    r.hold(cores="0-2")
+    r.hold(cores="4-6")
+    r.submit(c=2, after=0)
+    job = r.submit(c=2, locality="numa", wait=10)
+    r.run(15)
+    r.reload()
+    assert job in r.situation.holds.by_job
+
+
+def test_turning_preemption_off_spares_the_victims(rig):
+    r = rig(NODE, preempt=True)
+    standby, job = r.submit(**whole(after=0, time=500)), r.submit(g=1)
+    r.configure(preempt=False)
+    assert r.start_time(job) == 1500
+    r.live(100)
+    assert standby in r.ledger.jobs
+
+
 def test_after_a_reload_others_do_not_wait_long_for_a_job_that_never_returns(rig):
     r = rig(NODE, preempt=True)
     r.engine.resume([], {99: 1})

@@ -8,7 +8,7 @@ import pytest
 
 from fluxsched_py.cli import output
 from rlite.errors import quote
-from rlite.words import plural, shorten
+from rlite.words import length, plural, shorten
 
 
 def test_plural():
@@ -39,7 +39,7 @@ def test_some_of_a_very_long_word_is_shown():
     [(7, "7s"), (59.7, "1m"), (90, "1m 30s"), (3599, "1h"), (5400, "1h 30m"), (200_000, "2d 8h")],
 )
 def test_length(seconds, text):
-    assert output.length(seconds) == text
+    assert length(seconds) == text
 
 
 def test_clock():

@@ -18,7 +18,7 @@ from fluxsched_py.engine.model.load import IDLE, add, combine
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.queueing.calendar import Calendar
+from fluxsched_py.engine.queueing.calendar import Calendar, Turnover
 from fluxsched_py.engine.queueing.forecast import Forecast
 from fluxsched_py.engine.queueing.freed import FreedSinceLastPass
 from fluxsched_py.engine.queueing.policy import LaneName
@@ -352,13 +352,14 @@ class ReservationBook:
             if better.overlaps(eligible):
                 reservation.improvable = True
 
-    def calendar_changed(self, ranks: RankSet) -> None:
+    def calendar_changed(self, turnover: Turnover) -> None:
         """Mark what rests on the periods of some nodes."""
-        self.freed.add(ranks, pools=False)
+        self.freed.add(turnover.opened, pools=False)
         for reservation in self.in_order:
-            if ranks.overlaps(reservation.feasible.eligible_ranks):
+            reservation.broken |= turnover.closed.overlaps(reservation.ranks)
+            if turnover.opened.overlaps(reservation.feasible.eligible_ranks):
                 reservation.improvable = True
-                reservation.broken |= reservation.kept_off or ranks.overlaps(reservation.ranks)
+                reservation.broken |= reservation.kept_off
 
 
 def _serves_as_well(old: Reservation, new: Reservation, now: float) -> bool:

@@ -31,6 +31,13 @@ class Visitor(NamedTuple):
     open_ended: bool = False  # it has no limit, and so runs to the end of that reservation
 
 
+class Turnover(NamedTuple):
+    """The nodes whose periods have begun, ended or been changed."""
+
+    opened: RankSet  # perhaps, to some job
+    closed: RankSet  # likewise
+
+
 class _Kind(NamedTuple):
     """Reservations of one kind keep the same jobs off."""
 
@@ -93,9 +100,9 @@ class Calendar:
     def __bool__(self) -> bool:
         return bool(self.periods)
 
-    def renew(self, now: float) -> Steps[RankSet]:
-        """Catch up with the time and the inventory. Returns the nodes whose periods changed."""
-        periods, changed = {}, 0
+    def renew(self, now: float) -> Steps[Turnover]:
+        """Catch up with the time and the inventory."""
+        periods, opened, closed = {}, 0, 0
         for name, reservation in self._cluster.inventory.reservations.items():
             period = self.periods.get(name)
             if period is None or period.reservation is not reservation or period.end <= now:
@@ -108,9 +115,10 @@ class Calendar:
         for name in {**self.periods, **periods}:
             old, new = self.periods.get(name), periods.get(name)
             if old is not new or (name in under_way) != (name in self._under_way):
-                changed |= (old.reservation.ranks if old else 0) | (
-                    new.reservation.ranks if new else 0
-                )
+                opened |= old.reservation.ranks if old else 0
+                closed |= new.reservation.ranks if new else 0
+            if self._meter.spend(1):
+                yield
         closings: dict[_Kind, _Closings] = {}
         for period in sorted(periods.values()):
             closings.setdefault(_Kind.of(period.reservation), _Closings()).append(period)
@@ -119,7 +127,7 @@ class Calendar:
         self.periods, self._under_way, self._closings = periods, under_way, closings
         changes = (p.end if name in under_way else p.start for name, p in periods.items())
         self.next_change = min(changes, default=math.inf)
-        return RankSet.from_bits(changed)
+        return Turnover(RankSet.from_bits(opened), RankSet.from_bits(closed))
 
     def lead(self, reservation: AdvanceReservation, job: Visitor) -> float:
         """A period is closed to a job from outside that starts less than this long before it."""
@@ -134,9 +142,8 @@ class Calendar:
 
     def _in_reach(self, job: Visitor, start: float) -> Iterator[tuple[_Closings, float]]:
         """The periods of each kind, and before when those start that are closed to a job."""
-        horizon = self._cluster.inventory.expiration or math.inf
         for kind, closings in self._closings.items():
-            yield closings, min(start + self._lead(kind, job), horizon)
+            yield closings, start + self._lead(kind, job)
 
     def closed(self, job: Visitor, now: float, delay: float = 0.0) -> RankSet:
         """The nodes that a job cannot have if it starts now, or up to `delay` from now."""

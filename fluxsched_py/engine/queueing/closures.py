@@ -31,12 +31,12 @@ class Closures:
         self.closed = 0  # a bitset of `rlite`
         self.next_opening = math.inf
 
-    def begin(self, now: float, horizon: float) -> Steps[None]:
-        """Start at the present. Periods past the end of the instance do not count."""
+    def begin(self, now: float) -> Steps[None]:
+        """Start at the present."""
         job = self._job
         for period in () if job.reservation else self._calendar.periods.values():
             reservation = period.reservation
-            if reservation.ranks & self._ranks and period.start < horizon:
+            if reservation.ranks & self._ranks:
                 lead = self._lead(period)
                 heapq.heappush(self._coming, (period.start - lead, period))
                 self._last_first_end = max(self._last_first_end, period.end)

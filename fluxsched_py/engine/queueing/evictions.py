@@ -88,6 +88,14 @@ class Evictions:
             eviction.period_starts = warning.ends_at
         self.review(job, now)
 
+    def spare_all(self, now: float) -> Steps[None]:
+        """No job is ended for another any more."""
+        for eviction in list(self.by_job.values()):
+            eviction.deadline = math.inf
+            self.review(eviction.job, now)
+            if self._meter.spend(20):
+                yield
+
     def check_calendar(self, job: RunningJob, now: float) -> None:
         """See whether a reservation ends a job."""
         found = self._calendar.cut_off(job, ranks_held(job.holdings), now)

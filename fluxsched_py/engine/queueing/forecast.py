@@ -105,7 +105,7 @@ class Forecast:
         yield from self._count_afresh(self._ledger.view)
         moments = self._moments(rivals)
         if self._closures:
-            yield from self._closures.begin(now, self._ledger.horizon)
+            yield from self._closures.begin(now)
             reservation.had_rivals |= bool(self._closures.closed)
             moments = self._with_openings(moments, self._closures, now)
         placement, stride = None, 1

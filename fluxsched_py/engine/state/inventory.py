@@ -13,6 +13,7 @@ from fluxsched_py.topology.network import Network
 from rlite import hostlist, idset
 from rlite.errors import InputError, quote, unknown
 from rlite.rset import ResourceSet
+from rlite.words import length
 
 
 class InstanceInheritance(NamedTuple):
@@ -121,8 +122,8 @@ class Inventory:
             raise InputError(f"reservation {quote(name)} has ended")
         if duration > reservation.duration:
             raise InputError(
-                f"the job's time limit of {duration:.10g}s is longer than reservation "
-                f"{quote(name)}, which lasts {reservation.duration:.10g}s"
+                f"the job's time limit of {length(duration)} is longer than reservation "
+                f"{quote(name)}, which lasts {length(reservation.duration)}"
             )
 
     def shrink(self, ranks: int) -> None:
