@@ -218,5 +218,5 @@ print(json.dumps([*map(answer, values), wire.printable("\\x1b\\0" + "x" * 2000)]
         "the request has more than 250000 values",
         "the request is larger than the limit of 4 MiB",
         "the request is not a JSON object",
-        r"\x1b\x00".ljust(1024, "x"),
+        r"\x1b\x00".ljust(1021, "x") + "...",
     ]

@@ -163,7 +163,8 @@ class Refuser:
         if rooms:
             noun, joint = ("node", "with") if request.nodes else ("slot", "of")
             needed, have = plural(request.needed, noun), counting.total(rooms)
-            return f"need {needed} {joint} {size}, but only {have} exist{'s' * (have == 1)}{among}{because}"
+            exist = "exists" if have == 1 else "exist"
+            return f"need {needed} {joint} {size}, but only {have} {exist}{among}{because}"
         if piece.gpus:
             gpus, cores = max((count(k.gpus), count(k.cores)) for k in node_types)
         else:
