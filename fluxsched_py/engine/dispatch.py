@@ -59,7 +59,10 @@ class Dispatcher:
         """A job is new, or has been held, released or set aside."""
         job_class = job.job_class
         # It may be short enough for nodes that the calendar closes to the rest of its class.
-        if self._situation.calendar and job_class.turn is self._queue.lane_of(job_class).parked:
+        if (
+            job_class.turn is self._queue.lanes[job_class.terms.lane].parked
+            and self._situation.calendar
+        ):
             self._queue.park(job_class, False)
         if self._annotator:
             self._annotator.arrived(job)

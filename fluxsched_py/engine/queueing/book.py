@@ -91,12 +91,12 @@ class ReservationBook:
     def obstacles(self, job: PendingJob, now: float, delay: float = 0.0) -> Obstacles:
         """What a job must keep clear of to start within a delay. Nothing else decides that."""
         ahead, closed, end = self.before(job.place), NO_RANKS, now + delay + job.duration
-        if self._calendar or self.lane.name is LaneName.INSIDE:
+        if self._calendar.periods or self.lane.name is LaneName.INSIDE:
             visitor = job.visitor
             closed = self._calendar.closed(visitor, now, delay)
             period = self._calendar.periods.get(visitor.reservation)
             end = min(end, period.end) if period else end
-        if not (ahead or closed or self._above):
+        if not (ahead or self._above) and closed is NO_RANKS:
             return NO_OBSTACLES
         self._meter.spend(len(ahead))
         feasible, end = job.feasible, self.ledger.expected(end)

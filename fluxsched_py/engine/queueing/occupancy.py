@@ -85,16 +85,15 @@ class Occupancy:
 
     def _enter(self, views: ClaimedViews, job: RunningJob, obstacles: Obstacles) -> Steps[None]:
         yield from views.ledger.enter(job)
-        books = self._in_use()
-        if books:
+        guards = self._cluster.config.cores_per_gpu
+        books = [it for it in self._books if it.in_order or (guards and it.lane.by_policy)]
+        if books or self._holds.by_job:
             ranks = ranks_held(job.holdings)
             views.outdate(ranks)
             if views is not self._present:
                 self._present.outdate(ranks)  # the books change their claims
             for book in books:
                 book.started(views.ledger, job, ranks, obstacles)
-        else:
-            views.clear()
 
     def _enter_as_firm(self, job: RunningJob, obstacles: Obstacles, now: float) -> Steps[None]:
         ripe_at = job.tenure.preemptible_at

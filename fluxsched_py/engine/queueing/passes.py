@@ -22,7 +22,7 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.queueing import victims
 from fluxsched_py.engine.queueing.book import Obstacles, ReservationBook
 from fluxsched_py.engine.queueing.holds import Takeover
-from fluxsched_py.engine.queueing.policy import KEPT_EARLIEST, MAX_PARTITIONS, Coverage
+from fluxsched_py.engine.queueing.policy import KEPT_EARLIEST, MAX_PARTITIONS, Coverage, LaneName
 from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.queueing.wakeups import Supply
@@ -78,6 +78,7 @@ class Pass:
         policies, self._window = self.lane.by_policy, situation.cluster.config.queue_depth
         depth = max([policy.depth for policy in policies], default=1)
         self._all_backfill = all([policy.backfills for policy in policies])
+        self._may_end_early = bool(situation.calendar) or self.lane.name is LaneName.STANDBY
         self._is_plain = depth == 1 and self._all_backfill and not self._window
         self._most_reservations = max(depth, MAX_PARTITIONS)  # that get a forecast
         self.over = False
@@ -311,7 +312,9 @@ class Pass:
         return obstacles, found
 
     def _place(self, job: PendingJob, obstacles: Obstacles) -> Steps[Placement | None]:
-        return self._book.place_safely(job, obstacles, self._situation.now)
+        if self._may_end_early:
+            return self._book.place_safely(job, obstacles, self._situation.now)
+        return self._book.place(job, obstacles)
 
     def _take_over(self, job: PendingJob, obstacles: Obstacles) -> Steps[Takeover | None]:
         return victims.takeover(self._situation, job, obstacles)

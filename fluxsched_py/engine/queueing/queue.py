@@ -174,10 +174,6 @@ class Queue:
             self.inside.setdefault(ask.options.reservation, {})[job] = None
         self._enqueue(job)
 
-    def lane_of(self, job_class: JobClass) -> Lane:
-        """The one that its terms name."""
-        return self.lanes[job_class.terms.lane]
-
     def take_arrivals(self, job_class: JobClass) -> int:
         """How many jobs have joined a class since this was last asked."""
         arrivals, job_class.arrivals = job_class.arrivals, 0
@@ -196,7 +192,7 @@ class Queue:
         job_class.members -= 1
         if not job_class.members:
             del self.classes[job_class.ask, job_class.insists]
-            self.lane_of(job_class).leave(job_class.terms.policy)
+            self.lanes[job_class.terms.lane].leave(job_class.terms.policy)
 
     def prioritize(self, job: PendingJob, priority: int) -> None:
         """Move a job, hold it or release it."""
@@ -213,9 +209,9 @@ class Queue:
     def set_terms(self, job_class: JobClass, terms: Terms) -> None:
         """Move a class whose jobs have no reservations to another lane or policy."""
         self._file(job_class, None, None)
-        self.lane_of(job_class).leave(job_class.terms.policy)
+        self.lanes[job_class.terms.lane].leave(job_class.terms.policy)
         job_class.terms = terms
-        self.lane_of(job_class).join(terms.policy)
+        self.lanes[job_class.terms.lane].join(terms.policy)
         self.wake(job_class)
 
     def _enqueue(self, job: PendingJob) -> None:
@@ -266,7 +262,7 @@ class Queue:
 
     def wake(self, job_class: JobClass) -> None:
         """Have the next pass look at a class."""
-        lane = self.lane_of(job_class)
+        lane = self.lanes[job_class.terms.lane]
         if job_class.verdict is None:
             self._file(job_class, lane.unjudged, None)
         elif isinstance(job_class.verdict, Refusal):
@@ -278,7 +274,7 @@ class Queue:
 
     def put_to_sleep(self, job_class: JobClass, tried_at: int) -> None:
         """None of its jobs can start now."""
-        lane = self.lane_of(job_class)
+        lane = self.lanes[job_class.terms.lane]
         # Inside a reservation, a job may be given less time than it asks for.
         shortest = 0.0 if lane.name is LaneName.INSIDE else job_class.jobs.combined()
         need = needs.need_of(job_class.head.feasible, shortest)
@@ -289,7 +285,7 @@ class Queue:
 
     def park(self, job_class: JobClass, parked: bool) -> None:
         """Say whether a class needs what is down or reserved. If so, it blocks nobody."""
-        lane = self.lane_of(job_class)
+        lane = self.lanes[job_class.terms.lane]
         turn = lane.parked if parked else lane.by_policy[job_class.terms.policy].in_turn
         self._file(job_class, job_class.state, turn)
 
@@ -304,7 +300,7 @@ class Queue:
         if head is None:
             state = turn = None
         need, ranks = job_class.need, job_class.eligible_ranks
-        sleepers = self.lane_of(job_class).asleep
+        sleepers = self.lanes[job_class.terms.lane].asleep
         asleep = need is not None and state is sleepers[need.kind]
         for old, new, mark in (
             (old_state, state, (need,) if asleep else ranks),

@@ -136,7 +136,7 @@ def _check_queue(queue: Queue) -> None:
 
 
 def _check_lane(queue: Queue, lane: Lane) -> None:
-    policies = Counter(c.terms.policy for c in queue.classes.values() if queue.lane_of(c) is lane)
+    policies = Counter(c.terms.policy for c in queue.classes.values() if c.terms.lane is lane.name)
     assert policies == {policy: lines.classes for policy, lines in lane.by_policy.items()}
     assert all(lane.asleep.values())
     lines: list[Line[JobClass, Any]] = [lane.unjudged, lane.doubtful, lane.parked]
@@ -151,7 +151,7 @@ def _check_lane(queue: Queue, lane: Lane) -> None:
 
 def _check_filing(queue: Queue, job_class: JobClass) -> None:
     verdict, state, turn, need = job_class.verdict, job_class.state, job_class.turn, job_class.need
-    lane = queue.lane_of(job_class)
+    lane = queue.lanes[job_class.terms.lane]
     lines = lane.by_policy[job_class.terms.policy]
     if not job_class.jobs:
         assert state is None and turn is None and need is None

@@ -70,7 +70,8 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
         if meter.spend(10 + 8 * len(allocation.slots) + (500 if start.ask.instance else 0)):
             yield
     for ids, runs in by_ids.items():
-        r_lite.append({"rank": idset.encode_joined(runs), "children": rset.children(*ids)})
+        text = groups[0]["ranks"] if len(by_ids) == 1 == len(groups) else idset.encode_joined(runs)
+        r_lite.append({"rank": text, "children": rset.children(*ids)})
         if meter.spend(5 + len(runs)):
             yield
     everyone = sorted([run for runs in by_ids.values() for run in runs])
