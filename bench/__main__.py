@@ -118,7 +118,7 @@ def _policy() -> None:
     _compare(cases)
     if brokers.installed():
         for key, value in brokers.measure_policy(policy.RESERVATIONS, policy.STANDBY).items():
-            _say(f"  {'on a broker, ' + key:<60}{value:.4g}")
+            _say(f"  {'on a broker, ' + key:<64}{value:.4g}")
 
 
 def _network() -> None:

@@ -33,6 +33,8 @@ class SiteHistory(History):
             "debug": {"queue-policy": rng.choice(POLICIES), "node-order": "pack"},
             "standby": {"preemptible-after": rng.choice([0, 0, 20])},
         }
+        if seed % 3 == 1:
+            self.queues["debug"].update({"min-cores-per-gpu": "fair", "mem-per-core": "1G"})
         grace = rng.choice([0, 5, 15])
         self.rig.configure(
             queues=self.queues, preempt=seed % 5 != 4, preempt_grace=grace, cores_per_gpu=0

@@ -5,6 +5,7 @@ Our part is `scheduling.topo`; etc/fluxsched/topo-record.schema.json describes i
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 from fluxsched_py import values
@@ -22,7 +23,7 @@ from fluxsched_py.engine.model.load import (
     Load,
     extras_of,
 )
-from fluxsched_py.engine.model.node_type import Item
+from fluxsched_py.engine.model.node_type import Item, NodeType
 from fluxsched_py.engine.model.ranks import RankSet, runs_at
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.queueing.situation import Situation
@@ -38,6 +39,9 @@ from rlite.rset import ResourceSet
 
 KEY = "topo"
 VERSION = 1
+
+_REMEMBERED = 2048
+_children = functools.lru_cache(maxsize=_REMEMBERED)(rset.children)
 
 Runs = list[tuple[int, int]]
 
@@ -71,7 +75,7 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
             yield
     for ids, runs in by_ids.items():
         text = groups[0]["ranks"] if len(by_ids) == 1 == len(groups) else idset.encode_joined(runs)
-        r_lite.append({"rank": text, "children": rset.children(*ids)})
+        r_lite.append({"rank": text, "children": _children(*ids)})
         if meter.spend(5 + len(runs)):
             yield
     everyone = sorted([run for runs in by_ids.values() for run in runs])
@@ -133,7 +137,7 @@ def describe(allocation: NodeAllocation) -> dict[str, Any]:
         terms = cost.describe(allocation.cost, allocation.shape)
         is_ideal = allocation.ideal == allocation.cost
         allocation.encoded = {
-            "slots": [_slot(allocation, slot) for slot in allocation.slots],
+            "slots": [_slot(node_type, slot) for slot in allocation.slots],
             "cost": terms,
             "ideal": terms if is_ideal else cost.describe(allocation.ideal, allocation.shape),
         }
@@ -147,8 +151,8 @@ def describe(allocation: NodeAllocation) -> dict[str, Any]:
     return allocation.encoded
 
 
-def _slot(allocation: NodeAllocation, slot: Slot) -> dict[str, Any]:
-    node_type = allocation.node_type
+@functools.lru_cache(maxsize=_REMEMBERED)  # allocations differ far more often than their slots
+def _slot(node_type: NodeType, slot: Slot) -> dict[str, Any]:
     graph, geometry = node_type.graph, node_type.geometry
     numa = sum([1 << n for n, d in zip(geometry.numa, geometry.cores) if d & slot.cores and n >= 0])
     found: dict[str, Any] = {"cores": idset.encode(slot.cores)}
