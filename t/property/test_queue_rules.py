@@ -1,7 +1,10 @@
-"""The random histories of test_life_cycle, with jobs in queues that have rules of their own."""
+"""Random histories with jobs in queues that have rules of their own."""
 
+import functools
+
+import histories
 import pytest
-from property.test_life_cycle import EVENTS, FOUR, SEEDS, STEPS, TWO, History
+from histories import FOUR, SEEDS, TWO, History
 
 from fluxsched_py.engine import Start
 from fluxsched_py.engine.model.load import MEMORY
@@ -55,13 +58,7 @@ class HistoryWithRules(History):
             assert charged == {gib << 10}
 
 
-def play(seed, **sizes):
-    history = HistoryWithRules(seed, **sizes)
-    for event in history.rng.choices(list(EVENTS), EVENTS.values(), k=STEPS):
-        event(history)
-        history.work_a_little()
-    history.finish()
-    return history
+play = functools.partial(histories.play, kind=HistoryWithRules)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 5))
