@@ -109,7 +109,7 @@ test_expect_success 'they say which jobs are on standby, and which make way' '
 		configure &&
 	flux topo explain -S preemptible-after=600 | grep "^standby .* once it has run for 10m$" &&
 	standby=$(held -N64 -S preemptible-after=0) &&
-	flux topo job $standby | grep "^standby .* at any time$" &&
+	flux topo job $standby | grep "^standby  *while preemption is on, .* at any time$" &&
 	flux topo why $(hold -S preemptible-after=0) | grep "^standby " &&
 	flux topo explain -N2 | grep -A2 "^Standby jobs that make way" | grep "^$standby " &&
 	id=$(hold -N2) && eventually preempting eval "reason $id | cut -d: -f1" &&

@@ -107,7 +107,8 @@ def run(args: argparse.Namespace, out: Output) -> None:
 def _show_facts(out: Output, ours: Json, groups: list[Json], network: Json | None) -> None:
     if "reservation" in ours:
         out.line("inside", f"the reservation {ours['reservation']}")
-    why.show_standby(out, ours.get("preemptible-after"))
+    # R has the time even if preemption is off, since the site may turn it on while the job runs.
+    why.show_standby(out, ours.get("preemptible-after"), "while preemption is on, ")
     if out.verbose:
         placement.show_costs(out, groups)
     if ours.get("inexact"):

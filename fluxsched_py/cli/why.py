@@ -114,11 +114,11 @@ def with_window(instance: Instance, answer: Json) -> Json:
     return answer
 
 
-def show_standby(out: Output, after: float | None) -> None:
+def show_standby(out: Output, after: float | None, proviso: str = "") -> None:
     """Say that a job can be preempted, if it can."""
     if after is not None:
         when = f"once it has run for {length(after)}" if after else "at any time"
-        out.line("standby", f"it may be preempted {when}")
+        out.line("standby", f"{proviso}it may be preempted {when}")
 
 
 def worded(answer: Json) -> Json:
