@@ -1,5 +1,6 @@
 """Advance reservations, and a queue-policy for each queue."""
 
+import random
 import time
 from datetime import datetime
 
@@ -181,6 +182,21 @@ def test_a_replacement_is_as_near_as_can_be(rig):
 def test_the_first_clash_with_a_daily_reservation(start, repeat, clash):
     daily = AdvanceReservation("a", 0, 50, 1, repeat="daily")
     assert daily.first_clash(AdvanceReservation("b", start, 10, 1, repeat=repeat), 0) == clash
+
+
+def test_two_that_keep_clear_of_each_other_never_clash():
+    rng = random.Random(1)
+
+    def any_repeating():
+        start, duration = 1800 * rng.randrange(7 * 48), 1800 * rng.randint(1, 20)
+        changes = rng.choice([(), ((9 * DAY, 3600),), ((8 * DAY, -3600), (20 * DAY, 0))])
+        repeat = rng.choice(["daily", "weekly"])
+        return AdvanceReservation("a", start, duration, 1, repeat=repeat, clock_changes=changes)
+
+    pairs = [(any_repeating(), any_repeating()) for _ in range(2000)]
+    clear = [(one, other) for one, other in pairs if one.keeps_clear_of(other)]
+    assert len(clear) > 1000
+    assert all(one.first_clash(other, 0) is None for one, other in clear)
 
 
 @pytest.mark.parametrize("repeat", ["daily", "weekly"])

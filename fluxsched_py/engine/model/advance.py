@@ -54,6 +54,18 @@ class AdvanceReservation(NamedTuple):
                 yield Period(start, start + self.duration, self)
             number += 1
 
+    def keeps_clear_of(self, other: AdvanceReservation) -> bool:
+        """Whether both repeat, at times so far apart that no change of clocks makes them meet."""
+        if not (self.repeat and other.repeat):
+            return False
+        drift = self._largest_shift() + other._largest_shift()
+        cycle = min(self.interval, other.interval)
+        gap = (other.start - self.start) % cycle
+        return self.duration + drift < gap < cycle - other.duration - drift
+
+    def _largest_shift(self) -> float:
+        return max([abs(shift) for _, shift in self.clock_changes], default=0.0)
+
     def first_clash(self, other: AdvanceReservation, time: float) -> float | None:
         """When the two would first be under way at once, from a time on, on whichever nodes."""
         for _ in range(_LEAPS):

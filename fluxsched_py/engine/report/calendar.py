@@ -35,10 +35,13 @@ def clashes(
     """Those of some others, on whichever nodes."""
     found = []
     for other in others:
-        time = reservation.first_clash(other, situation.now)
-        if time is not None and other.name != reservation.name:
-            found.append(Clash(other, time))
-        if situation.meter.spend(60 if other.repeat and reservation.repeat else 5):
+        work = 3 + (len(reservation.clock_changes) + len(other.clock_changes)) // 10
+        if other.name != reservation.name and not reservation.keeps_clear_of(other):
+            work += 250 if other.repeat and reservation.repeat else 15
+            time = reservation.first_clash(other, situation.now)
+            if time is not None:
+                found.append(Clash(other, time))
+        if situation.meter.spend(work):
             yield
     return found
 
