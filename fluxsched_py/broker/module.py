@@ -17,12 +17,12 @@ from flux.job import JobID
 from fluxsched_py import config, values
 from fluxsched_py.broker import (
     access,
-    containment,
     endings,
     nesting,
     preemption,
     queries,
     recovery,
+    site,
     startup,
     wire,
 )
@@ -71,7 +71,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         super().__init__(handle, *arguments)
         self._table = handle.conf_get()
         try:
-            self.config = config.parse(self._table.get(config.NAME), arguments)
+            self.config = site.read(self._table, arguments)
         except InputError as error:
             self._refuse_to_load(str(error))
         self.log.level = self.config.log_level
@@ -133,7 +133,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
     def _configure(self, table: dict[str, Any], settings: config.Config) -> None:
         self._table, self.config = table, settings
         self.log.level = settings.log_level
-        settings = containment.applied(settings.with_queues(table.get("queues")), table, self.log)
+        settings = site.in_force(settings, table, self.log)
         private = bool(table.get("access", {}).get("private-mode"))
         self.allocations.private = self.service.private = private
         self.inventory.configure(self.parent.defaults_for(settings) if self.parent else settings)
@@ -329,7 +329,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         )
 
     def _reload(self, request: dict[str, Any], _: Any) -> Task:
-        settings = config.parse(request.get(config.NAME), self.args)
+        settings = site.read(request, self.args)
         for number, (_, path) in enumerate(settings.topology):
             if not os.access(path, os.R_OK):
                 raise InputError(f"{config.NAME}.topology[{number}].path: cannot read {path}")
