@@ -24,6 +24,7 @@ from fluxsched_py.broker import (
     recovery,
     site,
     startup,
+    unloading,
     wire,
 )
 from fluxsched_py.broker.collector import Collector
@@ -101,8 +102,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self._collector = Collector()
         self._wake()
         super().run()
-        if self.config.preempt or self.inventory.reservations:
-            preemption.save(self.handle, self.engine, self._preempt)
+        unloading.hand_over(self.handle, self.engine, self.inventory, self.log, self._preempt)
 
     def _acquire(self, updates: Any) -> None:
         handle = self.handle
