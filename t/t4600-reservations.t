@@ -38,9 +38,9 @@ test_expect_success 'making one prints its times with their zone, and the jobs t
 	grep "^from.*JST" out && grep "$long.*runs on" out && ! grep $short out
 '
 test_expect_success 'two may not overlap, now or in a later week, and a name is used once' '
-	refused "overlaps reservation .fix. at .* on " flux topo reserve b --start=+2h --duration=2h --hosts=3-4 &&
-	flux topo reserve later --start=+14d --duration=1h --hosts=7 &&
-	refused "overlaps reservation .later" flux topo reserve b --start=+1m --duration=3h --hosts=7 --repeat=weekly &&
+	refused "overlaps reservation .fix. at .* on " flux topo reserve b --start=+2h --duration=1m --hosts=3-4 --users=$guest &&
+	flux topo reserve later --start=+14d --duration=1h --hosts=7 --users=$guest &&
+	refused "overlaps reservation .later" flux topo reserve b --start=+1m --duration=3h --hosts=7 --repeat=weekly --users=$guest &&
 	refused "already; --replace" flux topo reserve fix --start=+9h --duration=1h --hosts=5 &&
 	flux topo unreserve later
 '

@@ -17,6 +17,7 @@ from flux.job import JobID
 from fluxsched_py import config, values
 from fluxsched_py.broker import (
     access,
+    default_limits,
     endings,
     nesting,
     preemption,
@@ -269,6 +270,9 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
                 raise
             self.allocations.deny(Deny(int(found[1]), ticket, str(error)))
             return
+        may_be_cut = default_limits.may_be_default(self._table, ask, duration)
+        if may_be_cut and default_limits.was_filled_in(self.handle, jobid):
+            ask = ask._replace(open_ended=True)
         priority, submitted = int(request["priority"]), request["t_submit"] + 0.0
         if not math.isfinite(submitted):
             raise InputError("t_submit is not a time")
@@ -309,7 +313,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         ask, duration = self.reader.read(request.get("jobspec"))
         if ask.options.reservation:
             user = request.get("userid")
-            self.inventory.admit(ask.options.reservation, user, duration, time.time())
+            limit = 0 if default_limits.may_be_default(self._table, ask, duration) else duration
+            self.inventory.admit(ask.options.reservation, user, limit, time.time())
         verdict = self.engine.known_verdict(ask)
         if verdict is None:
             return Inquiry(report.verdict, (ask,), self._refuse_if_infeasible)

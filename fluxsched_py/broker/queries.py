@@ -86,6 +86,8 @@ class Queries:
     def explain(self, request: dict[str, Any]) -> Inquiry:
         """A dry run."""
         ask, duration = JobspecReader().read(request.get("jobspec"))
+        if ask.options.reservation and request.get("default_limit"):
+            ask = ask._replace(open_ended=True)
         priority = request.get("priority", DEFAULT_PRIORITY)
         priority = values.integer("priority", priority, 0, MAX_PRIORITY)
         return Inquiry(report.dry_run, (ask, duration, priority, self.user), self._screen_wait)

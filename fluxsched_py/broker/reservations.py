@@ -130,7 +130,7 @@ class Reservations:
                     "are up and in no other reservation at that time"
                 )
         for other, when in clashes:
-            if other.ranks & ranks:
+            if other.ranks & ranks and wanted.users:
                 shared = booking.nodes(other.ranks & ranks, inventory)["hosts"]
                 local = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(when))
                 raise InputError(

@@ -60,9 +60,10 @@ def _live(spec: dict[str, Any], urgency: int) -> dict[str, Any]:
         if properties := queue.get("requires") or parent.get("requires"):
             job_options.require(system, {"properties": properties})
         limit = {**defaults(conf), **defaults(parent), **defaults(queue)}.get("duration", 0)
+        request = {"jobspec": spec, "default_limit": not system.get("duration")}
         system["duration"] = system.get("duration") or values.duration("the default limit", limit)
         priority = MAX_PRIORITY if urgency == 31 else urgency
-        answer = instance.scheduler("explain", {"jobspec": spec, "priority": priority})
+        answer = instance.scheduler("explain", {**request, "priority": priority})
         return why.with_window(instance, answer)
 
 

@@ -289,3 +289,81 @@ def test_many_reservations_come_in_slices(rig):
     while r.engine.next_time() <= r.now:
         slices.append(r.slice())
     assert r.start_time(wide) == 1100 + 60 * 999 + 50 and max(slices) < 10 * r.work
+
+
+def test_a_reservation_loses_just_the_time_and_the_nodes_of_a_window(rig):
+    r = rig(NODE, NODE)
+    r.reserve("class", "0-1", 0, 1000, users=(USER,))
+    r.reserve("fix", "0", 100, 200)
+    elsewhere, after = (r.submit(**whole(time=900 - 400 * n), **INSIDE) for n in range(2))
+    before = r.submit(**whole(time=90), **INSIDE)
+    assert r.where(elsewhere).startswith("rank1/") and r.where(before).startswith("rank0/")
+    r.live(150)
+    assert r.start_time(after) == 1300
+    r.live(200)
+    assert r.started[after].time == 1300 and not r.preempts
+
+
+def test_a_job_inside_is_promised_the_first_period_that_a_window_leaves(rig):
+    r = rig(NODE)
+    r.reserve("class", "0", 100, 600, users=(USER,), repeat="daily")
+    r.reserve("fix", "0", 300, DAY + 200)
+    short, long = r.submit(time=200, **INSIDE), r.submit(time=500, **INSIDE)
+    r.live(150)
+    assert r.reason(long) == "reservation: it would run into fix"
+    assert r.notes[long].estimate == 1100 + 2 * DAY
+    r.live(3 * DAY)
+    assert [r.started[it].time for it in (short, long)] == [1100, 1100 + 2 * DAY]
+
+
+def test_a_window_after_the_period_does_not_keep_its_jobs_off(rig):
+    r = rig(NODE)
+    r.reserve("class", "0", 100, 600, users=(USER,))
+    r.reserve("fix", "0", 700, 50)
+    job = r.submit(**INSIDE)
+    r.run(3)
+    assert r.notes[job].estimate == 1100
+    r.live(200)
+    assert r.started[job].expiration == 1700
+
+
+def test_a_window_that_preempts_ends_jobs_inside_a_reservation_but_not_its_own(rig):
+    r = rig(NODE)
+    r.inventory.owner = 0
+    r.reserve("class", "0", 0, 1000, users=(USER,))
+    r.reserve("night", "0", 150, 500, repeat="daily", preempts=True)
+    r.reserve("fix", "0", 100, 200, preempts=True)
+    student = r.submit(**INSIDE)
+    repair, backup = r.submit(reservation="fix"), r.submit(reservation="night")
+    r.live(400)
+    assert r.victims == [student] and r.preempts[-1].ends_at == 1100
+    assert [r.started[it].time for it in (repair, backup)] == [1100, 1300]
+
+
+def test_a_job_inside_is_not_extended_into_a_window(rig):
+    r = rig(NODE)
+    r.reserve("class", "0", 0, 1000, users=(USER,))
+    r.reserve("fix", "0", 100, 50)
+    job = r.submit(time=10, **INSIDE)
+    refusals = [r.ask(report.extension_refusal, job, end) for end in (1100, 1101)]
+    assert refusals == ["", "it would run into reservation 'fix'"]
+
+
+@pytest.mark.parametrize(("limit", "end"), [(DAY, 1600), (100, 1100)])
+def test_a_limit_that_is_not_the_jobs_own_is_cut_to_the_period(rig, limit, end):
+    r = rig(NODE)
+    r.reserve("class", "0", 0, 600, users=(USER,))
+    ask, _ = JobspecReader().read(jobspec(time=limit, reservation="class"))
+    r.engine.submit(1, ask._replace(open_ended=True), limit, 16, r.now, USER)
+    r.run()
+    assert r.started[1].expiration == end
+
+
+@pytest.mark.parametrize("unread", [None, frozenset({"class"})])
+def test_a_job_waits_for_a_reservation_that_cannot_be_read(rig, unread):
+    r = rig(NODE)
+    r.inventory.unread_reservations = unread
+    r.inventory.set_reservations([])
+    job, other = r.submit(**whole(), **INSIDE), r.submit()
+    assert r.reason(job) == "reservation: the record of class cannot be read"
+    assert other in r.started

@@ -170,7 +170,8 @@ class Judge:
             return allowed
         known = self._cluster.inventory
         known.admit(name, None, 0, -math.inf)
-        return allowed & RankSet.from_bits(known.reservations[name].ranks)
+        reservation = known.reservations.get(name)  # the job waits if it cannot be read
+        return allowed & RankSet.from_bits(reservation.ranks) if reservation else allowed
 
     def _kind(
         self, request: Request, extent: Extent, allowed: RankSet, eligible: RankSet

@@ -31,6 +31,11 @@ class AdvanceReservation(NamedTuple):
         """From one start to the next."""
         return REPEATS.get(self.repeat, math.inf)
 
+    @property
+    def precedence(self) -> int:
+        """Where two have a node at the same time, the greater keeps the other's jobs off it."""
+        return 0 if self.users else 1 if self.repeat else 2
+
     def is_over(self, time: float) -> bool:
         """Whether it has no period left."""
         return not self.repeat and self.start + self.duration <= time
@@ -84,3 +89,7 @@ class Period(NamedTuple):
     start: float
     end: float
     reservation: AdvanceReservation
+
+    def lies_over(self, other: Period) -> bool:
+        """Whether it keeps the jobs inside another period off the nodes that both have."""
+        return self.reservation.precedence > other.reservation.precedence

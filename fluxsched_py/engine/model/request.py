@@ -27,7 +27,7 @@ class Ask(NamedTuple):
     binds_gpus: bool = False
     instance: bool = False  # the job is a nested Flux instance
     preemptible_after: float | None = None  # seconds; None leaves it to the job's queue
-    open_ended: bool = False  # it has no limit, and runs to the end of its advance reservation
+    open_ended: bool = False  # it has no limit of its own, so it is cut to its advance reservation
 
 
 class Shape(NamedTuple):

@@ -2,6 +2,9 @@
 
 A job may not start on a node if it would run into a period there, unless it can be ended in time:
 the reservation preempts, or the job is a standby job that will be preemptible by then.
+
+Maintenance may lie over other reservations. To a job inside one of those, a window closes its nodes
+as it does to a job from outside. Among windows, one that happens once lies over those that repeat.
 """
 
 from __future__ import annotations
@@ -28,7 +31,7 @@ class Visitor(NamedTuple):
     duration: float
     standby_after: float | None = None  # the run time after which it can be preempted
     reservation: str = ""  # that it runs inside
-    open_ended: bool = False  # it has no limit, and so runs to the end of that reservation
+    open_ended: bool = False  # it has no limit of its own, so it may be cut to that reservation
 
 
 class Turnover(NamedTuple):
@@ -43,10 +46,11 @@ class _Kind(NamedTuple):
 
     maintenance: bool
     preempts: bool
+    precedence: int
 
     @classmethod
     def of(cls, reservation: AdvanceReservation) -> _Kind:
-        return cls(not reservation.users, reservation.preempts)
+        return cls(not reservation.users, reservation.preempts, reservation.precedence)
 
 
 class _Closings:
@@ -142,29 +146,41 @@ class Calendar:
 
     def _in_reach(self, job: Visitor, start: float) -> Iterator[tuple[_Closings, float]]:
         """The periods of each kind, and before when those start that are closed to a job."""
+        for kind, closings, until in self._over(job.reservation):
+            yield closings, min(start + self._lead(kind, job), until)
+
+    def _over(self, name: str) -> Iterator[tuple[_Kind, _Closings, float]]:
+        """The kinds that a job inside a reservation must heed, and when its own period ends.
+
+        A job from outside, whose reservation has no name, heeds all kinds for ever.
+        """
+        own = self.periods.get(name)
         for kind, closings in self._closings.items():
-            yield closings, start + self._lead(kind, job)
+            if own is None or kind.precedence > own.reservation.precedence:
+                yield kind, closings, own.end if own else math.inf
 
     def closed(self, job: Visitor, now: float, delay: float = 0.0) -> RankSet:
         """The nodes that a job cannot have if it starts now, or up to `delay` from now."""
         if job.reservation:
             period = self.periods.get(job.reservation)
             is_open = period and period.start <= now and now + delay <= self.last_start(job, period)
-            return NO_RANKS if is_open else self._cluster.ranks
+            if not is_open:
+                return self._cluster.ranks
         return self._closed_before(self._in_reach(job, now + delay))
 
     def run_into(self, job: Visitor, now: float) -> RankSet:
         """The nodes on which a job would meet a period if nothing ended it."""
-        if job.reservation:
-            return NO_RANKS
-        return self._closed_before((it, now + job.duration) for it in self._closings.values())
+        end = now + job.duration
+        return self._closed_before(
+            (closings, min(end, until)) for _, closings, until in self._over(job.reservation)
+        )
 
     def _closed_before(self, limits: Iterator[tuple[_Closings, float]]) -> RankSet:
         found = []
         for closings, before in limits:
             number = bisect.bisect_left(closings.starts, before)
             found += closings.closed[number - 1 : number] if number else []
-        return RankSet.union(found)
+        return RankSet.union(found) if found else NO_RANKS
 
     def last_start(self, job: Visitor, period: Period) -> float:
         """For a job inside a reservation. One as long as that may start a little late."""
@@ -186,7 +202,7 @@ class Calendar:
         return last.start if last else -math.inf
 
     def in_the_way(self, job: Visitor, ranks: RankSet, start: float) -> Period | None:
-        """The first period that closes any of some nodes to a job from outside."""
+        """The first period that closes any of some nodes to a job, other than its own."""
         firsts = [it.first_with(ranks, before) for it, before in self._in_reach(job, start)]
         return min(filter(None, firsts), default=None)
 
@@ -199,9 +215,13 @@ class Calendar:
         """When a job that has some nodes must be ended, and for which reservation."""
         config, found = self._cluster.config, []
         ripe_at = job.tenure.preemptible_at if config.preempt else math.inf
+        own = self.periods.get(job.tenure.reservation)
         for kind, closings in self._closings.items():
             period = closings.first_with(ranks, job.expiration or math.inf)
             if period is None or period.reservation.name == job.tenure.reservation:
+                continue
+            is_inside = own and own.start <= now and period.start < own.end
+            if own and is_inside and kind.maintenance and not period.lies_over(own):
                 continue
             if kind.maintenance:
                 warning = now if kind.preempts else max(now, ripe_at)

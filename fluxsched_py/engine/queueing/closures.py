@@ -24,6 +24,7 @@ class Closures:
     ) -> None:
         self._calendar, self._job, self._delay, self._meter = calendar, job, delay, meter
         self._ranks = ranks.bits()
+        self._own = calendar.periods.get(job.reservation)  # the period that the job runs inside
         self._coming: list[tuple[float, Period]] = []  # a heap, by when each begins to close
         self._closing: list[tuple[float, Period]] = []  # a heap, by their ends
         self._for_ever = 0  # closed by periods that repeat too often for the job to fit between
@@ -33,10 +34,12 @@ class Closures:
 
     def begin(self, now: float) -> Steps[None]:
         """Start at the present."""
-        job = self._job
-        for period in () if job.reservation else self._calendar.periods.values():
+        own = self._own
+        if own:
+            self._last_first_end = own.end
+        for period in self._calendar.periods.values():
             reservation = period.reservation
-            if reservation.ranks & self._ranks:
+            if reservation.ranks & self._ranks and (own is None or period.lies_over(own)):
                 lead = self._lead(period)
                 heapq.heappush(self._coming, (period.start - lead, period))
                 self._last_first_end = max(self._last_first_end, period.end)
@@ -44,12 +47,11 @@ class Closures:
                     self._for_ever |= reservation.ranks
             if self._meter.spend(2):
                 yield
-        if job.reservation in self._calendar.periods:
-            self._last_first_end = self._calendar.periods[job.reservation].end
         yield from self.advance(now)
 
     def _lead(self, period: Period) -> float:
-        return self._calendar.lead(period.reservation, self._job) + self._delay
+        lead = self._calendar.lead(period.reservation, self._job) + self._delay
+        return min(lead, self._own.reservation.duration) if self._own else lead
 
     def repeats_after(self, time: float) -> float:
         """If nothing else happens after a time, no opening later than this brings anything new."""
@@ -58,14 +60,14 @@ class Closures:
     def advance(self, time: float) -> Steps[None]:
         """Go on to a later start."""
         if self._job.reservation:
-            self._advance_inside(time)
+            yield from self._advance_inside(time)
         elif time == math.inf:
             self.closed, self.next_opening = self._for_ever & self._ranks, math.inf
         else:
             yield from self._advance_outside(time)
 
-    def _advance_inside(self, time: float) -> None:
-        period = self._calendar.periods.get(self._job.reservation)
+    def _advance_inside(self, time: float) -> Steps[None]:
+        period = self._own
         self.closed, self.next_opening = self._ranks, math.inf
         if period and time == math.inf:
             self.closed = 0 if period.reservation.repeat else self._ranks
@@ -73,7 +75,11 @@ class Closures:
         period = period and period.reservation.period_at(time)
         if period and period.start <= time:
             if time + self._delay <= self._calendar.last_start(self._job, period):
-                self.closed = 0
+                yield from self._advance_outside(time)
+                # The job ends with its period, so it cannot run into a window after that.
+                windows = [it.reservation.ranks for _, it in self._closing if it.start < period.end]
+                self.closed = functools.reduce(operator.or_, windows, 0) & self._ranks
+                self._meter.spend(len(self._closing) // 4)
                 return
             period = period.reservation.period_at(period.end)
         self.next_opening = period.start if period else math.inf

@@ -103,9 +103,13 @@ def _reserved(job: PendingJob, ranks: RankSet, situation: Situation) -> Steps[Re
     calendar, visitor, now = situation.calendar, job.visitor, situation.now
     if visitor.reservation:
         period = calendar.periods.get(visitor.reservation)
-        if period and period.start <= now:
+        if period is None:
+            return Reason(RESERVATION, f"the record of {visitor.reservation} cannot be read")
+        if now < period.start:
+            return Reason(RESERVATION, f"{visitor.reservation} has not begun")
+        window = calendar.in_the_way(visitor, ranks, now + situation.book_of(job).delay)
+        if window is None or calendar.last_start(visitor, period) < now:
             return Reason(RESERVATION, f"too little is left of {visitor.reservation}")
-        return Reason(RESERVATION, f"{visitor.reservation} has not begun")
     start = now if calendar.in_the_way(visitor, ranks, now) else now + situation.book_of(job).delay
     period = calendar.in_the_way(visitor, ranks, start)
     closed = RankSet.from_bits(period.reservation.ranks if period else 0)

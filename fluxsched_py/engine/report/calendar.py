@@ -149,9 +149,11 @@ def extension_refusal(situation: Situation, jobid: int, expiration: float) -> St
     own = calendar.periods.get(job.tenure.reservation)
     if own and own.start <= now:
         name = quote(own.reservation.name)
-        return f"it would outlast reservation {name}" if end > own.end else ""
+        if end > own.end:
+            return f"it would outlast reservation {name}"
     after = max(0.0, job.tenure.preemptible_at - now) if _is_standby(job, situation) else None
-    period = calendar.in_the_way(Visitor(end - now, after), ranks_held(job.holdings), now)
+    visitor = Visitor(end - now, after, own.reservation.name if own and own.start <= now else "")
+    period = calendar.in_the_way(visitor, ranks_held(job.holdings), now)
     return f"it would run into reservation {quote(period.reservation.name)}" if period else ""
 
 

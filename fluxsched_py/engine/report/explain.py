@@ -43,9 +43,8 @@ def dry_run(
     """What would happen to a job that was submitted now."""
     try:
         if ask.options.reservation:
-            situation.cluster.inventory.admit(
-                ask.options.reservation, user, duration, situation.now
-            )
+            limit = 0 if ask.open_ended else duration
+            situation.cluster.inventory.admit(ask.options.reservation, user, limit, situation.now)
     except InputError as error:
         return {"outcome": "never", "reason": str(error)}
     found = yield from situation.judge.verdict(ask, True)

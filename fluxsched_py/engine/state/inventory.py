@@ -50,6 +50,8 @@ class Inventory:
         self.drained: dict[int, Drained] = {}
         self.network = Network()
         self.reservations: dict[str, AdvanceReservation] = {}  # by name
+        # Stored reservations that cannot be read, by name. None is when not even the names can be.
+        self.unread_reservations: frozenset[str] | None = frozenset()
         self.owner: int | None = None  # the user who may enter any of them
         self.revision = 0  # counts the changes
 
@@ -111,9 +113,14 @@ class Inventory:
         self.revision += 1
 
     def admit(self, name: str, user: int | None, duration: float, now: float) -> None:
-        """Raise InputError unless a job may enter a reservation. A duration of 0 is no limit."""
+        """Raise InputError unless a job may enter a reservation. A duration of 0 is no limit.
+
+        A job may wait for one that cannot be read. It is admitted again once that can be.
+        """
         reservation = self.reservations.get(name)
         if reservation is None:
+            if self.unread_reservations is None or name in self.unread_reservations:
+                return
             raise InputError(f"topo.reservation: {unknown('reservation', name, self.reservations)}")
         if user not in (None, self.owner, *reservation.users):
             whom = "other users" if reservation.users else "maintenance"
