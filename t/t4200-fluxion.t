@@ -85,14 +85,15 @@ test_expect_success 'a load by hand beside Fluxion fails, and names the switch, 
 	flux dmesg | grep "holds the resources; run .flux topo switch sched-topo" &&
 	flux topo switch sched-topo && prints RUN states $a && end_all
 '
-test_expect_success 'the options that Fluxion was loaded with are reported, and come back' '
+test_expect_success 'the options that Fluxion was loaded with hold, and come back' '
 	flux module remove sched-topo &&
 	flux module load sched-fluxion-resource match-policy=lonodex match-format=rv1 &&
 	flux module load sched-fluxion-qmanager queue-policy=hybrid queue-params=queue-depth=77 &&
 	a=$(held) && flux job info $a R | jq -e .scheduling.graph &&
 	flux topo switch sched-topo >out && cat out &&
-	grep "lonodex gives every job whole nodes" out && grep "set queue-depth = 77" out &&
-	grep "set queue-policy = .conservative" out &&
+	grep "set queue-depth = 77" out && flux module reload sched-topo &&
+	flux dmesg | grep "resources ready" | tail -1 | grep queue-policy=conservative &&
+	b=$(held) && where $b | grep "core.0-63.,gpu.0-3" &&
 	flux topo switch fluxion && prints RUN states $a &&
 	prints lonodex fluxion_has sched-fluxion-resource policy &&
 	prints hybrid fluxion_has sched-fluxion-qmanager queue-policy && end_all
@@ -103,7 +104,7 @@ test_expect_success 'so does a policy for each queue, from the config or from op
 	params() { flux python -c "import flux; print(flux.Flux().rpc(\"$1.params\").get())"; }
 	test -z "$1" || flux module reload sched-fluxion-qmanager queues=a "$1"
 	params sched-fluxion-qmanager | tee before | grep hybrid
-	flux topo switch sched-topo | grep "queue-policy = .conservative. in .sched-topo.queues.a"
+	flux topo switch sched-topo
 	flux topo switch fluxion
 	params sched-fluxion-qmanager | cmp - before
 	EOF

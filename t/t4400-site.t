@@ -49,10 +49,11 @@ test_expect_success 'in private mode a guest sees no totals, and an admin sees a
 test_expect_success 'doctor reports the Fluxion settings that have no effect' '
 	cat >fluxion.toml <<-EOF &&
 	[sched-topo]
-	queue-depth = 10
+	queue-policy = "fcfs"
 	[sched-fluxion-resource]
 	match-policy = "policy=high node_exclusive=true"
 	prune-filters = "ALL:core"
+	subsystems = "containment,power"
 	[sched-fluxion-qmanager]
 	queue-policy = "fcfs"
 	queue-params.queue-depth = 32
@@ -60,8 +61,8 @@ test_expect_success 'doctor reports the Fluxion settings that have no effect' '
 	EOF
 	configure <fluxion.toml && flux topo doctor >live && flux topo doctor --config fluxion.toml >file &&
 	for out in live file; do
-		test $(grep -c "^warning *Fluxion" $out) = 3 && grep "whole nodes" $out &&
-		grep "set queue-policy = .fcfs" $out && grep per-queue $out || return 1
+		test $(grep -c "^warning *Fluxion" $out) = 3 && grep subsystems $out &&
+		grep "set queue-depth = 32" $out && grep per-queue $out || return 1
 	done &&
 	configure </dev/null && flux topo doctor >out && ! grep Fluxion out
 '

@@ -83,6 +83,13 @@ test_expect_success 'a refusal names the key' '
 	{ cat site.toml; printf "[sched-topo]\ncores-per-gpu = 2\n"; } | configure &&
 	refused "cores-per-gpu = 2 keeps" flux run -n1 -c45 true && configure <site.toml
 '
+test_expect_success 'what options and keys add counts against the limits, also after an update' '
+	sed "s/^.queues.batch.$/&\npolicy.limits.job-size.max.ngpus = 2/" site.toml | configure &&
+	refused "8 GPUs.*ngpus = 2 for queue .batch.: exclusive" flux run -q batch --requires=rank:0 true &&
+	prints "rank2/core[0-47],gpu[0,4]" got -q batch -n1 &&
+	job=$(hold --urgency=0 -n3 -S topo.gpu-share=1) &&
+	refused "ngpus = 2 for queue" flux update $job queue=batch && end $job && configure <site.toml
+'
 test_expect_success 'a pending job that moves to another queue has its rules' '
 	held -N3 -n3 && job=$(hold -q batch -n1 -g1) &&
 	eventually "fragmentation: enough is free, but scattered over nodes" reason $job &&

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from fluxsched_py import config
 from fluxsched_py.broker import containment
-from fluxsched_py.config import Config
+from fluxsched_py.config import Config, fluxion
 
 
 def read(table: dict[str, Any], arguments: Sequence[str]) -> Config:
     """Parse the config and the module's options. Raises `InputError` if either is bad."""
-    return config.parse(table.get(config.NAME), arguments)
+    # The module has the broker's environment, where a switch left the options that Fluxion had.
+    kept = json.loads(os.environ.get(fluxion.KEPT_OPTIONS) or "{}")
+    return config.read(fluxion.with_options(table, kept), arguments)
 
 
 def in_force(settings: Config, table: dict[str, Any], log: Any) -> Config:
-    """The settings as they apply under Flux's own queues and device containment."""
-    return containment.applied(settings.with_queues(table.get("queues")), table, log)
+    """The settings as they apply under Flux's device containment."""
+    return containment.applied(settings, table, log)

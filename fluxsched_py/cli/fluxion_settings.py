@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fluxsched_py import config
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.switching.fluxion import QMANAGER, RESOURCE
+from fluxsched_py.config import fluxion
+from fluxsched_py.config.fluxion import KEPT_OPTIONS, QMANAGER, RESOURCE
+from fluxsched_py.config.limits import table_at
 
 _DEFAULTS: dict[str, dict[str, object]] = {
     RESOURCE: {
@@ -53,19 +57,18 @@ def load_options(instance: Instance, module: str) -> dict[str, object]:
     return {k: v for k, v in settings.items() if v and v != expected.get(k) and " " not in str(v)}
 
 
+def kept_options(instance: Instance) -> dict[str, list[str]]:
+    """The options of each module that a switch has unloaded."""
+    return dict(json.loads(instance.getenv(KEPT_OPTIONS) or "{}"))
+
+
 def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
     """What a config tells Fluxion, and sched-topo would not do. Speed settings do not count."""
-    resource, qmanager = _table(table, RESOURCE), _table(table, QMANAGER)
-    policy = str(resource.get("match-policy", resource.get("policy", "first")))
-    named = f"{RESOURCE}.match-policy = {policy}"
-    if policy.endswith("nodex") or "node_exclusive=true" in policy:
-        if not _is_set("exclusive", table, ours):
-            yield Ignored(
-                f"{named} gives every job whole nodes, and sched-topo shares them",
-                "set exclusive = true in [sched-topo], or in the tables of some queues",
-            )
-    elif policy != "first":
-        yield Ignored(f"{named}: sched-topo orders nodes by locality", "see `node-order`")
+    resource = fluxion.settings(table, RESOURCE)
+    policy = str(resource.get("match-policy", "first"))
+    if policy != "first" and not fluxion.gives_whole_nodes(table):
+        text = f"{RESOURCE}.match-policy = {policy}: sched-topo orders nodes by locality"
+        yield Ignored(text, "see `node-order`")
     if resource.get("load-file"):
         yield Ignored(
             f"{RESOURCE}.load-file: sched-topo takes its resources from R",
@@ -73,47 +76,31 @@ def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
         )
     if resource.get("subsystems", "containment") != "containment":
         yield Ignored(f"{RESOURCE}.subsystems: sched-topo has none", "see [[sched-topo.pools]]")
-    if str(_table(_table(table, "modules"), "feasibility").get("ranks", "0")) != "0":
+    if str(table_at(table, "modules", "feasibility").get("ranks", "0")) != "0":
         yield Ignored(
             "modules.feasibility.ranks: sched-topo checks feasibility on rank 0 alone",
             "remove the key",
         )
-    yield from _ignored_by_queue(qmanager, _table(table, config.NAME), ours)
+    yield from _ignored_by_queue(table, ours)
 
 
-def _is_set(key: str, table: dict[str, Any], ours: config.Config) -> bool:
-    """Whether the site has made its choice of a key, for all jobs or for some queue."""
-    in_queues = any(key in rules for rules in ours.queue_rules.values())
-    return in_queues or key in _table(table, config.NAME)
-
-
-def _ignored_by_queue(
-    qmanager: dict[str, Any], our_table: dict[str, Any], ours: config.Config
-) -> Iterator[Ignored]:
+def _ignored_by_queue(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
     """A key that the site has set in our table too is a choice, and not reported."""
-    theirs = {
-        "queue-policy": qmanager.get("queue-policy"),
-        "queue-depth": _table(qmanager, "queue-params").get("queue-depth"),
-        "reservation-depth": _table(qmanager, "policy-params").get("reservation-depth"),
-    }
-    for key, value in theirs.items():
-        like = _our_policy(value) if key == "queue-policy" else value
-        if key == "reservation-depth" and isinstance(value, int):
-            like = min(value, config.table.MAX_RESERVATIONS)
-        if value and key not in our_table and like != getattr(ours, key.replace("-", "_")):
-            setting = f'{key} = "{like}"' if isinstance(like, str) else f"{key} = {like}"
-            yield Ignored(f"{QMANAGER} has {key} = {value}", f"set {setting} in [sched-topo]")
-    # The site's policy, once the advice above is followed.
-    site = ours.queue_policy
-    if theirs["queue-policy"] and "queue-policy" not in our_table:
-        site = _our_policy(theirs["queue-policy"])
-    for entry in str(qmanager.get("queue-policy-per-queue", "")).split():
-        queue, _, policy = entry.partition(":")
-        like = _our_policy(policy)
-        if policy and like != site and "queue_policy" not in ours.queue_rules.get(queue, {}):
+    qmanager, our_table = fluxion.settings(table, QMANAGER), table_at(table, config.NAME)
+    depth = table_at(qmanager, "queue-params").get("queue-depth")
+    if depth and "queue-depth" not in our_table:
+        yield Ignored(
+            f"{QMANAGER} has queue-depth = {depth}, and sched-topo looks at every waiting job",
+            f"if that is not wanted, set queue-depth = {depth} in [sched-topo]",
+        )
+    for queue, policy in (
+        fluxion.queue_policies(table).items() if "queue-policy" in our_table else ()
+    ):
+        chosen = "queue_policy" in ours.queue_rules.get(queue, {})
+        if queue and not chosen and policy != ours.queue_policy:
             yield Ignored(
-                f"{QMANAGER}.queue-policy-per-queue has {entry}",
-                f'set queue-policy = "{like}" in [sched-topo.queues.{queue}]',
+                f"{QMANAGER}.queue-policy-per-queue names {queue}, but our queue-policy wins",
+                f'set queue-policy = "{policy}" in [sched-topo.queues.{queue}]',
             )
     for key, our_key in (("queue-params", "queue-depth"), ("policy-params", "reservation-depth")):
         if qmanager.get(f"{key}-per-queue") and our_key not in our_table:
@@ -123,39 +110,23 @@ def _ignored_by_queue(
             )
 
 
-def _our_policy(theirs: object) -> str:
-    return "conservative" if theirs == "hybrid" else str(theirs)
-
-
 def ignored_in(instance: Instance, ours: config.Config) -> Iterator[Ignored]:
     """The same for an instance, with its modules' options and the graph in its R."""
-    table = instance.call("config.get")
+    options: dict[str, list[str]] = {}
+    with contextlib.suppress(OSError):  # only the instance owner may ask
+        options = kept_options(instance)
     for module in (RESOURCE, QMANAGER):
-        words = _table(_table(table, "modules"), module).get("args", ())
-        options = {**_pairs(words), **load_options(instance, module)}
-        for key in ("queue-params", "policy-params"):
-            if key in options:
-                options[key] = _pairs(str(options[key]).split(","))
-        table[module] = {**_table(table, module), **options}
-    yield from ignored(table, ours)
+        if in_use := load_options(instance, module):
+            options[module] = [f"{key}={value}" for key, value in in_use.items()]
+    yield from ignored(fluxion.with_options(instance.call("config.get"), options), ours)
     try:
-        graph = _table(_table(instance.call("resource.get")["R"], "scheduling"), "graph")
+        graph = table_at(instance.call("resource.get")["R"], "scheduling", "graph")
     except OSError:  # only the instance owner may ask
         return
-    kinds = {str(_table(vertex, "metadata").get("type")) for vertex in graph.get("nodes", ())}
+    kinds = {str(table_at(vertex, "metadata").get("type")) for vertex in graph.get("nodes", ())}
     kinds -= {*_PLAIN_VERTICES, *(r.type for r in ours.resources), *dict(ours.pools)}
     if kinds:
         yield Ignored(
             f"Fluxion's graph in R has {', '.join(sorted(kinds))}; sched-topo does not read it",
             "declare what jobs ask for in [[sched-topo.resources]] or [[sched-topo.pools]]",
         )
-
-
-def _table(parent: object, key: str) -> dict[str, Any]:
-    found = parent.get(key) if isinstance(parent, dict) else None
-    return found if isinstance(found, dict) else {}
-
-
-def _pairs(words: list[str]) -> dict[str, object]:
-    pairs = [word.partition("=") for word in words]
-    return {key: int(value) if value.isdecimal() else value for key, _, value in pairs}

@@ -10,17 +10,21 @@ from rlite.errors import InputError
 
 
 def tables_in(path: str | None) -> dict[str, Any]:
-    """All the tables of a Flux config file, of which ours is checked; none with no file."""
+    """All the tables of a Flux config file; none with no file.
+
+    Ours is checked, and has what Fluxion's tables say where it is silent.
+    """
     if path is None:
         return {}
     tables = documents.toml_in(path)
     try:
-        if config.NAME not in tables:
+        ours = config.table_of(tables)
+        if config.NAME not in tables and not ours:
             raise InputError(f"it has no [{config.NAME}] table")
-        config.parse(tables[config.NAME])
+        config.parse(ours)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return tables
+    return {**tables, config.NAME: ours}
 
 
 def table_in(path: str | None) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """The `[sched-topo]` table and the module's options."""
 
+from fluxsched_py.config.limits import JobSize, Limits
 from fluxsched_py.config.network import NetworkEntry
 from fluxsched_py.config.queues import FAIR, QueueRules
 from fluxsched_py.config.resources import Declaration, ItemSpec
-from fluxsched_py.config.table import NAME, Config, parse
+from fluxsched_py.config.table import NAME, Config, parse, read, table_of
 
 __all__ = [
     "FAIR",
@@ -11,7 +12,11 @@ __all__ = [
     "Config",
     "Declaration",
     "ItemSpec",
+    "JobSize",
+    "Limits",
     "NetworkEntry",
     "QueueRules",
     "parse",
+    "read",
+    "table_of",
 ]

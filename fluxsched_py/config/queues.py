@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from fluxsched_py import options, values
+from fluxsched_py.config.limits import Limits
 from fluxsched_py.options import Options
 from rlite.errors import InputError, quote
 
 FAIR = "fair"
 MAX_QUEUES = 4096
+MAX_RESERVATIONS = 256
 JOB_DEFAULTS = ("locality", "max-distance", "wait", "bind", "switches", "within", "segment")
 
 
@@ -26,6 +28,7 @@ class QueueRules(NamedTuple):
     mem_per_core: int  # bytes
     mem_per_gpu: int  # bytes
     preemptible_after: float | None  # seconds, for jobs that name none; None is never
+    limits: Limits | None = None  # not a key: Flux's own limits on the size of a job
 
 
 def _min_cores(name: str, value: object) -> int | str:

@@ -10,16 +10,16 @@ from functools import cached_property
 from typing import Any, Optional
 
 from fluxsched_py import values
-from fluxsched_py.config import network, queues, resources
+from fluxsched_py.config import fluxion, limits, network, queues, resources
+from fluxsched_py.config.limits import JobSize, Limits
 from fluxsched_py.config.network import NetworkEntry
-from fluxsched_py.config.queues import QueueRules
+from fluxsched_py.config.queues import MAX_RESERVATIONS, QueueRules
 from fluxsched_py.config.resources import Declaration, HostSets
 from fluxsched_py.options import Options
 from rlite import idset
 from rlite.errors import InputError
 
 NAME = "sched-topo"
-MAX_RESERVATIONS = 256
 LOG_LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 NIC_LIBRARIES = ("ucx", "nccl", "libfabric")
 
@@ -61,6 +61,9 @@ class Config:
     pools: tuple[tuple[str, int], ...] = ()
     contained: bool = False  # not a key: Flux lets a job open only the GPUs in its R
     parents: Mapping[str, str] = field(default_factory=dict)  # not a key: of virtual queues
+    # Not keys either: what Flux's limits set, by queue, and whether Fluxion gives whole nodes.
+    maxima: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    whole_under_fluxion: bool = False
 
     @property
     def preempt_delay(self) -> float:
@@ -94,12 +97,19 @@ class Config:
 
     @cached_property
     def _rules(self) -> dict[str, QueueRules]:
-        site = QueueRules(*[getattr(self, rule) for rule in QueueRules._fields])
-        found = {"": site}
-        for queue in (*self.queue_rules, *self.parents):
+        keys = [rule for rule in QueueRules._fields if rule != "limits"]
+        site, found = {rule: getattr(self, rule) for rule in keys}, {}
+        for queue in ("", *self.queue_rules, *self.parents, *self.maxima):
             inherited = self.queue_rules.get(self.parents.get(queue, ""), {})
-            found[queue] = site._replace(**{**inherited, **self.queue_rules.get(queue, {})})
+            rules = {**site, **inherited, **self.queue_rules.get(queue, {})}
+            found[queue] = QueueRules(**rules, limits=self._limits_of(queue))
         return found
+
+    def _limits_of(self, queue: str) -> Limits | None:
+        most = JobSize()
+        for name in ("", self.parents.get(queue, ""), queue):
+            most = most._replace(**self.maxima.get(name, {}))
+        return None if most == JobSize() else Limits(most, not self.whole_under_fluxion)
 
 
 def _choice(*choices: str) -> Callable[[str, object], str]:
@@ -165,8 +175,31 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
 KEYS = (*_READERS, "queues", "topology", "resources", *queues.JOB_DEFAULTS)
 
 
+def read(tables: Mapping[str, Any], arguments: Sequence[str] = ()) -> Config:
+    """Site policy from a whole Flux config: our table, Fluxion's, and Flux's queues and limits."""
+    settings, swarm = _with_options(tables.get(NAME), arguments)
+    return replace(
+        _parse(table_of({**tables, NAME: settings}), swarm),
+        parents=queues.parents(tables.get("queues")),
+        maxima=limits.maxima(tables),
+        whole_under_fluxion=fluxion.gives_whole_nodes(tables),
+    )
+
+
+def table_of(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """Our table of a whole Flux config, with what Fluxion's tables say where it is silent."""
+    settings, _ = _with_options(tables.get(NAME), ())
+    queues.tables(f"{NAME}.queues", settings.get("queues", {}))
+    return fluxion.beneath(settings, tables)
+
+
 def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
-    """Read the table and the KEY=VALUE options of `flux module load`, which win over it."""
+    """Read our table alone, and the KEY=VALUE options of `flux module load`, which win over it."""
+    return _parse(*_with_options(table, arguments))
+
+
+def _with_options(table: object, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The table's keys with the options laid over them, and the terms in swarm's form."""
     settings = dict(values.table(NAME, {} if table is None else table, KEYS))
     swarm: list[str] = []
     for argument in arguments:
@@ -180,6 +213,10 @@ def parse(table: object = None, arguments: Sequence[str] = ()) -> Config:
             swarm += value.split(",")
         else:
             settings[key] = int(value) if re.fullmatch("[0-9]{1,19}", value) else value
+    return settings, swarm
+
+
+def _parse(settings: dict[str, Any], swarm: list[str]) -> Config:
     fields = values.fields(NAME, settings, _READERS)
     fields["queues"], fields["queue_rules"] = queues.tables(
         f"{NAME}.queues", settings.get("queues", {})

@@ -91,3 +91,65 @@ def test_swarm_lists():
 def test_what_swarm_refuses(terms):
     with pytest.raises(InputError, match="generic-resources"):
         config.parse({}, [f"generic-resources={terms}"])
+
+
+RESOURCE, QMANAGER = "sched-fluxion-resource", "sched-fluxion-qmanager"
+
+
+@pytest.mark.parametrize(
+    ("tables", "whole"),
+    [
+        *[({RESOURCE: {"match-policy": p}}, True) for p in ("lonodex", "hinodex", "firstnodex")],
+        ({RESOURCE: {"policy": "policy=low node_exclusive=true"}}, True),
+        ({RESOURCE: {"match-policy": "policy=low node_exclusive=false"}}, False),
+        ({RESOURCE: {"match-policy": "lonode"}}, False),
+        ({"modules": {RESOURCE: {"args": ["policy=lonodex"]}}}, True),
+        ({RESOURCE: {"policy": "lonodex"}, "modules": {RESOURCE: {"args": ["policy=low"]}}}, False),
+        ({RESOURCE: {"match-policy": "lonodex"}, "sched-topo": {"exclusive": False}}, False),
+        ({RESOURCE: "junk", QMANAGER: {"queue-policy": ["junk"], "policy-params": 3}}, False),
+    ],
+)
+def test_whole_nodes_under_fluxion_stay_whole(tables, whole):
+    assert config.read(tables).rules_of("any").exclusive is whole
+
+
+def test_our_options_and_queues_win_over_fluxion_s_table():
+    tables = {RESOURCE: {"match-policy": "lonodex"}, QMANAGER: {"queue-policy": "fcfs"}}
+    found = config.read(tables, ["exclusive=false", "queue-policy=easy"])
+    assert (found.exclusive, found.queue_policy) == (False, "easy")
+    found = config.read({**tables, "sched-topo": {"queues": {"debug": {"exclusive": False}}}})
+    assert found.in_use("exclusive") == {"": True, "debug": False}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "policies", "depth"),
+    [
+        ({}, {}, {"": "easy"}, 8),
+        ({"queue-policy": "fcfs"}, {}, {"": "fcfs"}, 8),
+        ({"queue-policy": "hybrid"}, {}, {"": "conservative"}, 64),
+        ({"queue-policy": "hybrid"}, {"reservation-depth": 2}, {"": "conservative"}, 2),
+        (
+            {"queue-policy": "hybrid", "policy-params": {"reservation-depth": 9999}},
+            {},
+            {"": "conservative"},
+            256,
+        ),
+        (
+            {"queue-policy": "conservative", "queue-params": "queue-depth=5"},
+            {},
+            {"": "conservative"},
+            5,
+        ),
+        ({"queue-policy-per-queue": "a:easy b:junk"}, {}, {"": "fcfs", "a": "easy"}, 8),
+        (
+            {"queue-policy": "easy", "queue-policy-per-queue": "a:fcfs b:fcfs"},
+            {"queues": {"a": {"exclusive": True}, "b": {"queue-policy": "easy"}}},
+            {"": "easy", "a": "fcfs"},
+            8,
+        ),
+        ({"queue-policy-per-queue": "a:fcfs"}, {"queue-policy": "easy"}, {"": "easy"}, 8),
+    ],
+)
+def test_fluxion_s_queue_policies_hold_where_we_are_silent(theirs, ours, policies, depth):
+    found = config.read({QMANAGER: theirs, "sched-topo": ours})
+    assert (found.in_use("queue_policy"), found.reservation_depth) == (policies, depth)

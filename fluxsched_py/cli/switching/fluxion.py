@@ -13,9 +13,8 @@ from typing import Any
 
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.switching.jobs import Holder, queue_of
+from fluxsched_py.config.fluxion import QMANAGER, RESOURCE
 
-RESOURCE = "sched-fluxion-resource"
-QMANAGER = "sched-fluxion-qmanager"
 FEASIBILITY = "sched-fluxion-feasibility"
 
 _ASIDE = "R_scheduling"  # in the job's directory of the KVS

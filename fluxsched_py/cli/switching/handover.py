@@ -11,6 +11,7 @@ from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.switching import fluxion, jobs, modules, obstacles, queues
 from fluxsched_py.cli.switching.modules import FLUXION, Scheduler
 from fluxsched_py.cli.switching.obstacles import Obstacle, Refused
+from fluxsched_py.config.fluxion import RESOURCE
 from rlite.errors import InputError
 
 _HOLD = 0  # the urgency of a held job
@@ -73,7 +74,7 @@ def _start(instance: Instance, scheduler: Scheduler) -> None:
     adapt(instance, holders)
     for module in scheduler.modules:
         modules.load(instance, module)
-        if module.name == fluxion.RESOURCE and (ids := fluxion.rejected(instance, holders)):
+        if module.name == RESOURCE and (ids := fluxion.rejected(instance, holders)):
             text = "fluxion would end running jobs that it cannot find room for in its graph"
             raise Refused([Obstacle(text, ids, "")])
     jobs.send_missed_frees(instance, holders)

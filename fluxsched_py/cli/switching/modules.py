@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from fluxsched_py.cli import fluxion_settings, live
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.switching.fluxion import FEASIBILITY, QMANAGER, RESOURCE
+from fluxsched_py.cli.switching.fluxion import FEASIBILITY
+from fluxsched_py.config.fluxion import KEPT_OPTIONS, QMANAGER, RESOURCE
 from rlite.errors import InputError
 
 OURS, FLUXION, SIMPLE = "sched-topo", "fluxion", "sched-simple"
@@ -21,8 +22,6 @@ SCHEDULERS = {OURS: (OURS,), FLUXION: (RESOURCE, FEASIBILITY, QMANAGER), SIMPLE:
 
 _SEARCH_PATH = "FLUX_MODULE_PATH"
 _NO_PANIC = "broker.module-nopanic"
-# Options last as long as the broker does, so those of unloaded modules are kept in its environment.
-_KEPT_OPTIONS = "FLUXSCHED_MODULE_OPTIONS"
 _LOGGED_ERROR = re.compile(r"\S+ (\S+)\.(?:err|crit)\[0\]: (.*)")
 _MAX_LOGGED = 3
 
@@ -93,9 +92,15 @@ def unload(instance: Instance, scheduler: Scheduler) -> None:
 
 
 def keep_options(instance: Instance, scheduler: Scheduler) -> None:
-    """Save the options of a scheduler's modules for a switch back."""
-    kept = {**_kept(instance), **{module.name: module.options for module in scheduler.modules}}
-    instance.call("broker.setenv", {"env": {_KEPT_OPTIONS: json.dumps(kept)}})
+    """Save the options of a scheduler's modules: for a switch back, and Fluxion's for sched-topo.
+
+    Options last as long as the broker does, so they are kept in its environment.
+    """
+    kept = {
+        **fluxion_settings.kept_options(instance),
+        **{module.name: module.options for module in scheduler.modules},
+    }
+    instance.call("broker.setenv", {"env": {KEPT_OPTIONS: json.dumps(kept)}})
 
 
 def add_to_search_path(instance: Instance, scheduler: Scheduler) -> None:
@@ -130,11 +135,7 @@ def _in_use(instance: Instance, module: str) -> list[str]:
 
 def _configured_or_last(instance: Instance, module: str) -> list[str]:
     entry = instance.call("config.get").get("modules", {}).get(module, {})
-    return list(entry.get("args", _kept(instance).get(module, ())))
-
-
-def _kept(instance: Instance) -> dict[str, list[str]]:
-    return dict(json.loads(instance.getenv(_KEPT_OPTIONS) or "{}"))
+    return list(entry.get("args", fluxion_settings.kept_options(instance).get(module, ())))
 
 
 def _log() -> list[str]:

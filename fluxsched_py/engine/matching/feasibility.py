@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Union
 
+from fluxsched_py.engine.matching.job_size import Excess, Limiter
 from fluxsched_py.engine.matching.matcher import Extent, Matcher
 from fluxsched_py.engine.matching.refusals import Refuser
 from fluxsched_py.engine.matching.sizing import with_allowance
@@ -137,21 +138,22 @@ class Judge:
         refuser = Refuser(ask, request, allowed, cluster, matcher)
         extent = None
         if not refuser.short_pool() and not (yield from refuser.unmatched_near()):
-            extent = yield from matcher.fits(cluster.whole, Target(request.least(), ranks))
-            most = request.within(dict(cluster.catalog.pools))
-            if not extent and most and request.shape.strict and most != request.least():
-                extent = yield from matcher.fits(cluster.whole, Target(most, ranks))
+            extent = yield from self._extent(Target(request, ranks))
         if extent is None:
             if request.wait is not None:
                 return (yield from self._judge(ask, False))
             reason, rests_on_topology = yield from refuser.reason(asked.least().shape)
-            undiscovered = RankSet.from_bits(cluster.inventory.unknown)
-            doubtful = rests_on_topology and undiscovered.overlaps(allowed)
-            if ask.options.reservation:
-                reason = f"in reservation {quote(ask.options.reservation)}: {reason}"
-            return Refusal(f"unsatisfiable request: {reason}", request, doubtful)
+            return self._refusal(ask, request, reason, rests_on_topology)
         eligible = yield from matcher.eligible_ranks(Target(request, ranks))
         most_nodes, fewest = 0, 1
+        if request.limits:
+            limiter = Limiter(ask, Target(request, eligible), cluster, matcher, self._extent)
+            limited = yield from limiter.apply(extent)
+            if isinstance(limited, Excess) and request.wait is not None:
+                return (yield from self._judge(ask, False))
+            if isinstance(limited, Excess):
+                return self._refusal(ask, request, *limited)
+            (request, eligible, most_nodes, _), extent = limited
         if request.shape.ideal and not request.nodes and request.needed == request.pieces.most:
             counter = Target(request, ranks).counter()
             roomiest = max(counter.on_node(base, IDLE) for base in cluster.whole.families)
@@ -163,6 +165,22 @@ class Judge:
         return Feasible(
             request, allowed, eligible, smallest, most_nodes, fewest, kind, extent.nodes, spread
         )
+
+    def _extent(self, target: Target) -> Steps[Extent | None]:
+        """On an empty cluster. A strict locality may refuse a few pieces, and accept more."""
+        request, whole = target.request, self._cluster.whole
+        extent = yield from self._matcher.fits(whole, target._replace(request=request.least()))
+        most = request.within(dict(self._cluster.catalog.pools))
+        if not extent and most and request.shape.strict and most != request.least():
+            extent = yield from self._matcher.fits(whole, target._replace(request=most))
+        return extent
+
+    def _refusal(self, ask: Ask, request: Request, reason: str, rests_on_topology: bool) -> Refusal:
+        undiscovered = RankSet.from_bits(self._cluster.inventory.unknown)
+        doubtful = rests_on_topology and undiscovered.overlaps(self._allowed(ask))
+        if ask.options.reservation:
+            reason = f"in reservation {quote(ask.options.reservation)}: {reason}"
+        return Refusal(f"unsatisfiable request: {reason}", request, doubtful)
 
     def _allowed(self, ask: Ask) -> RankSet:
         allowed, name = self._cluster.allowed(ask.constraint), ask.options.reservation

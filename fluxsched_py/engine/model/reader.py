@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from fluxsched_py import options, values
+from fluxsched_py.config import JobSize
 from fluxsched_py.engine.model.memo import Memo, size_of
 from fluxsched_py.engine.model.request import Ask
-from rlite import constraint, jobspec
+from rlite import constraint, count, jobspec
 from rlite.errors import InputError
 
 MAX_QUEUE_NAME = 1024
@@ -48,10 +50,30 @@ class JobspecReader:
                 instance,
                 _preemptible_after(after),
             )
+            ask = _as_flux_sees_it(ask, resources)
             if ask.options.reservation and not duration:
                 ask = ask._replace(open_ended=True)
             self._asks.put(key, ask, size_of(key))
         return ask, duration
+
+
+def _as_flux_sees_it(ask: Ask, resources: list[Any]) -> Ask:
+    """Flux counts the last entry of each type, and only nodes by what is around them."""
+    last, whole = {"node": 0, "slot": 1, "core": 1, "gpu": 0}, False
+    for entry, own, in_all in _entries(resources, 1):
+        last[entry["type"]] = in_all if entry["type"] == "node" else own
+        whole = whole or (entry["type"] == "node" and bool(entry.get("exclusive")))
+    slots = last["slot"] * (last["node"] or 1)
+    counted = JobSize(last["node"], slots * last["core"], slots * last["gpu"])
+    return ask._replace(counted=counted, names_whole_nodes=whole)
+
+
+def _entries(tree: list[Any], around: int) -> Iterator[tuple[dict[str, Any], int, int]]:
+    """Each entry of a valid resource tree, with its own count and its count in the whole job."""
+    for entry in tree:
+        own = count.parse(entry.get("count", 1), entry["type"]).least
+        yield entry, own, around * own
+        yield from _entries(entry.get("with", []), around * own)
 
 
 def _table(value: object) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from fluxsched_py import values
+from fluxsched_py.config import JobSize, Limits
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.options import Options, Want
 from rlite.constraint import Constraint
@@ -13,6 +14,7 @@ from rlite.count import Count
 from rlite.jobspec import Resources
 
 PoolAmounts = tuple[tuple[str, int], ...]  # (type, amount)
+NOTHING = JobSize(0, 0, 0)
 
 
 class Ask(NamedTuple):
@@ -28,6 +30,8 @@ class Ask(NamedTuple):
     instance: bool = False  # the job is a nested Flux instance
     preemptible_after: float | None = None  # seconds; None leaves it to the job's queue
     open_ended: bool = False  # it has no limit of its own, so it is cut to its advance reservation
+    counted: JobSize = NOTHING  # its size as Flux checks it against `policy.limits`
+    names_whole_nodes: bool = False  # it has an exclusive node, as stock Flux understands it
 
 
 class Shape(NamedTuple):
@@ -195,6 +199,7 @@ class Request(NamedTuple):
     network: NetworkRule = NetworkRule()
     allowance: Allowance | None = None
     sizes: tuple[Size, ...] = ()  # if it may have any of several; `shape` is then the smallest
+    limits: Limits | None = None  # Flux's, for its queue
 
     @property
     def pieces(self) -> Count:
@@ -249,6 +254,12 @@ class Request(NamedTuple):
         most = self.needed + min(
             (free_pools[kind] - least[kind]) // each for kind, each in self.pools_per_piece
         )
+        return self.up_to(most)
+
+    def up_to(self, most: int) -> Request:
+        """The request with its count range cut to a number that is at least its minimum."""
+        if most >= self.pieces.most:
+            return self
         spans = self.pieces.spans
         cut = Count(tuple((low, min(high, most), step) for low, high, step in spans if low <= most))
         return self._replace(nodes=cut) if self.nodes else self._replace(bundles=cut)

@@ -107,7 +107,8 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
     if nodes and tree.nodes and nodes.least > tree.nodes.least:
         pools = _generic(ask, catalog, further_pieces=nodes.least - tree.nodes.least).pools
     allowance = None if exclusive else _allowance(shape, rules)
-    return Request(nodes, bundles, shape, pools, each, wait, bool(bind), network, allowance)
+    request = Request(nodes, bundles, shape, pools, each, wait, bool(bind), network, allowance)
+    return request._replace(limits=rules.limits) if rules.limits else request
 
 
 def _allowance(shape: Shape, rules: QueueRules) -> Allowance | None:
