@@ -60,6 +60,12 @@ test_expect_success 'it follows flux update and a reload' '
 	flux module reload sched-topo && eventually "############AAAA....2222" row fake1 &&
 	prints "~~~~~~~~~~~~............" row fake3
 '
+test_expect_success 'a standby job ends at the promised start that needs its node' '
+	both=$(hold -N2 -t 1h $(on 2-3) --urgency=20) && flux update $standby duration=+2h &&
+	eventually "~~~~~~~~~~~~AAAA........" row fake3 &&
+	prints true plan "[.running[] | select(.preempted).end] == [.promised[0].start]" &&
+	end $both && eventually "~~~~~~~~~~~~~~~~~~~~...." row fake3 && flux update $standby duration=3h
+'
 test_expect_success 'some hosts, other rows, and bad input' '
 	flux topo plan --json "fake[3-4]" |
 		jq -e "[.running[].hosts, .promised[], .reservations[].name] == [\"fake3\", \"class\"]" &&

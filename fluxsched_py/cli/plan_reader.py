@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 import time
+from collections.abc import Collection
 from typing import Any
 
 from fluxsched_py.cli import census, reserve
 from fluxsched_py.cli.census import Census
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.engine import booking
+from fluxsched_py.engine import AdvanceReservation, booking
+from rlite import idset
 
 Json = dict[str, Any]
 
@@ -26,11 +28,12 @@ def read(instance: Instance, nodes: Census, only: set[int] | None, span: float) 
         # A job that moved between two pages comes twice.
         plan[name] = list({job["id"]: job for page in pages for job in page["jobs"]}.values())
         plan["only_own"] = pages[0]["only_own"]
-    plan["reservations"] = [
-        _reservation(entry, now, plan["end"]) for entry in reserve.listed(instance)
-    ]
+    listed = reserve.listed(instance)
+    plan["reservations"] = [_reservation(entry, now, plan["end"]) for entry in listed]
+    calendar = [booking.read(entry, 0) for entry in listed]
+    windows = {entry["name"] for entry in listed if entry["maintenance"]}
     for job in plan["promised"]:
-        _end_with_its_reservation(job, plan["reservations"])
+        job["end"] = end_by_calendar(job, calendar, windows)
     plan["reservations"] = [it for it in plan["reservations"] if it["periods"]]
     for name in ("running", "promised", "reservations"):
         placed = [(it, ranks_of(it, nodes)) for it in plan[name]]
@@ -57,11 +60,25 @@ def _reservation(entry: Json, now: float, end: float) -> Json:
     }
 
 
-def _end_with_its_reservation(job: Json, reservations: list[Json]) -> None:
-    periods = (p for it in reservations if it["name"] == job["reservation"] for p in it["periods"])
-    for period in periods:
-        if job["start"] and period["start"] <= job["start"] < period["end"]:
-            job["end"] = min(job["end"] or math.inf, period["end"])
+def end_by_calendar(
+    job: Json, calendar: list[AdvanceReservation], windows: Collection[str]
+) -> float | None:
+    """A promised job ends with its own reservation, or at one that it runs into.
+
+    A standby job may stay on reserved nodes, but not in the `windows` for maintenance.
+    """
+    end, ranks = job["end"] or math.inf, 0
+    for part in job["parts"] or ():
+        ranks |= idset.decode(part["ranks"])
+    for it in calendar if job["start"] else ():
+        period = it.period_at(job["start"])
+        if period is None:
+            continue
+        if period.start <= job["start"]:
+            end = min(end, period.end) if it.name == job["reservation"] else end
+        elif it.ranks & ranks and (it.name in windows or (it.preempts and not job["standby"])):
+            end = min(end, period.start)
+    return end if end < math.inf else None
 
 
 def ranks_of(entry: Json, nodes: Census) -> list[int]:

@@ -43,6 +43,25 @@ def test_the_nodes_add_up_to_what_jobs_were_given_and_the_index_counts(rig, seed
     assert sums["cores"]["free"] == sum(group["cores"]["free"] for group in groups)
 
 
+def test_no_memory_is_free_on_a_node_that_is_held_whole(rig):
+    r = rig(*[NODE] * 5, resources=[{"type": "fpga", "count": 2}])
+    r.hold(0, "0-7", "0-1")
+    r.hold(1, "0-3", "0")
+    r.hold(1, "4-7", "1")
+    r.submit(nodes=1, exclusive=True, requires={"ranks": ["2"]})
+    r.submit(nodes=1, exclusive=True, mem="1G", requires={"ranks": ["3"]})
+    r.submit(mem="1G", requires={"ranks": ["4"]})
+    for _ in ("as started", "as recovered"):
+        nodes = census_of(r)
+        each, states = nodes.states[0].memory, [nodes.states[rank] for rank in range(5)]
+        assert [state.free_memory for state in states] == [0, each, 0, 0, each - 1024]
+        assert [state.equipment[0][1] for state in states] == [0, 2, 0, 0, 2]
+        [group] = r.ask(report.cluster_status)["groups"]
+        used = 3 * each + 1024
+        assert group["memory_mib"] == {"free": 5 * each - used, "used": used, "total": 5 * each}
+        r.reload()
+
+
 def test_the_nodes_with_stranded_gpus_are_named(rig):
     r = rig(*[NODE] * 5)
     for rank, cores, gpus in ((1, "0-3", ""), (2, "0-7", ""), (3, "0-3", "0"), (4, "1-4", "")):

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import random
 import time
 from xml.etree import ElementTree
 
@@ -9,11 +10,11 @@ import pytest
 from rig import machine, network
 from views import HOSTILE, census_of, texts
 
-from fluxsched_py.cli import plan_svg, plan_text, timeline
+from fluxsched_py.cli import plan_reader, plan_svg, plan_text, timeline
 from fluxsched_py.cli.output import Output
 from fluxsched_py.cli.timeline import Booking, Part, Timeline
-from fluxsched_py.engine import report
-from fluxsched_py.engine.report import plan
+from fluxsched_py.engine import AdvanceReservation, report
+from fluxsched_py.engine.report import outlook, plan
 
 NODE = machine([4, 4], gpus=[0, 1])
 HOUR = 3600
@@ -56,6 +57,86 @@ def test_a_promise_is_where_and_when_the_job_then_starts(rig):
     [started] = [job for job in r.ask(report.running_page, None, None)["jobs"] if job["id"] == wide]
     assert started["end"] == promise["end"]
     assert {(it["cores"], it["gpus"]) for it in started["parts"] + promise["parts"]} == {(4, 1)}
+
+
+def planned_preemptions(r):
+    jobs = r.ask(report.running_page, None, None)["jobs"]
+    return {job["id"]: job["end"] for job in jobs if job["preempted"]}
+
+
+def real_preemptions(r, seconds):
+    r.live(seconds)
+    return {it.job: it.ends_at for it in r.preempts if it.final}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_standby_job_ends_where_a_promised_start_really_ends_it(rig, seed):
+    rng = random.Random(seed)
+    r = rig(*[NODE] * 6, preempt=True)
+    ranks = [{"ranks": [str(rank)]} for rank in rng.sample(range(6), 6)]
+    for where in ranks[:3]:
+        r.submit(c=8, time=1000, requires=where)
+    for where in ranks[3 : rng.randint(4, 6)]:
+        r.run(10)
+        r.submit(c=8, time=rng.choice([0, 500, 5000]), after=rng.choice([0, 200]), requires=where)
+    job = r.submit(nodes=rng.randint(4, 6), c=rng.choice([1, 8]), time=100)
+    planned, [promise] = planned_preemptions(r), r.ask(report.promises, 0, None)["jobs"]
+    assert planned == real_preemptions(r, 2000)
+    if planned:
+        assert promise["start"] == r.started[job].time
+
+
+def test_a_standby_job_stays_if_the_promised_job_fits_beside_it(rig):
+    r = rig(NODE, preempt=True)
+    standby = r.submit(c=2, mem="1G", after=0)
+    r.submit(c=6, time=100)
+    r.submit(c=5, mem="1G", time=50)
+    assert planned_preemptions(r) == real_preemptions(r, 500) == {}
+    assert standby in r.ledger.jobs
+
+
+def test_a_standby_job_ends_for_a_pool_and_not_before_it_is_preemptible(rig):
+    r = rig(NODE, NODE, preempt=True, pools=[{"type": "license", "count": 1}])
+    standby = r.submit(gres="license", after=300)
+    r.submit(c=8, gres="license", time=50)
+    assert planned_preemptions(r) == {standby: r.now + 330} == real_preemptions(r, 500)
+
+
+def test_a_window_ends_a_standby_job_and_a_reservation_only_if_it_is_used(rig):
+    r = rig(*[NODE] * 3, preempt=True)
+    first, second, _ = (r.submit(c=8, after=0, requires={"ranks": [n]}) for n in "012")
+    r.reserve("window", "0", 100, 50)
+    r.reserve("used", "1", 200, 500, users=(0,))
+    r.reserve("unused", "2", 200, 500, users=(0,))
+    r.submit(time=60, reservation="used")
+    planned = planned_preemptions(r)
+    assert planned.keys() == {first, second}
+    assert planned == real_preemptions(r, 1000)
+
+
+def test_with_no_budget_left_a_promise_ends_the_standby_jobs_in_its_claims(rig, monkeypatch):
+    monkeypatch.setattr(outlook, "_BUDGET", 0)
+    r = rig(NODE, NODE, preempt=True)
+    r.submit(c=8, time=100)
+    standby = r.submit(c=8, after=0)
+    r.submit(nodes=2, c=8, time=50)
+    assert planned_preemptions(r) == {standby: r.now + 130}
+
+
+@pytest.mark.parametrize(
+    ("standby", "window", "preempts", "ranks", "end"),
+    [
+        (True, True, False, 1, 5 * HOUR),
+        (True, True, False, 2, None),
+        (True, False, False, 1, None),
+        (False, False, True, 1, 5 * HOUR),
+    ],
+)
+def test_a_promised_job_ends_at_a_period_that_will_end_it(standby, window, preempts, ranks, end):
+    daily = AdvanceReservation("r", -19 * HOUR, HOUR, ranks, repeat="daily", preempts=preempts)
+    job = {"start": 9, "end": None, "standby": standby, "reservation": None}
+    job["parts"] = [{"ranks": "0"}]
+    assert plan_reader.end_by_calendar(job, [daily], ["r"] * window) == end
 
 
 def test_a_start_behind_a_job_with_no_limit_has_no_time(rig):

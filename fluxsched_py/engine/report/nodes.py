@@ -97,17 +97,44 @@ def states_in(
                 for same, load in shard.by_load(some & members):
                     free = shard.alike[load][1] if up else usable.nothing
                     unusable = rater.unusable(usable.base, free, audience)
-                    state = _state(installed, usable, load, free, up, unusable)
-                    found[state] = found.get(state, 0) | same
+                    whole = _held_whole(situation, installed, load, block, same)
+                    for these, is_whole in ((whole, True), (same & ~whole, False)):
+                        if these:
+                            state = _state(installed, usable, load, free, up, unusable, is_whole)
+                            found[state] = found.get(state, 0) | these
                     if situation.meter.spend(20 + len(load.extras) + len(usable.equipment.items)):
                         yield
     return found
 
 
+def _held_whole(
+    situation: Situation, node_type: NodeType, load: Load, block: int, nodes: Positions
+) -> Positions:
+    """Those of some nodes with one load that one job has to itself.
+
+    The R of a job that another scheduler started shows that only by naming all cores and GPUs.
+    """
+    if load.exclusive:
+        return nodes
+    if load.extras or node_type.cores & ~load.cores or node_type.gpus & ~load.gpus:
+        return 0
+    situation.meter.spend(count(nodes))
+    on_rank, placed = situation.ledger.on_rank, zip(idset.members(nodes), ranks_at(block, nodes))
+    return idset.of(position for position, rank in placed if len(on_rank.get(rank, ())) == 1)
+
+
 def _state(
-    installed: NodeType, usable: NodeType, load: Load, free: Free, up: bool, unusable: float
+    installed: NodeType,
+    usable: NodeType,
+    load: Load,
+    free: Free,
+    up: bool,
+    unusable: float,
+    whole: bool,
 ) -> NodeState:
     shares = sum([amount for key, amount in load.extras if key.kind == SHARE])
+    # No other job can enter a node that is held whole, whatever its holder asked for.
+    used_memory = installed.total_memory - (0 if whole else installed.free_memory(load))
     return NodeState(
         up=up,
         idle=free.idle,
@@ -121,10 +148,10 @@ def _state(
         gpus=count(installed.gpus),
         stranded_gpus=_stranded_gpus(usable, free) if free.counts[FREE_GPUS] else 0,
         unusable_gpus=unusable,
-        free_memory=sum(free.memory),
-        used_memory=installed.total_memory - installed.free_memory(load),
+        free_memory=0 if whole else sum(free.memory),
+        used_memory=used_memory,
         memory=installed.total_memory,
-        equipment=_equipment(installed, usable if up else None, load),
+        equipment=_equipment(installed, usable if up and not whole else None, load),
     )
 
 

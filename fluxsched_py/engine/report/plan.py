@@ -6,12 +6,13 @@ import bisect
 import math
 from typing import Any
 
-from fluxsched_py.engine.model.load import SHARE
+from fluxsched_py.engine.model.load import SHARE, Load
 from fluxsched_py.engine.model.ranks import runs_at
 from fluxsched_py.engine.queueing.holds import Hold
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.reservation import Reservation
 from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.report.outlook import foresee
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, RunningJob
 from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU
@@ -30,10 +31,13 @@ def running_page(situation: Situation, after: ExpectedEnd | None, user: int | No
     """
     ledger, jobs, parts = situation.ledger, [], 0
     timeline = ledger.timeline
+    ends: dict[int, float] | None = None  # worked out at the first standby job
     for at in range(bisect.bisect_right(timeline, after) if after else 0, len(timeline)):
         job = ledger.jobs[timeline[at].job]
         if user is None or job.user == user:
-            jobs.append((yield from _running(situation, job)))
+            if ends is None and job.tenure.preemptible_at < math.inf:
+                ends = (yield from foresee(situation)).ends
+            jobs.append((yield from _running(situation, job, (ends or {}).get(job.id, math.inf))))
             parts += 1 + len(job.holdings)
             if parts >= PAGE:
                 return {"jobs": jobs, "next": [_finite(job.end.time), job.id]}
@@ -42,14 +46,16 @@ def running_page(situation: Situation, after: ExpectedEnd | None, user: int | No
     return {"jobs": jobs, "next": None}
 
 
-def _running(situation: Situation, job: RunningJob) -> Steps[Json]:
+def _running(situation: Situation, job: RunningJob, taken_at: float) -> Steps[Json]:
+    """`taken_at` is the promised start that needs its resources."""
+    end = min(job.due, taken_at)
     return {
         "id": job.id,
         "user": job.user,
         "limit": job.expiration or None,
-        "end": _finite(job.due),
+        "end": _finite(end),
         "standby": situation.cluster.config.preempt and job.tenure.preemptible_at < math.inf,
-        "preempted": job.cut_off == job.due < math.inf,
+        "preempted": min(job.cut_off, taken_at) == end < math.inf,
         "parts": (yield from _parts(situation, job.holdings)),
     }
 
@@ -73,7 +79,7 @@ def promises(situation: Situation, after: int, user: int | None) -> Steps[Json]:
     """
     everyone: list[Hold | Reservation] = [*situation.holds.by_job.values()]
     everyone += [it for book in situation.books for it in book.in_order if it.claims]
-    jobs, size = [], 0
+    jobs, size, loads = [], 0, (yield from foresee(situation)).loads
     for it in [it for it in everyone if user in (None, it.job.user)][after:]:
         if isinstance(it, Hold):
             start, parts = (
@@ -82,7 +88,7 @@ def promises(situation: Situation, after: int, user: int | None) -> Steps[Json]:
             )
         else:
             start = situation.book_of(it.job).estimate(it, situation.now)
-            parts = yield from _claimed(situation, it)
+            parts = yield from _claimed(situation, loads.get(it.job.id, it.claims))
         jobs.append(_promise(it.job, start, parts))
         size += len(it.ranks)
         if size >= PAGE:
@@ -102,9 +108,9 @@ def _promise(job: PendingJob, start: float | None, parts: list[Json]) -> Json:
     }
 
 
-def _claimed(situation: Situation, reservation: Reservation) -> Steps[list[Json]]:
+def _claimed(situation: Situation, claims: dict[int, Load]) -> Steps[list[Json]]:
     alike: dict[tuple[int, int], list[int]] = {}
-    for rank, claim in reservation.claims.items():
+    for rank, claim in claims.items():
         # Its shares and other amounts include those of other jobs, so they are left out.
         alike.setdefault((count(claim.cores), count(claim.gpus)), []).append(rank)
         if situation.meter.spend(2):
