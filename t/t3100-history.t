@@ -99,6 +99,18 @@ test_expect_success 'reservations and preemption are replayed as they went' '
 	! grep -wE "lab|gone" history.json && flux topo unreserve lab &&
 	flux topo simulate history.json --by job --json >replay.json && history order replay.json &&
 	jq -e ".by | .[2].mean_wait > 0.9 and .[3].mean_wait > 1" replay.json &&
-	prints "[4,1]" jq -c "[.policies[0].jobs, .recorded.preempted]" replay.json
+	prints "[4,1,1]" jq -c "[.policies[0].jobs, .recorded.preempted, .policies[0].preempted]" replay.json
+'
+test_expect_success 'a job that leaves at the warning does so in the replay, and a wait begins after a dependency' '
+	printf "[sched-topo]\npreempt = true\npreempt-grace = 600\n" | configure && forget &&
+	flux queue start --all --quiet &&
+	a=$(flux submit -N4 -t1h -S preemptible-after=0 -o cpu-affinity=off --output=ready \
+		sh -c "trap \"exit 0\" TERM; echo ready; sleep 300 & wait") &&
+	eventually 4 grep -cs ready ready && end $(held -N1 -t1m --begin-time=+2s) &&
+	flux topo export history.json &&
+	flux topo simulate history.json -p default -p preempt=false --json >replay.json &&
+	jq -e ".recorded.preempted == 1 and [.policies[].preempted] == [1, 0] and
+		.recorded.mean_wait < 1.9 and .policies[0].mean_wait < 1.9 and
+		.policies[1].mean_wait > 3500" replay.json
 '
 test_done

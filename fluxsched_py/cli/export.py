@@ -46,8 +46,9 @@ def run(args: argparse.Namespace, out: Output) -> None:
         tables, ours = instance.call("config.get"), _status(instance)
         table = _table(tables, ours, warnings)
         queues = site_config.queues_in(tables)
-        nodes = Nodes(instance, tables, config.parse(table), ours, warnings)
-        history = History(instance, queues, since)
+        settings = config.parse(table)
+        nodes = Nodes(instance, tables, settings, ours, warnings)
+        history = History(instance, queues, since, settings.preempt_grace)
         jobs = list(history.entries())
         booked = reservations.saved(instance, history.began) if ours else []
         reservations.match_up(booked, jobs, history.flaws)

@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="config keys to try, also as queues.NAME.KEY, or 'default'; repeat it to compare",
     )  # fmt: skip
     add("--cpus-per-core", metavar="N", help="for sacct: how many of Slurm's CPUs are one core")
+    add("--shards-per-gpu", metavar="N", help="for sacct: how many of gres/shard are one GPU")
     add(
         "--jobs",
         "--generate",
@@ -83,7 +84,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
         recorded = {"policy": RECORDED, **runs.summary(past, first.began, first.size)}
         all_runs[RECORDED] = past
         rows.append(recorded)
-    late = _surprises(summaries, recorded, len(scene.jobs))
+    late = _surprises(summaries, recorded, scene)
     if args.plot:
         plot.draw(args.plot, rows, all_runs, first.began, first.size)
     divided = tables.divided(args.by, all_runs, first.began) if args.by else None
@@ -128,9 +129,10 @@ def _replay_all(
     return results, summaries
 
 
-def _surprises(summaries: list[Row], recorded: dict[str, Any] | None, jobs: int) -> list[str]:
+def _surprises(summaries: list[Row], recorded: dict[str, Any] | None, scene: Scenario) -> list[str]:
     """What would make the rows unfair to compare."""
-    found = []
+    found, jobs = [], len(scene.jobs)
+    as_recorded = all(job.would_run is None for job in scene.jobs)
     if recorded and recorded["jobs"] < jobs:
         found.append(f"only {recorded['jobs']} of the {jobs} jobs have a recorded wait")
     real = recorded["gpu_hours"] if recorded and recorded["jobs"] == jobs else None
@@ -144,7 +146,7 @@ def _surprises(summaries: list[Row], recorded: dict[str, Any] | None, jobs: int)
                 f"{name}: {plural(summary['refused'], 'job')} that really ran cannot run here; "
                 "check the nodes, and --cpus-per-core if Slurm counted threads"
             )
-        ran_whole = summary["jobs"] == jobs and not summary["preempted"]
+        ran_whole = as_recorded and summary["jobs"] == jobs and not summary["preempted"]
         if real and ran_whole and abs(hours - real) > _SAME_WORK * real:
             found.append(
                 f"{name}: the GPU hours are {hours / real:.0%} of those recorded, as jobs got "

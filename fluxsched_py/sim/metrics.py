@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fluxsched_py.engine import Engine, Start, report
 from fluxsched_py.sim import runs
 from fluxsched_py.sim.runs import Run, Size, mean
-from fluxsched_py.sim.workload import Job
+from fluxsched_py.sim.workload import Job, Surplus
 from fluxsched_py.topology.network import LEAF
 
 _SAMPLES = 400
@@ -41,10 +41,12 @@ class Metrics:
         self._domains_used: Counter[str] = Counter()  # by level
         self._domains_least: Counter[str] = Counter()
 
-    def started(self, job: Job, start: Start, runtime: float) -> None:
-        """Count a start."""
+    def started(self, job: Job, start: Start, runtime: float, returned: Surplus) -> None:
+        """Count a start, less what the job gave back at once."""
         cores, gpus, reach = start.placement.usage
-        self.runs[start.job] = Run(job, start.time, start.time + runtime, cores, gpus)
+        held = cores - returned.cores, gpus - returned.gpus
+        is_cut = bool(job.recorded and job.recorded.preempted and job.recorded.for_reservation)
+        self.runs[start.job] = Run(job, start.time, start.time + runtime, *held, is_cut)
         self._ideal += start.placement.ideal
         if reach is not None:
             self._gpu_jobs += 1

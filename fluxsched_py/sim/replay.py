@@ -1,6 +1,7 @@
 """Replay a workload through the real engine. Runtimes do not depend on placement.
 
-A job that is preempted uses all of its grace and is not submitted again, as in Flux.
+A job that is preempted is not submitted again, as in Flux. It uses all of its grace, unless it is
+on record as having left sooner.
 """
 
 from __future__ import annotations
@@ -8,19 +9,29 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from fluxsched_py.config import Config
 from fluxsched_py.engine import REPEATS, Decision, Deny, Engine, Fault, Preempt, Start
+from fluxsched_py.sim import surplus
 from fluxsched_py.sim.metrics import Metrics
 from fluxsched_py.sim.scenario import Scenario
 from fluxsched_py.sim.timetable import Timetable
-from fluxsched_py.sim.workload import Job
+from fluxsched_py.sim.workload import Job, Surplus
 
 _PROGRESS_EVERY = 256
 # A job that an idle cluster keeps waiting through all its repeating reservations never starts.
 _PATIENCE = 2 * max(REPEATS.values())
 
 Progress = Callable[[int], None]  # is told now and then how many more jobs have started
+
+
+class _End(NamedTuple):
+    """Of a job's tasks, or of the overhead after them."""
+
+    time: float
+    job: int
+    overhead: float  # that is still to come
 
 
 def under(config: Config, scenario: Scenario, progress: Progress = lambda _: None) -> Metrics:
@@ -53,8 +64,8 @@ class _Replay:
         self._metrics = Metrics(engine, jobs)
         self._now = self._last_event = jobs[0].submit  # the engine's own timers are no events
         self._submitted = self._settled = 0  # the latter have started or been refused
-        self._ends: list[tuple[float, int, float]] = []  # time, job id, and its overhead after that
-        self._preempted: set[int] = set()  # they are still in the heap of ends
+        self._ends: list[_End] = []  # a heap
+        self._next_end: dict[int, _End] = {}  # by job; a preemption outdates the one in the heap
 
     def run(self) -> Metrics:
         """Until nothing more can happen."""
@@ -71,14 +82,14 @@ class _Replay:
 
     def _next_time(self) -> float:
         ends, jobs, timetable = self._ends, self._jobs, self._timetable
-        while ends and ends[0][1] in self._preempted:
-            self._preempted.remove(heapq.heappop(ends)[1])
+        while ends and self._next_end.get(ends[0].job) is not ends[0]:
+            heapq.heappop(ends)
         arrival = jobs[self._submitted].submit if self._submitted < len(jobs) else math.inf
         if self._settled == self._submitted and not ends:
             return (
                 min(arrival, timetable.next_time) if timetable and arrival < math.inf else arrival
             )
-        event = min(arrival, ends[0][0] if ends else math.inf)
+        event = min(arrival, ends[0].time if ends else math.inf)
         timer = self._engine.next_time()
         if timetable:
             event = min(event, timetable.next_time)
@@ -90,15 +101,20 @@ class _Replay:
 
     def _end_jobs(self) -> None:
         ends = self._ends
-        while ends and ends[0][0] <= self._now:
-            _, jobid, overhead = heapq.heappop(ends)
-            if jobid in self._preempted:
-                self._preempted.remove(jobid)
-            elif overhead:
-                self._engine.job_over(jobid)
-                heapq.heappush(ends, (self._now + overhead, jobid, 0))
+        while ends and ends[0].time <= self._now:
+            end = heapq.heappop(ends)
+            if self._next_end.get(end.job) is not end:
+                continue
+            if end.overhead:
+                self._engine.job_over(end.job)
+                self._expect(_End(self._now + end.overhead, end.job, 0))
             else:
-                self._engine.free(jobid)
+                del self._next_end[end.job]
+                self._engine.free(end.job)
+
+    def _expect(self, end: _End) -> None:
+        self._next_end[end.job] = end
+        heapq.heappush(self._ends, end)
 
     def _submit_jobs(self) -> None:
         jobs = self._jobs
@@ -111,22 +127,26 @@ class _Replay:
 
     def _carry_out(self, decision: Decision) -> None:
         if isinstance(decision, Start):
-            runtime = _runtime(decision.ticket, decision)
-            heapq.heappush(
-                self._ends, (self._now + runtime, decision.job, decision.ticket.overhead)
-            )
-            self._metrics.started(decision.ticket, decision, runtime)
+            job, returned = decision.ticket, Surplus()
+            if any(job.surplus):
+                returned = surplus.take_back(self._engine, decision, job.surplus)
+            runtime = _runtime(job, decision)
+            self._expect(_End(self._now + runtime, decision.job, job.overhead))
+            self._metrics.started(job, decision, runtime, returned)
             self._settle()
         elif isinstance(decision, Deny):
             self._metrics.refused.append(decision.reason)
             self._settle()
-        elif isinstance(decision, Preempt) and decision.final:
-            if self._metrics.preempted(decision.job, self._now):
-                self._preempted.add(decision.job)
-                self._engine.free(decision.job)
-                self._last_event = self._now
+        elif isinstance(decision, Preempt):
+            self._preempt(decision)
         elif isinstance(decision, Fault):
             raise decision.error
+
+    def _preempt(self, decision: Preempt) -> None:
+        job = self._jobs[decision.job - 1]
+        after = 0.0 if decision.final else job.recorded and job.recorded.left_after
+        if after is not None and self._metrics.preempted(decision.job, self._now + after):
+            self._expect(_End(self._now + after, decision.job, job.overhead))
 
     def _settle(self) -> None:
         self._settled += 1
@@ -136,6 +156,7 @@ class _Replay:
 
 def _runtime(job: Job, start: Start) -> float:
     """A job is ended when it expires, unless it is on record as having run past its own limit."""
+    runtime = job.runtime if job.would_run is None else job.would_run
     if not start.expiration or start.expiration == start.time + job.limit:
-        return job.runtime if job.recorded else min(job.runtime, job.limit or math.inf)
-    return min(job.runtime, start.expiration - start.time)
+        return runtime if job.recorded else min(runtime, job.limit or math.inf)
+    return min(runtime, start.expiration - start.time)

@@ -39,7 +39,7 @@ class Size(NamedTuple):
 def recorded(jobs: Sequence[Job]) -> list[Run]:
     """The runs of those jobs that have a record of one."""
     return [
-        Run(job, job.submit + past.wait, job.submit + past.wait + job.runtime, *past[1:])
+        Run(job, job.submit + past.wait, job.submit + past.wait + job.runtime, *past[1:4])
         for job in jobs
         if (past := job.recorded)
     ]

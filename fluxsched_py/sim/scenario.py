@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Ask
+from fluxsched_py.sim import cut_short, jobspecs
 from fluxsched_py.sim.cluster import Cluster
 from fluxsched_py.sim.site_config import requires
 from fluxsched_py.sim.timetable import Booking, Outage
-from fluxsched_py.sim.workload import NO_RESERVATION, Job, Workload, flaw_lines
+from fluxsched_py.sim.workload import NO_RESERVATION, Job, Surplus, Workload, flaw_lines
 from fluxsched_py.topology.graph import usable_mib
-from rlite import constraint, hostlist, idset
+from rlite import constraint, hostlist, idset, jobspec
 from rlite.constraint import Constraint
 from rlite.errors import InputError, quote
 
@@ -32,16 +33,20 @@ class Scenario(NamedTuple):
     warnings: list[str]
 
     def with_standby_marked(self, policies: Collection[Config]) -> Scenario:
-        """The same jobs are standby in every row, so that the others' waits can be compared."""
+        """The same jobs are standby in every row, so that the others' waits can be compared.
+
+        Those of them that a history has as preempted get the time that they would have run.
+        """
 
         @functools.cache
         def is_standby(ask: Ask) -> bool:
             defaults = [policy.rules_of(ask.queue).preemptible_after for policy in policies]
-            times = defaults if ask.preemptible_after is None else [ask.preemptible_after]
+            times = [*defaults, ask.preemptible_after]
             return any(time is not None and time < math.inf for time in times)
 
         marked = [job._replace(standby=True) if is_standby(job.ask) else job for job in self.jobs]
-        return self._replace(jobs=marked)
+        jobs, warnings = cut_short.prolonged(marked, max(it.preempt_grace for it in policies))
+        return self._replace(jobs=jobs, warnings=self.warnings + warnings)
 
 
 def of(workload: Workload, cluster: Cluster, queues: dict[str, Any], its_own: bool) -> Scenario:
@@ -66,8 +71,8 @@ def of(workload: Workload, cluster: Cluster, queues: dict[str, Any], its_own: bo
     fit = functools.cache(fitter.fit)
     jobs, flaws = [], Counter[str]()
     for job in workload.jobs:
-        ask, changes = fit(job.ask)
-        jobs.append(job if ask == job.ask else job._replace(ask=ask))
+        ask, surplus, changes = fit(job.ask, job.surplus)
+        jobs.append(job if ask == job.ask else job._replace(ask=ask, surplus=surplus))
         flaws.update(changes)
     warnings = fitter.warnings + flaw_lines(flaws)
     used = {job.ask.queue for job in jobs} - {""}
@@ -121,14 +126,17 @@ class _Fitter:
             found += self._ranks_of_host[host]
         return idset.of(found)
 
-    def fit(self, ask: Ask) -> tuple[Ask, list[str]]:
-        """The ask to replay, and how it falls short of the real one."""
+    def fit(self, ask: Ask, surplus: Surplus) -> tuple[Ask, Surplus, list[str]]:
+        """The ask to replay with its surplus, and how it falls short of the real one."""
         changes = []
         terms = [term for term in (ask.constraint, self._of_queue(ask.queue)) if term]
-        if not self._its_own and not all(map(self._can_be_met, terms)):
-            terms = list(filter(self._can_be_met, terms))
+        if not self._its_own and not all(map(self._ranks_meeting, terms)):
+            terms = list(filter(self._ranks_meeting, terms))
             changes.append("no node meets their constraint or their queue's, so it is left out")
         both = Constraint("and", tuple(terms)) if len(terms) > 1 else next(iter(terms), None)
+        if self._is_history and not self._its_own and (loose := self._loosened(ask, surplus, both)):
+            ask, surplus = loose, Surplus()
+            changes.append("their nodes were unlike, so their tasks may go on any number of nodes")
         # A job that took all of a node's memory has a little more than can be scheduled.
         most = self._most_memory // (ask.resources.slots.least if ask.resources.nodes else 1) << 20
         if self._is_history and not self._its_own and ask.options.mem > most:
@@ -137,12 +145,46 @@ class _Fitter:
         if ask.options.reservation in self.lost_reservations:
             ask = ask._replace(options=ask.options._replace(reservation=""), open_ended=False)
             changes.append(NO_RESERVATION)
-        return ask._replace(constraint=both), changes
+        return ask._replace(constraint=both), surplus, changes
+
+    def _loosened(self, ask: Ask, surplus: Surplus, term: Constraint | None) -> Ask | None:
+        """Tasks that may go anywhere, if only unlike nodes add up to the job's totals."""
+        tree, known = ask.resources, self._resources
+        if not tree.nodes or tree.nodes.least < 2 or tree.exclusive or ask.options.gpu_share:
+            return None
+        nodes, slots = tree.nodes.least, tree.slots.least
+        ranks = self._ranks_meeting(term) if term else known.ranks
+        kinds = [
+            (idset.count(group.cores), idset.count(group.gpus), idset.count(group.ranks & ranks))
+            for group in known.groups
+        ]
+        each = slots * tree.cores, slots * tree.gpus
+        if sum(n for cores, gpus, n in kinds if cores >= each[0] and gpus >= each[1]) >= nodes:
+            return None
+        cores, gpus = nodes * each[0] - surplus.cores, nodes * each[1] - surplus.gpus
+        if cores > _on_largest(nodes, [(c, n) for c, _, n in kinds]):
+            return None
+        if gpus > _on_largest(nodes, [(g, n) for _, g, n in kinds]):
+            return None
+        tasks, in_a_task = gpus or cores, 1
+        if gpus:
+            in_a_task = max(1, min(cores // gpus, *[c // g for c, g, n in kinds if g and n]))
+        spec = jobspecs.build(tasks=tasks, cores=in_a_task, gpus=gpus // tasks)
+        options = ask.options._replace(mem=ask.options.mem * nodes * slots // tasks)
+        return ask._replace(resources=jobspec.resources(spec["resources"]), options=options)
 
     def _of_queue(self, name: str) -> Constraint | None:
         properties = requires(self._queues, name)
         return constraint.parse({"properties": properties}) if properties else None
 
-    def _can_be_met(self, term: Constraint) -> bool:
+    def _ranks_meeting(self, term: Constraint) -> int:
         known = self._resources
-        return bool(constraint.evaluate(term, known.ranks, known.properties, self._ranks_of_host))
+        return constraint.evaluate(term, known.ranks, known.properties, self._ranks_of_host)
+
+
+def _on_largest(nodes: int, kinds: list[tuple[int, int]]) -> int:
+    """The most that so many nodes have, from the amount on each kind of node and their number."""
+    total = 0
+    for amount, number in sorted(kinds, reverse=True):
+        total, nodes = total + amount * min(nodes, number), max(0, nodes - number)
+    return total

@@ -26,6 +26,16 @@ class Recorded(NamedTuple):
     cores: int | None = None  # that it got, over all its nodes
     gpus: float | None = None
     preempted: bool = False
+    for_reservation: bool = False  # that was the cause, so it is cut short under any policy
+    ran_again: bool = False  # the rest of its work is a later job of the history
+    left_after: float | None = None  # from its warning to its end, if it did not use all its grace
+
+
+class Surplus(NamedTuple):
+    """What a job asks for beyond what it had, as its totals do not divide among its nodes."""
+
+    cores: int = 0
+    gpus: int = 0
 
 
 class Job(NamedTuple):
@@ -41,6 +51,8 @@ class Job(NamedTuple):
     overhead: float = 0.0  # for so much longer than it runs, it holds its resources
     recorded: Recorded | None = None
     standby: bool = False  # it is preemptible under some policy of those that are compared
+    would_run: float | None = None  # in place of a runtime that a preemption cut short
+    surplus: Surplus = Surplus()
 
 
 class Drain(NamedTuple):
@@ -108,6 +120,7 @@ def priority_of(urgency: int) -> int:
 def check_times(job: Job) -> None:
     """Refuse times that a replay cannot count with."""
     wait = job.recorded.wait if job.recorded else 0
-    for time in (job.submit, job.runtime, job.limit, job.overhead, wait):
+    left = (job.recorded and job.recorded.left_after) or 0
+    for time in (job.submit, job.runtime, job.limit, job.overhead, wait, left):
         if not 0 <= time <= MAX_SECONDS:
             raise InputError(f"times must be from 0 to {MAX_SECONDS:g} seconds")

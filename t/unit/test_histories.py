@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+import time
 
 import pytest
 
 from fluxsched_py.sim import formats
+from fluxsched_py.values import WHOLE_GPU
 from rlite.errors import InputError
 
 DAY = "2026-03-02T"
@@ -99,7 +101,7 @@ def test_the_request_has_the_totals_of_the_record(read):
     train, _, mesh = (job.ask for job in read(joined("|")).jobs)
     assert (train.resources.nodes.least, train.resources.cores, train.resources.gpus) == (2, 16, 4)
     assert train.options.mem == 32000 << 20
-    assert (mesh.resources.nodes, mesh.resources.slots.least) == (None, 5)
+    assert (mesh.resources.nodes.least, mesh.resources.cores) == (2, 3)
     assert read(joined("|"), 2).jobs[0].ask.resources.cores == 8
 
 
@@ -138,13 +140,29 @@ REFUSED = {
     "no header, columns": (in_columns().split("\n", 2)[2], "no header"),
     "sacct's own fields": (
         "JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n1|a|b|c|1|COMPLETED|0:0\n",
-        "lacks Submit; Elapsed, or Start and End: use sacct",
+        "lacks Submit; Elapsed, or Start and End: use sacct -aXDP",
     ),
     "cut short": (in_columns(20), "line 3: alloctres is cut short"),
     "another time format": (joined("|").replace(DAY, "03/02/26 "), "line 2: submit must be a time"),
     "half a line": (joined("|")[:-40], "line 8: 8 fields, but the header has 11"),
     "none ran": (joined("|", [TABLE[0], TABLE[4]]), "no jobs that ran"),
     "scontrol's JSON": ('{"jobs": [{"job_id": 1, "submit_time": 5}]}', "no time.submission"),
+    "only steps": (joined("|", [TABLE[0], TABLE[2]]), "only job steps"),
+    "no TRES": (joined("|", [TABLE[0], [*TABLE[1][:-1], ""]]), "1 job ran with no count of CPUs"),
+    "a failed query": (
+        '{"jobs": [], "errors": [{"description": "Connection refused"}]}',
+        "the error 'Connection refused'",
+    ),
+    "half a line in the middle": (
+        joined("|", [TABLE[0], TABLE[1][:2], TABLE[3]]),
+        "line 2: 2 fields, but the header has 11",
+    ),
+    "two ways to read it": (
+        f"JobID|JobName|User|Comment|Submit|Elapsed|NCPUS\n1|a|b|c|d|{DAY}08:00:00|01:00|1\n",
+        "line 2: free text holds the delimiter",
+    ),
+    "a year that has no local time": (joined("|").replace("2026-", "0001-"), "must be a time"),
+    "two workloads": ('{"jobs": [{"runtime": 1}]}\n' * 2, "several workloads in a row"),
     "no jobs": ('{"meta": {}, "jobs": [], "errors": []}', "it has no jobs"),
 }
 
@@ -165,11 +183,11 @@ def test_sacct_json_of_older_and_newer_releases(read, flags):
         ]
         if flags:
             limit = {"set": bool(limit), "infinite": not limit, "number": limit or 0}
-        time = {"submission": 1000, "eligible": 1000, "start": start, "end": end}
+        times = {"submission": 1000, "eligible": 1000, "start": start, "end": end}
         return {
             "job_id": number, "user": "ana", "partition": "gpu",
             "state": {"current": [state] if flags else state},
-            "time": {**time, "elapsed": elapsed, "limit": limit},
+            "time": {**times, "elapsed": elapsed, "limit": limit},
             "tres": {"allocated": amounts if start else [], "requested": amounts},
             "steps": [{"tres": {"allocated": amounts}}],
         }  # fmt: skip
@@ -183,6 +201,122 @@ def test_sacct_json_of_older_and_newer_releases(read, flags):
     expected = [("1", "ana", "gpu", 100, 300, 60, 8, 2), ("3", "ana", "gpu", 900, 0, 0, 1, 0)]
     assert (jobs_of(workload), workload.skipped, len(workload.flaws)) == (expected, 1, 1)
     assert workload.jobs[0].ask.options.mem == 1 << 30
+    periods = [{"jobs": some} for some in ([], jobs[:1], jobs)]
+    assert jobs_of(read("\n".join(map(json.dumps, periods)))) == expected
+    assert jobs_of(read(json.dumps(periods))) == expected
+
+
+FREE_TEXTS = [
+    "a|b", "|", "a||b|", "cd data\nmake all", "a | b\n\n# c\n---\nd | e | f", '"a|b', 'a\n"b"',
+    "1|ana|gpu", "end\n", f"--begin={DAY}09:00:00 |\n02:00:00",
+]  # fmt: skip
+LAYOUTS = [
+    "JobID|JobName|Constraints|User|Partition|Submit|Start|Elapsed|AllocTRES|SubmitLine|Timelimit",
+    "JobName|JobID|User|Partition|Submit|Start|Elapsed|Timelimit|AllocTRES|WorkDir|SubmitLine",
+    "JobID|JobName|User|Partition|Comment|Submit|Start|Elapsed|Timelimit|AllocTRES|SubmitLine|",
+    "Account|AdminComment|AllocTRES|AveRSS|Comment|Constraints|Elapsed|Flags|JobID|JobName|Layout|"
+    "Partition|QOS|Start|Submit|SubmitLine|SystemComment|Timelimit|User|WCKey|WorkDir",
+]
+
+
+@pytest.mark.parametrize("text", FREE_TEXTS)
+@pytest.mark.parametrize("header", LAYOUTS)
+def test_free_text_may_hold_the_delimiter_and_line_breaks(read, header, text):
+    names, usual = header.split("|"), dict(zip(*TABLE[:2]))
+    expected = [(str(n), *JOBS[0][1:]) for n in range(3)]
+    free = [n for n in names if n.endswith(("Name", "Constraints", "Comment", "Line", "Dir"))]
+    for odd in [*([name] for name in free), free]:
+        for place in range(3):
+            jobs = [{**usual, "JobID": str(n)} for n in range(3)]
+            jobs[place].update(dict.fromkeys(odd, text))
+            rows = [names, *([job.get(name, "") for name in names] for job in jobs)]
+            assert jobs_of(read(joined("|", rows))) == expected, (odd, place)
+
+
+def test_a_spreadsheet_quotes_a_line_break(read):
+    assert jobs_of(read(from_a_spreadsheet().replace("train", '"a,\nb"'))) == JOBS
+
+
+def test_alternatives_are_a_constraint_where_no_other_job_shows_the_names(read):
+    text = (
+        "JobID|JobName|User|Partition|Constraints|Submit|Elapsed|NCPUS\n"
+        f"1|run|ana|gpu|v100|a100|{DAY}08:00:00|01:00|1\n"
+    )
+    assert [(job.user, job.ask.queue) for job in read(text).jobs] == [("ana", "gpu")]
+
+
+def with_tres(*lists):
+    rows = [f"{n}|{DAY}08:00:00|{DAY}08:00:00|01:00|cpu=8,{it}\n" for n, it in enumerate(lists)]
+    return "JobID|Submit|Start|Elapsed|AllocTRES\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("tres", "gpus", "slots"),
+    [
+        ("gres/gpu:1g.10gb=1,gres/gpu=1,node=1", 1 / 7, 1),
+        ("gres/gpu:nvidia_a100_3g.20gb=2,node=1", 6 / 7, 1),
+        ("gres/gpu:a30_2g.12gb=1,gres/gpu=1,node=1", 1 / 2, 1),
+        ("gres/gpu:3g.40gb=1,gres/gpu:a100=1,gres/gpu=2,node=1", 10 / 7, 2),
+        ("gres/gpu:1g.10gb=7,gres/gpu=7,node=2", 1, 1),
+        ("gres/mps=50,node=1", 1 / 2, 1),
+        ("gres/shard:a40=4,gres/shard=4,node=2", 1 / 4, 1),
+    ],
+)
+def test_parts_of_gpus_become_shares(read, tres, gpus, slots):
+    workload = read(with_tres(tres, "gres/shard=1"), 1, 16)
+    job, tree = workload.jobs[0], workload.jobs[0].ask.resources
+    asked = tree.nodes.least * tree.slots.least * job.ask.options.gpu_share / WHOLE_GPU
+    assert (job.recorded.gpus, asked) == pytest.approx((gpus, gpus))
+    assert (tree.slots.least, workload.warnings) == (slots, [])
+
+
+def test_a_card_with_its_memory_in_its_name_is_whole(read):
+    [job] = read(with_tres("gres/gpu:a100_80gb=1,gres/gpu:a10g_24gb=1,gres/gpu=2,node=1")).jobs
+    assert (job.ask.resources.gpus, job.ask.options.gpu_share) == (2, 0)
+
+
+def test_a_gpu_has_at_least_the_shards_of_any_job(read):
+    workload = read(with_tres("gres/shard=2,node=1", "gres/shard=16,node=2"))
+    assert [job.recorded.gpus for job in workload.jobs] == [1 / 4, 2]
+    assert "taken to have 8 shards" in workload.warnings[0]
+
+
+def test_each_run_of_a_requeued_job_waits_from_the_end_of_the_last(read):
+    rows = [("11:00", "COMPLETED"), ("08:10", "PREEMPTED"), ("09:30", "REQUEUED")]
+    text = "JobID|Submit|Start|Elapsed|State|NCPUS\n" + "".join(
+        f"7|{DAY}08:00:00|{DAY}{start}:00|01:00:00|{state}|4\n" for start, state in rows
+    )
+    found = [(job.recorded.wait, job.recorded.ran_again) for job in read(text).jobs]
+    assert found == [(600, True), (1200, True), (1800, False)]
+
+
+PARIS = "CET-1CEST,M3.5.0,M10.5.0/3"
+# The zone of the replay; the day; submission, start and end; Elapsed; the wait; a warning.
+CLOCKS = {
+    "forward in the wait": (PARIS, "03-29", "01:55 03:00 04:00", "01:00", 300, ""),
+    "forward in the run": (PARIS, "03-29", "01:00 01:30 03:30", "01:00", 1800, ""),
+    "back in the wait": (PARIS, "10-25", "01:30 03:30 04:00", "00:30", 10800, ""),
+    "a start before its submission": (PARIS, "10-25", "02:50 02:10 02:20", "00:10", 1200, ""),
+    "the first time": (PARIS, "10-25", "01:30 02:30 03:30", "02:00", 3600, ""),
+    "the second time": (PARIS, "10-25", "01:30 02:30 03:30", "01:00", 7200, ""),
+    "either time": (PARIS, "10-25", "02:10 03:10 03:20", "00:10", 3600, "clocks repeat"),
+    "saved in UTC": (PARIS, "03-29", "01:00 01:30 03:30", "02:00", 1800, ""),
+    "another zone": ("UTC", "03-29", "01:00 01:30 03:30", "01:00", 1800, "set TZ"),
+}
+
+
+@pytest.mark.parametrize("case", CLOCKS)
+def test_waits_across_a_change_of_the_clocks(read, monkeypatch, request, case):
+    zone, day, times, elapsed, wait, warning = CLOCKS[case]
+    request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))
+    monkeypatch.setenv("TZ", zone)
+    time.tzset()
+    cells = [f"2026-{day}T{it}:00" for it in times.split()]
+    row = ["1", *cells, f"{elapsed}:00", "cpu=1,gres/gpu=1,node=1"]
+    workload = read("JobID|Submit|Start|End|Elapsed|AllocTRES\n" + joined("|", [row]))
+    said = "".join([*workload.warnings, *workload.flaws])
+    assert workload.jobs[0].recorded.wait == wait
+    assert warning in said if warning else not said
 
 
 def swf(number, submit, wait, runtime, status):

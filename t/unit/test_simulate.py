@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from fluxsched_py.cli import plot
+from fluxsched_py.cli.exporting import preemptions
+from fluxsched_py.cli.exporting.jobs import History
 from fluxsched_py.cli.main import main
-from fluxsched_py.sim import generate
+from fluxsched_py.sim import generate, jobspecs
 from fluxsched_py.sim.runs import Run, Size
 from fluxsched_py.sim.workload import Job
 from fluxsched_py.topology import codec, models
@@ -163,6 +165,117 @@ jobs:
     assert "only with preempt=true" in simulate(text)
 
 
+def slurm_jobs(*lists):
+    at = "2026-03-02T08:00:00"
+    rows = [f"{n}|{at}|{at}|01:00:00|{tres}\n" for n, tres in enumerate(lists)]
+    return "JobID|Submit|Start|Elapsed|AllocTRES\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "nodes", "cores", "gpus"),
+    [
+        (["cpu=128,gres/gpu=5,node=2"], ["-N2"], 128, 5),
+        (["cpu=9,gres/gpu=7,node=2", "cpu=1,gres/gpu=1,node=1"], ["-N2"], 10, 8),
+        (["cpu=253,node=4", "cpu=3,node=3"], ["-N4"], 256, 0),
+        (["cpu=10,node=4"], ["-N4", "-pexclusive=true"], 256, 16),
+        (["cpu=190,mem=600G,node=2"], ["-N1", "--xml=cpu8", "-N1"], 190, 0),
+        (["cpu=2,gres/gpu:1g.10gb=1,gres/gpu=1,node=1"] * 28, ["-N1"], 56, 4),
+    ],
+)
+def test_slurms_jobs_hold_their_totals_and_no_more(simulate, jobs, nodes, cores, gpus):
+    [found] = simulate(slurm_jobs(*jobs), "--xml=gpu4", *nodes, "--json")["policies"]
+    keys = ("jobs", "mean_wait", "core_hours", "gpu_hours")
+    assert [found[key] for key in keys] == [len(jobs), 0, cores, gpus]
+
+
+def test_a_job_that_its_number_of_nodes_cannot_hold_is_still_refused(simulate):
+    [found] = simulate(slurm_jobs("cpu=256,node=2"), "--xml=gpu4", "-N8", "--json")["policies"]
+    assert found["refused"] == 1
+
+
+def preempted_history(standby=(), **recorded):
+    first = {"name": "victim", "runtime": 130, "nodes": 1, "preemptible-after": 0, **dict(standby)}
+    jobs = [
+        {**first, "recorded": {"wait": 0, "preempted": True, **recorded}},
+        {"name": "urgent", "submit": 100, "runtime": 10, "nodes": 1, "recorded": {"wait": 30}},
+    ]
+    site = {"cluster": [{"machine": "gpu4", "nodes": 1}], "config": {"preempt": True}}
+    return json.dumps({**site, "jobs": jobs})
+
+
+@pytest.mark.parametrize(
+    ("history", "preempted", "waits"),
+    [
+        (preempted_history({"limit": 7200}), [1, 0], [30, 7100]),
+        (preempted_history({"limit": 7200, "overhead": 5}), [1, 0], [35, 7105]),
+        (preempted_history({"limit": 900, "runtime": 102}, **{"left-after": 2}), [1, 0], [2, 800]),
+        (preempted_history(), [1, 0], [30, 71]),
+        (preempted_history({"limit": 7200}, **{"for-reservation": True}), [1, 1], [30, 30]),
+    ],
+    ids=["a limit", "an epilog", "it left at the warning", "no limit", "a past reservation"],
+)
+def test_a_job_that_was_preempted_is_preempted_again(simulate, history, preempted, waits):
+    answer = simulate(history, "-pdefault", "-ppreempt=false", "--json")
+    assert [row["preempted"] for row in answer["policies"]] == preempted
+    assert [row["mean_wait"] for row in answer["policies"]] == waits
+    assert answer["recorded"]["preempted"] == 1
+
+
+def exception(time, severity, kind="preempt", note="preempted for job f1"):
+    context = {"type": kind, "severity": severity, "note": note}
+    return {"timestamp": time, "name": "exception", "context": context}
+
+
+def finish(time):
+    return {"timestamp": time, "name": "finish"}
+
+
+CUT, LEFT = {"preempted": True}, {"preempted": True, "left-after": 2}
+EVENTLOGS = {
+    "killed": ([exception(0, 5), exception(30, 0), finish(31)], CUT),
+    "no grace": ([exception(0, 0), finish(1)], CUT),
+    "it left": ([exception(0, 5), finish(2), exception(2.1, 0)], LEFT),
+    "failed as it left": ([exception(0, 5), exception(2, 0), finish(2.1)], LEFT),
+    "it left, in an older history": ([exception(0, 5), finish(2)], LEFT),
+    "spared": ([exception(0, 5), finish(900)], {}),
+    "spared, and still running": ([exception(0, 5)], {}),
+    "spared once": ([exception(0, 5), exception(500, 5), finish(502)], LEFT),
+    "cancelled": ([exception(0, 5), exception(2, 0, "cancel"), finish(3)], {}),
+    "a window": (
+        [exception(0, 0, note="preempted for reservation w"), finish(1)],
+        {**CUT, "for-reservation": True},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", EVENTLOGS)
+def test_an_export_reads_a_preemption_from_the_eventlog(case):
+    events, expected = EVENTLOGS[case]
+    assert preemptions.recorded(events, 30) == expected
+
+
+def test_an_export_needs_no_attribute_that_older_job_lists_lack():
+    """The broker tests have only one release of Flux, so this has the answers of an older one."""
+    listed = {"id": 1, "userid": 0, "urgency": 16, "ncores": 1, "t_submit": 10, "t_run": 75}
+    held = {"R_lite": [{"rank": "0", "children": {"core": "0"}}], "nodelist": ["a"]}
+    stored = {
+        "jobspec": json.dumps(jobspecs.build()),
+        "R": json.dumps({"version": 1, "execution": held}),
+        "eventlog": json.dumps({"timestamp": 70, "name": "priority", "context": {"priority": 16}}),
+    }
+
+    class Older:
+        def stream(self, _, request):
+            assert {"t_sched", "t_priority"}.isdisjoint(request["attrs"])
+            return [{"jobs": [listed]}]
+
+        def calls(self, *_):
+            return [(stored, None)]
+
+    [entry] = History(Older(), {}, 0, 30).entries()
+    assert (entry["submit"], entry["recorded"]["wait"]) == (60, 5)
+
+
 def test_a_queue_policy_for_one_queue(simulate):
     text = (
         TWO
@@ -194,6 +307,9 @@ WARNINGS = {
     "other hosts": (SACCT, (*MIXED, "--config=site.toml"), "3 jobs: no node meets"),
     "topology": (SACCT, (*MIXED, "--config=site.toml"), "topology entries are not used"),
     "whole nodes": (SACCT.replace("gpu=4", "gpu=1"), (*MIXED, "-pexclusive=1"), "are 400% of"),
+    "a guess": (preempted_history(), (), "they run until they are preempted again"),
+    "no standby": (preempted_history({"preemptible-after": "inf"}), (), "not standby jobs here"),
+    "shards": (SACCT, ("--shards-per-gpu=4",), "--shards-per-gpu is not used"),
     "seed": (ONE_JOB, ("--seed=2",), "--seed is not used"),
     "load": (ONE_JOB, ("--load=2",), "--load is not used"),
     "threads": (ONE_JOB, ("--cpus-per-core=2",), "--cpus-per-core is not used"),

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fluxsched_py import values
+from fluxsched_py.cli.exporting import preemptions
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import user_name
 from fluxsched_py.engine import Ask, JobspecReader
@@ -27,10 +28,8 @@ from rlite.errors import InputError
 
 Json = dict[str, Any]
 
-_ATTRIBUTES = [
-    "userid", "urgency", "priority", "t_submit", "t_sched", "t_run", "t_cleanup", "t_inactive",
-    "name", "queue", "ntasks", "ncores", "nnodes", "duration", "annotations", "exception_type",
-]  # fmt: skip
+# The job list refuses a request that names an attribute it lacks, as t_sched before flux-core 0.87.
+_ATTRIBUTES = ["all"]
 _KEYS = ["jobspec", "R", "eventlog"]
 _CURRENT = 2  # job-info's flag for a jobspec and R with their updates applied
 _JOBS_AT_ONCE = 256  # a jobspec holds a batch script, and Fluxion's R a graph
@@ -53,19 +52,19 @@ class _Stored(NamedTuple):
         """When sched-topo placed it, a little before Flux started it. Fluxion rounds this time."""
         return self.got.starttime if "topo" in self.got.scheduling else None
 
-    def released_from_hold(self) -> float:
-        """When its priority last rose from 0; or 0 if it was never held."""
+    def eligible_at(self) -> float:
+        """When it first had a priority, or if it was ever held, when it was last released."""
         changes = [event for event in self.events if event["name"] == "priority"]
         releases = [b for a, b in zip(changes, changes[1:]) if not a["context"]["priority"]]
-        return float(releases[-1]["timestamp"]) if releases else 0.0
+        return float(releases[-1]["timestamp"]) if releases else self.time_of("priority") or 0.0
 
 
 class History:
     """The jobs that ran, in order of submission."""
 
-    def __init__(self, instance: Instance, queues: Json, since: float) -> None:
+    def __init__(self, instance: Instance, queues: Json, since: float, grace: float) -> None:
         self._instance, self._queues, self._reader = instance, queues, JobspecReader()
-        self._now = time.time()
+        self._now, self._grace = time.time(), grace
         request = {"max_entries": 0, "attrs": _ATTRIBUTES, "since": since, "constraint": {}}
         listed = [job for part in instance.stream("job-list.list", request) for job in part["jobs"]]
         ran = [job for job in listed if job.get("t_run") and job.get("ncores")]
@@ -98,13 +97,16 @@ class History:
         end = job.get("t_cleanup", self._now)
         held = job.get("t_inactive", end) - start
         if stored:
-            submit = max(submit, stored.released_from_hold())
+            submit = max(submit, stored.eligible_at())
             held = (stored.time_of("free") or end) - (stored.decided() or start)
         if "t_cleanup" not in job:
             self.flaws[STILL_RUNNING] += 1
         request, gpus = self._real(stored) if stored else self._listed(job)
         urgency = job["urgency"] or URGENCY
         priority = job.get("priority") or priority_of(urgency)
+        preemption = {"preempted": True} if flux_jobs.was_preempted(job) else {}
+        if stored:
+            preemption = preemptions.recorded(stored.events, self._grace)
         entry = {
             "name": f"{jobid.f58(job['id'], 'f')} {job.get('name', '')}".strip(),
             "user": user_name(job["userid"]),
@@ -120,7 +122,7 @@ class History:
                 "wait": _seconds(start - submit),
                 "cores": job["ncores"],
                 **({} if gpus is None else {"gpus": gpus}),
-                **({"preempted": True} if flux_jobs.was_preempted(job) else {}),
+                **preemption,
             },
         }
         return {key: value for key, value in entry.items() if value is not None}
@@ -129,6 +131,8 @@ class History:
         gpus = flux_jobs.gpus_of(job)
         lacks = "GPUs or constraints" if gpus is None else "constraints or options"
         self.flaws[f"their jobspecs could not be read, so they have no {lacks}"] += 1
+        if "t_sched" not in job:
+            self.flaws[flux_jobs.NO_T_SCHED] += 1
         return flux_jobs.shape_of(job), gpus
 
     def _real(self, stored: _Stored) -> tuple[Json, float]:

@@ -50,9 +50,9 @@ def read(args: argparse.Namespace) -> Setup:
     if not args.workload:
         workload = _generated(args, choice.groups)
     scene = scenario.of(workload, built, queues, choice.its_own)
-    warnings += scene.warnings
     settings = _policies(args.policy or ["default"], table, queues, scene, warnings)
     scene = scene.with_standby_marked(settings.values())
+    warnings += scene.warnings
     notes = _network_notes(wiring, built.resources.nnodes)
     standby = sum(job.standby for job in scene.jobs)
     if standby and not any(found.preempt for found in settings.values()):
@@ -67,8 +67,9 @@ def _workload(args: argparse.Namespace) -> Workload:
     if args.workload and args.jobs:
         raise InputError("give either a workload file or --jobs")
     threads = values.integer("--cpus-per-core", args.cpus_per_core or 1, 1, 64)
+    shards = values.integer("--shards-per-gpu", args.shards_per_gpu or 0, 0, 1_000_000)
     if args.workload:
-        return formats.read(args.workload, threads)
+        return formats.read(args.workload, threads, shards)
     return Workload(table={"preempt": True} if args.standby else {})
 
 
@@ -77,8 +78,9 @@ def _unused_options(args: argparse.Namespace) -> list[str]:
     if args.workload:
         given = [name for name in _GENERATOR_OPTIONS if getattr(args, name) is not None]
         found += [f"--{name} is not used: it is for generated jobs" for name in given]
-    elif args.cpus_per_core:
-        found.append("--cpus-per-core is not used: it is for sacct's output")
+    else:
+        of_sacct = {"--cpus-per-core": args.cpus_per_core, "--shards-per-gpu": args.shards_per_gpu}
+        found += [f"{it} is not used: it is for sacct's output" for it in of_sacct if of_sacct[it]]
     if args.json and (args.format or args.no_header):
         found.append("-o and -n are not used with --json")
     return found

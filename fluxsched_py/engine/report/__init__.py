@@ -22,6 +22,7 @@ from fluxsched_py.engine.report.status import (
     node_status,
     resource_status,
     totals,
+    twin,
 )
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "resource_status",
     "running_page",
     "totals",
+    "twin",
     "verdict",
     "why",
 ]

@@ -171,6 +171,13 @@ def devices_by_rank(
     return found
 
 
+def twin(situation: Situation, jobid: int) -> Steps[RunningJob]:
+    """A running job as `Engine.recover` takes it, for a replay that changes what the job holds."""
+    if situation.meter.spend(1):
+        yield
+    return situation.ledger.jobs[jobid].copy()
+
+
 def mismatches(situation: Situation, job: RunningJob) -> Steps[list[str]]:
     """What a job that is yet to be recovered holds, though it should not be able to."""
     cluster = situation.cluster

@@ -12,6 +12,8 @@ from fluxsched_py.sim.workload import EXPEDITED, URGENCY, Job, Recorded, Workloa
 from rlite import idset
 from rlite.errors import InputError
 
+NO_T_SCHED = "before flux-core 0.87, the job list counts time under a dependency as waiting"
+
 _IDS = r"(\[[0-9,-]+\]|[0-9]+)"
 _SUMMARY = re.compile(rf"rank{_IDS}/(?:[^\s/]*?gpu{_IDS})?")
 
@@ -45,7 +47,10 @@ def shape_of(record: dict[str, Any]) -> dict[str, int]:
 
 
 def eligible_at(record: dict[str, Any]) -> float:
-    """A scheduler sees a job only once its dependencies and its begin time are met."""
+    """A scheduler sees a job only once its dependencies and its begin time are met.
+
+    The list has that time only from flux-core 0.87 on.
+    """
     return number(record.get("t_sched") or record["t_submit"])
 
 
@@ -64,6 +69,8 @@ def _job(record: dict[str, Any], workload: Workload) -> Job:
     gpus, submit = gpus_of(record), eligible_at(record)
     if gpus is None:
         workload.flaws["no GPU count, so they ask for none; `flux topo export` saves it"] += 1
+    if "t_sched" not in record:
+        workload.flaws[NO_T_SCHED] += 1
     if record.get("state") == "RUN":
         workload.flaws[STILL_RUNNING] += 1
     shape: dict[str, Any] = shape_of(record)

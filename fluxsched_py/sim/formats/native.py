@@ -39,7 +39,7 @@ Entry = dict[str, Any]
 SHAPE_KEYS = ("nodes", "tasks", "cores", "gpus", "exclusive")
 SYSTEM_KEYS = ("queue", "constraints", "topo", "preemptible-after")
 
-_VARYING = ("submit", "runtime", "limit", "overhead", "wait", "priority")
+_VARYING = ("submit", "runtime", "limit", "overhead", "wait", "left-after", "priority")
 
 
 def schema() -> dict[str, Any]:
@@ -231,6 +231,8 @@ def _job(entry: Entry, workload: Workload) -> Job:
             past.get("cores"),
             past.get("gpus"),
             past.get("preempted", False),
+            for_reservation=past.get("for-reservation", False),
+            left_after=_seconds(past, "left-after") if "left-after" in past else None,
         )
     return Job(
         _seconds(entry, "submit"),

@@ -5,22 +5,32 @@ from __future__ import annotations
 from typing import Any
 
 from fluxsched_py.sim.formats.fields import number
-from fluxsched_py.sim.formats.sacct import History, Record, Tres
+from fluxsched_py.sim.formats.sacct import History, Record, Units
+from fluxsched_py.sim.formats.sacct_shapes import Tres
 from fluxsched_py.sim.workload import Workload
-from rlite.errors import InputError
+from rlite.errors import InputError, quote
 
 _NO_VALUE = 0xFFFFFFFD  # Slurm's marks for "none" and "unlimited" are from here up
 
 
-def read(jobs: list[Any], cpus_per_core: int) -> Workload:
+def read(jobs: list[Any], units: Units) -> Workload:
     """Steps are inside their jobs, and are left out."""
-    history = History(cpus_per_core)
+    history = History(units)
     for place, job in enumerate(jobs):
         try:
             history.add(_record(job))
         except InputError as error:
             raise InputError(f"jobs[{place}]: {error}") from None
     return history.workload()
+
+
+def check_for_errors(periods: list[Any]) -> None:
+    """A query that failed still gives a document, with no jobs in it."""
+    for period in periods:
+        errors = _at(period, "errors")
+        if isinstance(errors, list) and errors and not _at(period, "jobs"):
+            cause = _at(errors[0], "description") or _at(errors[0], "error") or errors[0]
+            raise InputError(f"sacct gave no jobs, but the error {quote(cause)}")
 
 
 def _at(value: object, *keys: str) -> Any:

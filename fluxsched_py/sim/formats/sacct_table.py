@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fluxsched_py.sim.formats.fields import at_line
+from fluxsched_py.sim.formats.sacct_cells import MOST_SURPLUS, NAMED, TIME, Fields, Known
 from rlite.errors import InputError
 from rlite.words import plural
 
+Row = dict[str, str]
+
 _LINE = re.compile(".+")
+_MOST_LINES = 2000  # of one record
+_A_TIME = re.compile(TIME)
 _MOST_TITLE_LINES = 50
 _LONGEST_HEADER = 4096
 _MOST_TRES = 16  # that are looked at
@@ -23,8 +30,6 @@ _FIELDS = {
 }  # fmt: skip
 _HEADER = re.compile(r"""\s*(?:#\s*)?"?[A-Za-z]+"?(\W+?)["\w]""")
 _RULE = re.compile(r"[-\s]+")
-# sacct quotes nothing, so these may hold the delimiter.
-_FREE_TEXT = ("jobname", "constraints", "comment", "workdir", "submitline")
 _SETTING = re.compile(r"[a-z][\w/:.-]*=[0-9.]+[KMGTP]?")
 
 
@@ -36,37 +41,116 @@ class Header(NamedTuple):
     delimiter: str  # empty if the fields are in columns
     columns: list[tuple[int, int]]
 
-    def row(self, line: str) -> dict[str, str] | None:
-        """A line's fields by name; None for a line that holds no record."""
-        if not self.delimiter:
-            cells = [line[first:last] for first, last in self.columns]
-        elif self.delimiter == " ":
-            cells = line.split()
-        elif len(self.delimiter) == 1 and '"' in line:
-            cells = _unquoted(line, self.delimiter)
-        else:
-            cells = line.split(self.delimiter)
-        is_comment = line.lstrip().startswith("#")
-        if is_comment or _RULE.fullmatch("".join(cells) + " ") or _names(cells) == self.names:
-            return None
-        return dict(zip(self.names, [cell.strip() for cell in self._fitted(cells)]))
 
-    def _fitted(self, cells: list[str]) -> list[str]:
-        """As many cells as there are names."""
-        wanted = len(self.names)
-        if len(cells) > wanted and self.delimiter == ",":
+class Table:
+    """The records under a header."""
+
+    def __init__(self, text: str, header: Header) -> None:
+        self._text, self._header, self._names = text, header, header.names
+        self._last = len(header.names) - 1
+        self._fields = Fields(header.names, header.delimiter)
+        self._trailing = header.line[0].rstrip(" \r").endswith(header.delimiter)  # as from sacct -p
+        # In columns, free text is cut to its width, so it moves no other field.
+        self._free = self._fields.free if header.delimiter else []
+
+    def records(self) -> Iterator[tuple[re.Match[str], list[Row]]]:
+        """The first line of each, and its fields by name: twice if it reads in two ways."""
+        done, is_first = 0, True
+        for line in lines(self._text, self._header.line.end()):
+            if line.start() < done:
+                continue
+            cells = self._cells(line[0])
+            if _RULE.fullmatch("".join(cells) + " ") or _names(cells) == self._names:
+                continue
+            if line[0].lstrip().startswith("#") and 0 not in self._free:
+                continue
+            readings = [cells]
+            if self._free and (self._may_go_on(line[0]) or not self._fields.fit(cells)):
+                readings, done = self._with_free_text(line)
+                if not readings and self._is_stray_text(cells, is_first):
+                    continue
+            if not readings and len(cells) == len(self._names):
+                readings = [cells]  # the reader of the bad field says what is wrong with it
+            if not readings or len(readings[0]) != len(self._names):
+                raise at_line(self._text, line, self._miscount(cells))
+            is_first = False
+            yield line, [dict(zip(self._names, reading)) for reading in readings]
+
+    def _miscount(self, cells: list[str]) -> InputError:
+        wanted = len(self._names)
+        hint = "; use a --delimiter that no field holds" if len(cells) > wanted else ""
+        return InputError(f"{plural(len(cells), 'field')}, but the header has {wanted}{hint}")
+
+    def _cells(self, text: str, unquote: bool = True) -> list[str]:
+        delimiter, wanted = self._header.delimiter, len(self._names)
+        if not delimiter:
+            cells = [text[first:last] for first, last in self._header.columns]
+        elif delimiter == " ":
+            cells = text.split()
+        elif unquote and len(delimiter) == 1 and '"' in text:
+            cells = _unquoted(text, delimiter)
+        else:
+            cells = text.split(delimiter)
+        if len(cells) > wanted and delimiter == ",":
             cells = _rejoined(cells)
-        trailing = self.line[0].rstrip(" ").endswith(self.delimiter)
-        if len(cells) > wanted and not cells[-1].strip() and (trailing or len(cells) == wanted + 1):
+        may_trail = self._trailing or (len(cells) == wanted + 1 and not self._free)
+        if may_trail and len(cells) > wanted and not cells[-1].strip():
             cells = cells[:-1]
-        free = [n for n, name in enumerate(self.names) if name in _FREE_TEXT]
-        if len(cells) > wanted and len(free) == 1:
-            first, last = free[0], free[0] + 1 + len(cells) - wanted
-            return [*cells[:first], self.delimiter.join(cells[first:last]), *cells[last:]]
-        if len(cells) != wanted:
-            hint = "; use a --delimiter that no field holds" if len(cells) > wanted else ""
-            raise InputError(f"{plural(len(cells), 'field')}, but the header has {wanted}{hint}")
-        return cells
+        return [cell.strip(" \t\r") for cell in cells]
+
+    def _with_free_text(self, first: re.Match[str]) -> tuple[list[list[str]], int]:
+        """The readings of the lines from one on that make a record, and where those end.
+
+        They are the fewest that do, unless those end in a delimiter, as a pipeline's line may.
+        """
+        delimiter, cuts, has_data = self._header.delimiter, 0, False
+        found: tuple[list[list[str]], int] = ([], 0)
+        for line in itertools.islice(lines(self._text, first.start()), _MOST_LINES):
+            if has_data and self._readings(line[0]):
+                break  # a record that is cut short must not swallow the next
+            cells = self._cells(line[0])
+            if found[0] and any(map(_A_TIME.fullmatch, cells)):
+                break
+            cuts += line[0].count(delimiter)
+            has_data = has_data or any(cell[:1].isdigit() for cell in cells)
+            if cuts >= self._last and delimiter in line[0]:
+                readings = self._readings(self._text[first.start() : line.end()])
+                if readings and not (found[0] and self._may_go_on(line[0])):
+                    found = readings, line.end()
+                    if not self._may_go_on(line[0]):
+                        break
+            if not self._free[0] <= cuts <= len(self._names) + MOST_SURPLUS:
+                break
+        return found
+
+    def _may_go_on(self, line: str) -> bool:
+        """Whether its last delimiter may be the end of a line of the last field but one."""
+        is_open = line.rstrip().endswith(self._header.delimiter) and not self._trailing
+        return is_open and self._free[-1] == self._last - 1
+
+    def _readings(self, text: str) -> list[list[str]]:
+        """Quotes are a spreadsheet's if the record then makes sense, and else a user's."""
+        for unquote in (True, False) if '"' in text else (False,):
+            cells = self._cells(text, unquote)
+            if found := self._fields.readings(cells, self._known):
+                return found
+        # A line may end in a delimiter though the header does not.
+        return self._fields.readings(cells[:-1], self._known) if cells[-1:] == [""] else []
+
+    def _is_stray_text(self, cells: list[str], is_first: bool) -> bool:
+        """Whether a line is only more of a free text with which records begin or end."""
+        may_be = 0 in self._free or (self._last in self._free and not is_first)
+        return may_be and not any(map(_A_TIME.fullmatch, cells[len(cells) == 1 :]))
+
+    @functools.cached_property
+    def _known(self) -> Known:
+        found: dict[str, set[str]] = {name: set() for name in NAMED}
+        places = {name: self._names.index(name) for name in NAMED if name in self._names}
+        for line in lines(self._text, self._header.line.end()):
+            if self._fields.fit(cells := self._cells(line[0])):
+                for name, place in places.items():
+                    found[name].add(cells[place])
+        return found
 
 
 def lines(text: str, start: int = 0) -> Iterator[re.Match[str]]:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import re
-from datetime import datetime, timezone
+from datetime import datetime, timezone, tzinfo
 
 from fluxsched_py.sim.formats import sacct_table
 from fluxsched_py.sim.formats.fields import at_line
-from fluxsched_py.sim.formats.sacct import History, Record, Tres
+from fluxsched_py.sim.formats.sacct import History, Record, Units
+from fluxsched_py.sim.formats.sacct_cells import MISSING
+from fluxsched_py.sim.formats.sacct_shapes import GPU, MPS, SHARD, Tres
+from fluxsched_py.sim.formats.sacct_table import Header, Row
+from fluxsched_py.sim.formats.sacct_times import Clock
 from fluxsched_py.sim.workload import Workload
 from rlite.errors import InputError, quote
 
 FORMAT = "JobID,User,Partition,Submit,Eligible,Start,End,Elapsed,Timelimit,State,AllocTRES"
+# Without -D, sacct prints only the last run of a job that was requeued.
+COMMAND = f"sacct -aXDP --format={FORMAT}"
 
-Row = dict[str, str]
-
-_MISSING = ("", "unknown", "none", "n/a", "nan", "nat", "null", "invalid")
+_YEARS = range(1969, 9999)  # in which a local time has a number of seconds
 _NO_LIMIT = ("unlimited", "partition_limit")
 _DURATION = re.compile(r"(?:([0-9]{1,9})-)?(?:([0-9]{1,9}):)?([0-9]{1,9}):([0-9]{2}(?:\.[0-9]+)?)")
 _AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)([KMGTP]?)")
@@ -51,8 +56,8 @@ def recognises(text: str) -> bool:
     return any(_RECORD.match(line) or _PARSABLE.match(line) for line in first)
 
 
-def read(text: str, cpus_per_core: int) -> Workload:
-    """Steps are left out. Times have no zone, so a change of the clocks shifts them."""
+def read(text: str, units: Units) -> Workload:
+    """Steps are left out. Times are local ones, unless the jobs' lengths show that they are UTC."""
     header = sacct_table.find_header(text)
     if not header:
         raise InputError(
@@ -62,24 +67,44 @@ def read(text: str, cpus_per_core: int) -> Workload:
     names = set(header.names) - (set() if "start" in header.names else {"end"})
     lacking = [what for what, choices in _NEEDED.items() if names.isdisjoint(choices)]
     if lacking:
-        raise InputError(
-            f"sacct's output lacks {'; '.join(lacking)}: use sacct -aXP --format={FORMAT}"
-        )
-    history = History(cpus_per_core)
-    for line in sacct_table.lines(text, header.line.end()):
-        try:
-            row = header.row(line[0])
-            if row and not _is_step(row):
-                history.add(_record(row))
-        except InputError as error:
-            raise at_line(text, line, error) from None
-    workload = history.workload()
+        raise InputError(f"sacct's output lacks {'; '.join(lacking)}: use {COMMAND}")
+    workload, clock = _read_in(None, text, header, units)
+    if clock.misfits:
+        in_utc = _read_in(timezone.utc, text, header, units)
+        workload, clock = (workload, clock) if in_utc[1].misfits else in_utc
+    workload.flaws.update(clock.flaws)
+    workload.warnings += clock.warnings()
     workload.warnings += [
         f"sacct's output lacks {what}"
         for what, choices in _WANTED.items()
         if names.isdisjoint(choices)
     ]
     return workload
+
+
+def _read_in(
+    zone: tzinfo | None, text: str, header: Header, units: Units
+) -> tuple[Workload, Clock]:
+    history, clock, steps, jobs = History(units), Clock(zone), 0, 0
+    for line, (row, *others) in sacct_table.Table(text, header).records():
+        if _is_step(row):
+            steps += 1
+            continue
+        try:
+            record = _record(row, clock)
+            for other in others:
+                if _record(other, Clock(zone))._replace(features=record.features) != record:
+                    raise InputError(
+                        "free text holds the delimiter, and the fields can be told apart in two "
+                        "ways; use a --delimiter that no field holds"
+                    )
+        except InputError as error:
+            raise at_line(text, line, error) from None
+        history.add(record)
+        jobs += 1
+    if steps and not jobs:
+        raise InputError(f"it has only job steps, and not their jobs: use {COMMAND}")
+    return history.workload(), clock
 
 
 def _is_step(row: Row) -> bool:
@@ -90,7 +115,7 @@ def _first(row: Row, *names: str) -> tuple[str, str]:
     """The name and the text of the first of these fields that has a value."""
     for name in names:
         text = row.get(name, "")
-        if text.lower() not in _MISSING:
+        if text.lower() not in MISSING:
             return name, text
     return "", ""
 
@@ -101,16 +126,16 @@ def _refusal(name: str, text: str, expected: str) -> InputError:
     return InputError(f"{name} must be {expected}, not {quote(text)}")
 
 
-def _time(row: Row, name: str) -> float | None:
+def _time(row: Row, name: str) -> datetime | None:
     _, text = _first(row, name)
     if not text or _EPOCH.fullmatch(text):
-        return float(text) if text else None
-    try:
+        return datetime.fromtimestamp(float(text), timezone.utc) if text else None
+    with contextlib.suppress(ValueError):
         time = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except ValueError:
-        expected = "a time such as 2026-01-31T08:00:00 (set SLURM_TIME_FORMAT=standard)"
-        raise _refusal(name, text, expected) from None
-    return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
+        if time.year in _YEARS:
+            return time
+    expected = "a time such as 2026-01-31T08:00:00 (set SLURM_TIME_FORMAT=standard)"
+    raise _refusal(name, text, expected)
 
 
 def _duration(row: Row, name: str, raw_unit: int) -> float | None:
@@ -143,7 +168,7 @@ def _listed_tres(name: str, text: str) -> Tres:
             raise _refusal(name, text, "a list such as cpu=8,gres/gpu=1")
         if kind == "mem":
             found[kind] = _count(name, amount + "M" * amount[-1:].isdigit()) / (1 << 20)
-        elif kind in ("cpu", "node") or kind.partition(":")[0] == "gres/gpu":
+        elif kind in ("cpu", "node") or kind.partition(":")[0] in (GPU, SHARD, MPS):
             found[kind] = round(_count(name, amount))
     return found
 
@@ -158,20 +183,24 @@ def _tres(row: Row) -> Tres:
     return found
 
 
-def _record(row: Row) -> Record:
-    submit = _time(row, "submit")
+def _record(row: Row, clock: Clock) -> Record:
+    name, elapsed = _first(row, "jobid", "jobidraw")[1], _duration(row, "elapsed", 1)
+    written = [_time(row, field) for field in ("submit", "eligible", "start", "end")]
+    # Elapsed leaves out the time for which a job was suspended.
+    whole = elapsed and elapsed + (_duration(row, "suspended", 1) or 0)
+    submit, eligible, start, end = clock.seconds(name, written, whole)
     if submit is None:
         raise _refusal("submit", row["submit"], "a time")
     return Record(
-        name=_first(row, "jobid", "jobidraw")[1],
+        name=name,
         user=_first(row, "user", "uid")[1],
         partition=row.get("partition", ""),
         state=row.get("state", ""),
         submit=submit,
-        eligible=_time(row, "eligible"),
-        start=_time(row, "start"),
-        end=_time(row, "end"),
-        elapsed=_duration(row, "elapsed", 1),
+        eligible=eligible,
+        start=start,
+        end=end,
+        elapsed=elapsed,
         limit=_duration(row, "timelimit", 60) or 0,
         tres=_tres(row),
         features=row.get("constraints", ""),
