@@ -113,4 +113,9 @@ test_expect_success 'a job that leaves at the warning does so in the replay, and
 		.recorded.mean_wait < 1.9 and .policies[0].mean_wait < 1.9 and
 		.policies[1].mean_wait > 3500" replay.json
 '
+test_expect_success 'a drain that is over holds up the same job in the replay' '
+	forget && flux resource drain sam3 && a=$(hold -N4) && sleep 1 &&
+	flux resource undrain sam3 && starts $a && end $a && replayed &&
+	jq -e ".policies[0].mean_wait > 0.9 and .policies[0].jobs == 1" replay.json
+'
 test_done

@@ -84,15 +84,19 @@ class Timetable:
             return
         name, ranks = f"reservation {quote(wanted.name)}", wanted.ranks
         clashes = self._engine.answer(now, report.clashes, wanted, self._reservations)
+        # Maintenance may lie over anything, whichever was booked first.
+        rivals = [it for it in clashes if wanted.users and it.other.users]
         if not ranks:
             everywhere = self._inventory.ranks
             ranks = self._engine.answer(now, report.choose_nodes, wanted, everywhere, clashes)
+            if idset.count(ranks) < wanted.nnodes:
+                ranks = self._engine.answer(now, report.choose_nodes, wanted, everywhere, rivals)
             if idset.count(ranks) < wanted.nnodes:
                 raise InputError(
                     f"{name} needs {plural(wanted.nnodes, 'node')}, but only "
                     f"{idset.count(ranks)} are up and in no other reservation at that time"
                 )
-        for other, _ in clashes:
+        for other, _ in rivals:
             if other.ranks & ranks:
                 raise InputError(f"{name} overlaps reservation {quote(other.name)}")
         self._reservations.append(wanted._replace(ranks=ranks))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fluxsched_py.cli import plot
-from fluxsched_py.cli.exporting import preemptions
+from fluxsched_py.cli.exporting import drains, preemptions
 from fluxsched_py.cli.exporting.jobs import History
 from fluxsched_py.cli.main import main
 from fluxsched_py.sim import generate, jobspecs
@@ -140,6 +140,33 @@ jobs:
     [figures] = simulate(text, "--json")["policies"]
     assert (figures["refused"], figures["never_started"]) == (1, 1)
     assert figures["core_hours"] == pytest.approx(1 + 1201 / 3600)
+
+
+def test_maintenance_may_lie_over_a_reservation(simulate):
+    text = """reservations:
+      - {name: class, start: 1h, duration: 3h, nodes: 2, users: [ana]}
+      - {name: repair, start: 1h, duration: 1h, nodes: 2}
+      - {name: cables, start: 1h, duration: 9m, hosts: a1}
+jobs: [{name: pupil, runtime: 1, limit: 1m, user: ana, topo: {reservation: class}}]
+    """
+    assert starts(simulate, TWO + text) == {"pupil": 7200}
+
+
+def test_an_export_has_the_drains_that_are_over():
+    def event(time, name, ranks, hosts):
+        return {"timestamp": time, "name": name, "context": {"idset": ranks, "nodelist": hosts}}
+
+    logged = [
+        event(1, "drain", "0-2", "a,b,gone"),
+        event(5, "undrain", "0", "a"),
+        event(20, "drain", "0-1", "a,b"),
+        event(30, "undrain", "0-2", "a,b,gone"),
+        event(40, "drain", "0", "a"),
+    ]
+    assert drains.past(logged, {0: "b", 1: "a"}, 10) == [
+        {"hosts": "1", "start": 10, "duration": 10},
+        {"hosts": "0", "start": 0, "duration": 20},
+    ]
 
 
 def test_a_window_that_preempts_ends_the_jobs_in_its_way(simulate):
@@ -296,7 +323,7 @@ def test_generated_standby_jobs_leave_the_others_as_they_are():
     assert [job.ask.preemptible_after for job in both if job.ask.queue] == [0] * 50
 
 
-WINDOW = "{name: NAME, start: 1, duration: 9, nodes: 2}"
+BOOKED = "{name: NAME, start: 1, duration: 9, nodes: 2, users: [ana]}"
 ONE_JOB = "jobs: [{runtime: 1}]"
 WARNINGS = {
     "no nodes": (SACCT, (), "does not say what its nodes were"),
@@ -345,8 +372,8 @@ REFUSED = {
         "same number",
     ),
     "a stranger": (TWO + "drained: [{hosts: b1}]\n" + ONE_JOB, (), "no host 'b1'"),
-    "two windows": (
-        TWO + f"reservations: [{WINDOW}, {WINDOW.lower()}]\n" + ONE_JOB,
+    "two reservations": (
+        TWO + f"reservations: [{BOOKED}, {BOOKED.lower()}]\n" + ONE_JOB,
         (),
         "'name' needs 2 nodes, but only 0",
     ),

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fluxsched_py.broker import containment
+from fluxsched_py.cli.exporting import drains
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Inventory
@@ -81,7 +82,7 @@ class Nodes:
         return {"levels": levels, "groups": listed} if levels else None
 
     def drained(self, began: float) -> list[Json]:
-        """What is drained now, since when. Flux keeps no list of the drains that are over."""
+        """What is drained now, since when; and the drains of nodes that are over."""
         found = []
         for ranks, drain in self._status["drain"].items():
             if present := idset.decode(ranks) & self._inventory.ranks:
@@ -92,7 +93,11 @@ class Nodes:
                 found.append(
                     {"hosts": str(drain["rank"]), "device": device, "start": drain["time"]}
                 )
-        return [{**entry, "start": round(max(0, entry["start"] - began), 3)} for entry in found]
+        present_hosts = {rank: self.hosts[rank] for rank in idset.members(self._inventory.ranks)}
+        return [
+            *({**entry, "start": round(max(0, entry["start"] - began), 3)} for entry in found),
+            *drains.past(drains.events(self._instance), present_hosts, began),
+        ]
 
     def _of_scheduler(self, status: Json) -> dict[Graph, int]:
         graphs: dict[Graph, int] = {}

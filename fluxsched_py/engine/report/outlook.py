@@ -3,8 +3,9 @@
 Backfill plans as if standby jobs were not there, and victims are chosen only when a job can start.
 So a promise may claim a standby job's cores where idle ones, or those of a cheaper victim, will
 serve. Each promise that meets a standby job is therefore placed again as at its start: standby
-jobs go, cheapest first, until it fits, and then each that can be spared is put back. Once the work
-budget is spent, a promise just ends the standby jobs in its claims.
+jobs go, cheapest first, until it fits, and then each that can be spared is put back. A search among
+the cheapest few may improve on that. Once the work budget is spent, a promise just ends the standby
+jobs in its claims.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import IDLE, SHARE, Load, add, collide, peak
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import PoolAmounts
+from fluxsched_py.engine.queueing import subsets
 from fluxsched_py.engine.queueing.policy import LaneName
 from fluxsched_py.engine.queueing.reservation import Reservation
 from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.queueing.victims import EXACT_UP_TO
 from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
@@ -28,6 +31,7 @@ from fluxsched_py.values import WHOLE_GPU
 from rlite.idset import count
 
 _BUDGET = 150_000  # on the meter, for placing promises again
+_TRIES = 256  # sets of victims, for one promise
 
 
 class Outlook(NamedTuple):
@@ -152,6 +156,12 @@ class _Start:
             others = [other for other in victims if other is not job]
             if (yield from self._fits_without(others)):
                 victims = others
+        if victims and self._has_budget:
+            costs = {job: work[job] for job in cheapest[:EXACT_UP_TO]}
+            least = sum(work[job] for job in victims)
+            if (yield from self._fits_without(costs)):
+                better = yield from subsets.cheapest(costs, self._fits_without, _TRIES, least)
+                victims = victims if better is None else list(better)
         return (yield from self._place_without(victims))
 
     def _in_pool(self, job: RunningJob) -> bool:
