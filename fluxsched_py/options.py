@@ -167,6 +167,23 @@ READERS: dict[str, Callable[[str, object], Any]] = {
 }
 
 
+def check_initrc(asked: Options, shell_options: dict[str, Any]) -> None:
+    """Refuse a job that needs our shell plugin, and replaces the file that loads it."""
+    needs = {
+        "gpu-share": asked.gpu_share,
+        "bind": asked.bind,
+        "membind": asked.membind,
+        "omp": asked.omp,
+        "segment": (asked.segment or 1) > 1,
+    }
+    name = next((name for name, is_asked in needs.items() if is_asked), None)
+    if name and "initrc" in shell_options:
+        raise InputError(
+            f"topo.{name} needs sched-topo's shell plugin, which the shell option initrc leaves "
+            "out; load your file with `-o userrc=FILE` instead"
+        )
+
+
 def parse(table: object, prefix: str = "topo.") -> Options:
     """Read a table of options; `prefix` is how messages name its keys."""
     if table is None:

@@ -83,11 +83,12 @@ test_expect_success 'so is a job in a nested instance' '
 '
 test_expect_success 'the plugin finds its parts when it is only linked to' '
 	mkdir rc && ln -s "$ROOT/etc/flux/shell/lua.d/sched-topo.lua" rc &&
-	prints "$HALVES" tasks $BIG --env=FLUX_SHELL_RC_PATH="$PWD/rc" -N1 -n2 -x $BIND
+	prints "$HALVES" tasks $BIG -o initrc=$(flux config builtin shell_initrc) \
+		--env=FLUX_SHELL_RC_PATH="$PWD/rc" -N1 -n2 -x $BIND
 '
-test_expect_success 'a copy without its parts says so, and the job runs' '
+test_expect_success 'a copy without its parts gives way to the plugin of the instance' '
 	mkdir copy && cp rc/sched-topo.lua copy &&
-	flux run --env=FLUX_SHELL_RC_PATH="$PWD/copy" $DRY true 2>log && grep "sched-topo: .*idset.lua" log
+	prints "$HALVES" tasks $BIG --env=FLUX_SHELL_RC_PATH="$PWD/copy" -N1 -n2 -x $BIND
 '
 test_expect_success 'nothing is left over' 'all_free && no_errors_logged'
 test_done

@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from fluxsched_py.broker import futures
 from fluxsched_py.broker.nesting import Parent
+from fluxsched_py.broker.shell_plugins import ShellPlugins
 from fluxsched_py.broker.sources import Answer, GpuRules, Reading, Sources, machine_of
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Inventory, Machine
@@ -16,7 +18,6 @@ from rlite import idset
 from rlite.errors import InputError
 
 IN_FLIGHT = 16
-TIMEOUT = 15.0
 
 T = TypeVar("T")
 
@@ -43,6 +44,8 @@ class Discovery:
         self._queue: deque[int] = deque()
         self._asking: set[int] = set()  # queued or in flight
         self._in_flight = 0
+        self._plugins = ShellPlugins(handle, self._on_plugins)
+        self._fake = False  # the ranks have no brokers, so they start no job shells
         # Like ranks are many, so their XML is read, and their machine made, once.
         self._readings: dict[tuple[bytes, str], Reading] = {}
         self._machines: dict[Sources, tuple[Machine | None, list[str]]] = {}
@@ -62,7 +65,8 @@ class Discovery:
     @property
     def busy(self) -> bool:
         """Whether some rank that is up has yet to give its first answer."""
-        return bool(self._asking) and bool(self.inventory.unknown & self.inventory.up)
+        is_asking = self._asking or self._plugins.asking
+        return bool(is_asking and self.inventory.unknown & self.inventory.up)
 
     def _copied(self) -> int:
         """The ranks whose R is a copy of the enclosing instance's grant."""
@@ -74,7 +78,7 @@ class Discovery:
         self._rules = GpuRules(
             config.gpu_order, config.contained, bool(parent and parent.contained)
         )
-        self._files, self._machines = {}, {}
+        self._files, self._machines, self._fake = {}, {}, bool(fake)
         if not (parent and parent.record):  # a file shows whole nodes, and a grant is a part
             for hosts, path in config.topology:
                 self._add_file(inventory.ranks_of(hosts), path)
@@ -82,9 +86,13 @@ class Discovery:
         if fake:
             self._add_file(inventory.ranks, str(fake.get("hwloc-xml-path", "")))
             self._settled = inventory.ranks
-        self._describe(self._settled | sum(self._files.values()) | sum(self._answers.values()))
+        self._describe(self._known())
         inventory.doubt_machine(idset.of(self._asking) & self._unchecked())
-        self.came_up(before & inventory.up)
+        self._ask(before & inventory.up)
+
+    def _known(self) -> int:
+        """The ranks that some source describes."""
+        return self._settled | sum(self._files.values()) | sum(self._answers.values())
 
     def _add_file(self, ranks: int, path: str) -> None:
         ranks &= self.inventory.ranks & ~sum(self._files.values())
@@ -103,6 +111,17 @@ class Discovery:
 
     def came_up(self, ranks: int) -> None:
         """Ask ranks that have come up. One that was away may have been rebuilt."""
+        if ranks and not self._fake:
+            self._plugins.check(ranks & self.inventory.ranks)
+            self.inventory.doubt_machine(ranks)
+        self._ask(ranks)
+
+    def _on_plugins(self, rank: int) -> None:
+        if rank not in self._asking or not self._unchecked() >> rank & 1:
+            self._describe(1 << rank & self._known())
+        self._changed()
+
+    def _ask(self, ranks: int) -> None:
         ranks &= self.inventory.ranks & ~self._settled
         if ranks and ranks & self._unchecked():
             self.inventory.doubt_machine(ranks & self._unchecked())
@@ -120,12 +139,12 @@ class Discovery:
     def _ask_topology(self, rank: int, parent: Parent | None) -> None:
         handle, target = (parent.handle, parent.ranks[rank]) if parent else (self.handle, rank)
         handle.rpc("resource.topo-get", nodeid=target).then(
-            self._on_topology, rank, parent, timeout=TIMEOUT
+            self._on_topology, rank, parent, timeout=futures.TIMEOUT
         )
 
     def _on_topology(self, future: Any, rank: int, parent: Parent | None) -> None:
         try:
-            text = _result(future, lambda: future.get_str() or "")
+            text = futures.result(future, lambda: future.get_str() or "")
             reading = self._reading(text)
             if reading.graph and reading.graph.gpus:
                 self.uuids[rank] = uuids.listing(text)
@@ -138,14 +157,14 @@ class Discovery:
             group.gpus and group.ranks >> rank & 1 for group in self.inventory.resources.groups
         ):
             self.handle.rpc("broker.getenv", {"names": visible.VARIABLES}, nodeid=rank).then(
-                self._on_environment, rank, answer, timeout=TIMEOUT
+                self._on_environment, rank, answer, timeout=futures.TIMEOUT
             )
         else:
             self._finish(rank, answer)
 
     def _on_environment(self, future: Any, rank: int, answer: Answer) -> None:
         try:
-            environment = _result(future, future.get)["env"]
+            environment = futures.result(future, future.get)["env"]
         except (OSError, ValueError) as error:
             self.log.debug(f"rank {rank}: broker.getenv: {error}")
             environment = {}
@@ -162,7 +181,7 @@ class Discovery:
         self._describe(bit)
         self._asking.discard(rank)
         self._in_flight -= 1
-        self.came_up(0)
+        self._ask(0)
         self._changed()
 
     def _reading(self, text: str) -> Reading:
@@ -184,9 +203,16 @@ class Discovery:
             machine, problems = self._machines[sources]
             self.inventory.set_machine(alike, machine)
             for text in problems:
-                if text not in self.problems:
-                    self.log.warning(f"rank {idset.encode(alike)}: {text}")
-                self.problems[text] = self.problems.get(text, 0) | alike
+                self._note(text, alike)
+        for text, failed in self._plugins.failures.items():
+            if failed & ranks:
+                self._note(text, failed & ranks)
+        self.inventory.doubt_machine(ranks & self._plugins.unready)
+
+    def _note(self, problem: str, ranks: int) -> None:
+        if problem not in self.problems:
+            self.log.warning(f"rank {idset.encode(ranks)}: {problem}")
+        self.problems[problem] = self.problems.get(problem, 0) | ranks
 
     def _sources(self, ranks: int) -> Iterable[tuple[int, Sources]]:
         return (
@@ -209,14 +235,3 @@ def _split(ranks: int, sources: dict[T, int]) -> Iterator[tuple[int, T | None]]:
             ranks &= ~held
     if ranks:
         yield ranks, None
-
-
-def _result(future: Any, get: Callable[[], T]) -> T:
-    """The result of a future whose callback is running."""
-    try:
-        if not future.is_ready():
-            raise OSError(f"no answer in {TIMEOUT:g} s")
-        return get()
-    finally:
-        future.stop()
-        future.cb_handle = None  # it refers to the future, and would keep the XML alive

@@ -57,12 +57,14 @@ def _substitute_inputs() -> None:
     table.update({_DESTS[name]: f"--topo-{name}=" for name in _VALUES})
 
 
-def _options(table: object) -> Any:
+def _options(system: "dict[str, Any]") -> Any:
     """Most jobs have no topo attributes, and never load the package."""
     runpy.run_path(os.path.join(_HELPERS, "locate.py"))
     from fluxsched_py import options
 
-    return options.parse(table)
+    asked = options.parse(system["topo"])
+    options.check_initrc(asked, system.get("shell", {}).get("options", {}))
+    return asked
 
 
 class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
@@ -112,7 +114,7 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
         system = jobspec.attributes.get("system", {})
         if "topo" not in system:
             return
-        asked = _options(system["topo"])
+        asked = _options(system)
         if self.prog in ("batch", "alloc"):
             for name, variable in _INHERITED.items():
                 if getattr(asked, name):
@@ -128,9 +130,9 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
 
     def validate(self, jobspec: Any) -> None:
         """Refuse a misspelt option or value."""
-        table = jobspec.attributes.get("system", {}).get("topo")
-        if table is not None:
-            _options(table)
+        system = jobspec.attributes.get("system", {})
+        if system.get("topo") is not None:
+            _options(system)
 
 
 if not _is_supported():

@@ -44,7 +44,13 @@ def setup(context: Any) -> None:
         context.setenv(changes)
     # The shell plugin marks the tasks of sched-topo's jobs, so that a child follows its parent.
     parent_runs_it = context.attr_get("jobid") and context.getenv("FLUX_TOPO_SET") is not None
-    if parent_runs_it and not chosen:
+    follows_parent = parent_runs_it and not chosen
+    if follows_parent or chosen == "sched-topo":
+        hook = runpy.run_path(os.path.join(_PREFIX, "lib/flux/fluxsched/hook.py"))
+        # The module tries again, and says why the rank gets no jobs if that fails too.
+        with contextlib.suppress(OSError):
+            hook["install"](context.handle, hook["files_of"](_PREFIX))
+    if follows_parent:
         context.set_alternative("sched", "sched-topo")
         # Where Fluxion is the default, this part of it is on the list to load already.
         with contextlib.suppress(ValueError):

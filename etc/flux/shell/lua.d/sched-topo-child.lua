@@ -29,4 +29,4 @@ local function main ()
 end
 
 local ok, problem = pcall (main)
-if not ok then shell.log_error ("sched-topo: " .. tostring (problem):gsub ("%%", "%%%%")) end
+if not ok then shell.log_error ("sched-topo: " .. tostring (problem)) end

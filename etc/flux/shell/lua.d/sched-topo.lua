@@ -51,12 +51,16 @@ local function find_group (info, record)
     end
 end
 
-local function wants_membind (jobspec)
+local function asks_membind (jobspec)
     local topo = jobspec.attributes.system.topo
-    local asked = type (topo) == "table" and tostring (topo.membind):lower ()
-    if not TRUE[asked] then return false end
+    return type (topo) == "table" and TRUE[tostring (topo.membind):lower ()]
+end
+
+local function wants_membind (jobspec)
+    if not asks_membind (jobspec) then return false end
     if not tostring (jobspec.tasks[1].command[4]):match ("membind%.py$") then
-        shell.log_error ("topo.membind has no effect unless it is given to a flux command")
+        shell.die ("sched-topo: topo.membind cannot bind memory as a bare attribute; submit with"
+            .. " --topo-membind, or drop it and start the command with numactl --membind")
     end
     return true
 end
@@ -91,6 +95,10 @@ end
 -- Set gpu-affinity. Returns what the tasks see in turn, or nil if the user has chosen.
 local function bind_gpus (node, by_task)
     local mode = shell.options["gpu-affinity"] or "on"
+    -- Without this, a share that is submitted from a job with no GPU would inherit its empty list.
+    if mode == "off" and node.whole.share > 0 and shell.getenv ("CUDA_VISIBLE_DEVICES") == "-1" then
+        mode = "on"
+    end
     if mode ~= "on" and mode ~= "per-task" then return nil end
     local own = by_task or node.whole.share > 0
     local seen = own and node.tasks or { node.whole }
@@ -100,8 +108,31 @@ local function bind_gpus (node, by_task)
     return seen
 end
 
-local function report (ok, problem)
-    if not ok then shell.log_error ("sched-topo: " .. tostring (problem)) end
+-- Whether the job would run wrongly without this plugin, and not only lack some variables.
+local function depends_on_us (info, record)
+    local affinity = tostring (shell.options["cpu-affinity"])
+    -- Shells that disagree on the task map would give some tasks the same rank.
+    if info.size > 1 or record.bind or record.pools or affinity:match ("per%-task") then
+        return true
+    end
+    local group = record.groups[1]
+    return group.held or group.places or record["nic-env"] or asks_membind (info.jobspec)
+        or info.R.execution.R_lite[1].children.gpu
+end
+
+-- Run a step. If it fails, the job ends, unless Flux's own binding is all that it needs.
+local function guarded (step)
+    local ok, problem = pcall (step)
+    if ok then return end
+    local is_known, is_needed = pcall (function ()
+        local info = shell.info
+        local record = our_record (info.R)
+        return record and depends_on_us (info, record)
+    end)
+    problem = "sched-topo: " .. tostring (problem)
+    if is_known and not is_needed then return shell.log_error (problem) end
+    shell.die (problem .. "; the job's tasks would not get their binding or their devices."
+        .. " The admin should reinstall fluxsched-py on this node, or report this as its bug")
 end
 
 -- Put the tasks in the network's order, and return the variables of those on this node. An
@@ -110,8 +141,15 @@ local function follow_network (info, record)
     local network = part "network"
     local nodes = network.groups_of_nodes (info.R, record.network.groups)
     local ours_to_order = info.size > 1 and not record.instance and not shell.options.taskmap
-    local order = ours_to_order and part "order" (info, nodes)
-    return network.variables (info.rank + 1, nodes, order, record.network.segment)
+    local levels = record.network.levels
+    local whole = record.network.segment and network.segment_level (levels) or #levels
+    local order, is_whole = nil, true
+    if ours_to_order then order, is_whole = part "order" (info, nodes, whole) end
+    if record.network.segment and not is_whole and info.rank == 0 then
+        shell.log_error ("sched-topo: the task map is too long for PMI, so a segment's tasks are"
+            .. " not consecutive; go by FLUX_TOPO_SEGMENT, or submit with -o pmi=off")
+    end
+    return network.variables (info.rank + 1, nodes, order, record.network)
 end
 
 -- A site's resource type may be named "network" or "segment". It keeps its variable.
@@ -137,14 +175,10 @@ local function main ()
     local info = shell.info
     local record = our_record (info.R)
     if not record then return end
-    -- This comes first: a shell that failed before it would number its tasks unlike the others.
-    if got_whole_nodes (info, record) then report (pcall (part "slots", info, record)) end
-    local in_network = {}
-    if record.network then
-        report (pcall (function () in_network = follow_network (info, record) end))
-    end
+    if got_whole_nodes (info, record) then part "slots" (info, record) end
+    local in_network = record.network and follow_network (info, record) or {}
     local group, ids = find_group (info, record)
-    if not group then return end
+    assert (group, "the record in R lacks this node")
 
     local bind = record.bind and not record.instance
     local own_gpus = bind or shell.options["gpu-affinity"] == "per-task"
@@ -169,9 +203,8 @@ local function main ()
     end
     plugin.register {
         name = "sched-topo",
-        handlers = { { topic = "task.init", fn = function () report (pcall (export)) end } },
+        handlers = { { topic = "task.init", fn = function () guarded (export) end } },
     }
 end
 
--- The job is better run with Flux's own binding than not at all.
-report (pcall (main))
+guarded (main)

@@ -30,12 +30,22 @@ local function path_text (path)
     return table.concat (names, "/")
 end
 
--- Each group is cut into segments, and these are numbered as their first nodes come up.
-local function segment_of (here, nodes, order, size)
+-- The level whose domains hold the segments: that of the blocks, or else the lowest.
+function network.segment_level (levels)
+    for level, name in ipairs (levels) do
+        if name == "block" then return level end
+    end
+    return #levels
+end
+
+-- Each block, and each group in none, is cut into segments. These are numbered as their first
+-- nodes come up.
+local function segment_of (here, nodes, order, size, level)
     local seen, numbers, begun = {}, {}, 0
     for at = 1, #nodes do
         local node = order and order[at] or at
-        local group = nodes[node]
+        local path = nodes[node].path
+        local group = table.concat (path, "\0", 1, path[level] == "" and #path or level)
         if (seen[group] or 0) % size == 0 then numbers[group], begun = begun, begun + 1 end
         if node == here then return numbers[group] end
         seen[group] = (seen[group] or 0) + 1
@@ -43,10 +53,11 @@ local function segment_of (here, nodes, order, size)
 end
 
 -- The variables of the tasks on one node. `order` is that of the nodes, unless it is Flux's.
-function network.variables (here, nodes, order, segment)
+function network.variables (here, nodes, order, described)
+    local size, level = described.segment, network.segment_level (described.levels)
     return {
         FLUX_TOPO_NETWORK = path_text (nodes[here].path),
-        FLUX_TOPO_SEGMENT = segment and tostring (segment_of (here, nodes, order, segment)),
+        FLUX_TOPO_SEGMENT = size and tostring (segment_of (here, nodes, order, size, level)),
     }
 end
 

@@ -64,18 +64,19 @@ local function pmi_gets_map ()
 end
 
 -- Set the task map, and return the order of the nodes; or nothing, where Flux's order stands.
--- If the map for all levels is too long, one for fewer may do.
-return function (info, nodes)
+-- If the map for all levels is too long, one for fewer may do. Level `whole` holds the segments,
+-- so no lower level is kept together without it. The second result says whether it is itself.
+return function (info, nodes, whole)
     local counts
     for bottom = #nodes[1].path, 1, -1 do
-        for _, top in ipairs (bottom > 1 and { 1, bottom } or { 1 }) do
+        for _, top in ipairs { 1, math.min (bottom, whole) } do
             local order = gathered (nodes, top, bottom)
-            if is_ascending (order) then return nil end
+            if is_ascending (order) then return nil, bottom >= whole end
             counts = counts or part "count".by_default (info)
             local map = map_of (order, counts)
             if #map <= LONGEST_MAP or not pmi_gets_map () then
                 shell.options.taskmap = { scheme = "manual", value = map }
-                return order
+                return order, bottom >= whole
             end
         end
     end
