@@ -57,6 +57,17 @@ test_expect_success 'without a network, tasks keep their order and get no variab
 		--env=FLUX_TOPO_NETWORK=stale &&
 	refused "need a network" flux run -N2 --topo-switches=1 true
 '
+test_expect_success 'a segment spans the leaves of its block, and its tasks are consecutive' '
+	wire <<-EOF &&
+	BlockName=even Nodes=node[0,2,4]
+	BlockName=odd Nodes=node[1,3,5]
+	SwitchName=a Nodes=node[0,4]
+	SwitchName=b Nodes=node[1-2]
+	SwitchName=c Nodes=node[3,5]
+	SwitchName=top Switches=a,b,c
+	EOF
+	prints "0:0 4:0 2:0 1:1 3:1 5:1" ./each "$SEGMENT" -N6 --topo-segment=3
+'
 test_expect_success 'consecutive tasks are in one leaf, and task 0 is on the first host' '
 	interleaved &&
 	prints "0:top/even.0 2:top/even.0 4:top/even.0 1:top/odd.1 3:top/odd.1 5:top/odd.1" \

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 LEAF = "leaf"  # the level that `topo.switches` counts; the lowest, if none has this name
+BLOCK = "block"  # the level of which one domain holds each segment; the lowest, for other nodes
 OUTSIDE = ""  # in a path: these ranks are in no domain of that level
 MAX_LEVELS = 16
 

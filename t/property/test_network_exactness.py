@@ -31,6 +31,20 @@ def random_network(rng, least, most, depths=(1, 2, 2, 3), leaf=3):
             return network(tree, ranks=rng.sample(range(size), size)), size
 
 
+def with_blocks(rng, net):
+    """One level above the leaves is that of blocks."""
+    at = rng.randrange(len(net.levels) - 1)
+    return net._replace(levels=(*net.levels[:at], "block", *net.levels[at + 1 :]))
+
+
+def by_segment_home(net, amounts):
+    """Amounts by path, summed over each block, or without blocks left as they are."""
+    depth, found = net.levels.index("block") + 1 if "block" in net.levels else None, Counter()
+    for path, amount in amounts.items():
+        found[path[:depth]] += amount
+    return found.values()
+
+
 def random_rule(rng, net, nodes):
     rule = {}
     if rng.random() < 0.25:
@@ -49,7 +63,7 @@ def spread(net, ranks, rule):
     broken = (
         found[-1] > rule.get("switches", len(ranks))
         or ("within" in rule and found[net.levels.index(rule["within"])] > 1)
-        or any(nodes % rule.get("segment", 1) for nodes in paths.values())
+        or any(nodes % rule.get("segment", 1) for nodes in by_segment_home(net, paths))
     )
     return None if broken else tuple(found)
 
@@ -62,16 +76,21 @@ def outcome(rig, job, net, rule):
     return len(costs), placement.spread, total(costs.values())
 
 
+@pytest.mark.parametrize("blocks", [False, True])
 @pytest.mark.parametrize("seed", range(10))
-def test_a_number_of_partly_used_nodes(seed):
+def test_a_number_of_partly_used_nodes(seed, blocks):
     rng, placed = random.Random(seed), 0
     for _ in range(25):
-        net, size = random_network(rng, 5, 12)
+        net, size = random_network(rng, 5, 12, (2, 2, 3) if blocks else (1, 2, 2, 3))
         types = [graph for _ in range(9) if (graph := random_machine(rng, 3, 3, 3)).gpus][:2]
         rig = Rig(*[rng.choice(types) for _ in range(size)], network=net)
         free = occupy(rig, rng, rng.choice([0.1, 0.3]))
         shape, nodes = (rng.randint(1, 2), rng.randint(1, 2), rng.randint(0, 1)), rng.randint(2, 6)
         rule, barred = random_rule(rng, net, nodes), rng.randrange(2 * size)
+        if blocks:
+            net, nodes = with_blocks(rng, net), rng.choice([2, 3, 4, 6])
+            rule = {**random_rule(rng, net, None), "segment": 3 if nodes % 3 == 0 else 2}
+            rig.inventory.set_network(net)
         costs = {
             rank: cost
             for rank, (graph, ids) in enumerate(zip(rig.graphs, free))
@@ -143,6 +162,38 @@ def test_whole_nodes_in_deeper_networks(seed):
         job = rig.submit(nodes=nodes, exclusive=True, **rule)
         found = outcome(rig, job, net, rule)
         assert (found and found[1]) == min(filter(None, ways), default=None), (net, nodes, rule)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_segments_over_the_leaves_of_blocks(seed):
+    """Every set of leaves is tried, and a count range gets the most that any set holds."""
+    rng, placed = random.Random(seed), 0
+    for _ in range(20):
+        net, size = random_network(rng, 12, 50, depths=(2, 3, 4), leaf=7)
+        if len(net.groups) > 10:
+            continue
+        net, busy = with_blocks(rng, net), rng.sample(range(size), size // 5)
+        rig, step = Rig(*[machine([1])] * size, network=net), rng.randint(2, 5)
+        for rank in busy:
+            rig.hold(rank, "0")
+        rule = random_rule(rng, net, None)
+        if rng.random() < 0.4:
+            rule["switches"] = rng.randint(2, 5)
+        ways = []
+        for number in range(1, len(net.groups) + 1):
+            for groups in itertools.combinations(net.groups, number):
+                rooms = {g.path: idset.count(g.ranks & ~idset.of(busy)) for g in groups}
+                if domains := spread(net, [idset.first(g.ranks) for g in groups], rule):
+                    ways.append((sum(n - n % step for n in by_segment_home(net, rooms)), domains))
+        nodes = count = step * rng.randint(1, max(1, size // 2 // step))
+        if rng.random() < 0.3:
+            nodes, count = max(nodes, max(ways)[0]), {"min": nodes, "max": size}
+        rule["segment"] = step
+        found = outcome(rig, rig.submit(nodes=count, exclusive=True, **rule), net, rule)
+        best = min([(nodes, domains) for room, domains in ways if room >= nodes], default=None)
+        assert (found and found[:2]) == best, (net, count, rule)
+        placed += bool(best)
+    assert placed >= 2
 
 
 @pytest.mark.parametrize("seed", range(4))

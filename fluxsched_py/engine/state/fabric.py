@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from fluxsched_py.engine.model.ranks import NO_RANKS, Positions, RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.steps import Steps
-from fluxsched_py.topology.network import LEAF, OUTSIDE, Group, Network
+from fluxsched_py.topology.network import BLOCK, LEAF, OUTSIDE, Group, Network
 from rlite.idset import count
 
 Spread = tuple[int, ...]  # how many domains a job uses at each level, from the top
@@ -35,6 +35,8 @@ class Fabric:
         self.unnamed: list[list[Domain]] = [[] for _ in levels]  # gather the ranks in no domain
         self.ranks: list[RankSet] = []  # of each end
         self.end_of: dict[int, int] = {}  # by rank
+        self.segment_homes: list[Domain] = []  # of each end: its block, or else the end itself
+        self.split_blocks: set[Domain] = set()  # those homes that are above the ends
         self.unlisted = NO_RANKS  # the network does not name them
         self._masks: dict[int, tuple[list[int], list[Positions]]] = {}  # by block: ends, and nodes
 
@@ -69,6 +71,13 @@ class Fabric:
             if not any(end.path):
                 self.unlisted = held
             if meter.spend(10 + len(held)):
+                yield
+        self.segment_homes = list(self.ends)
+        for home in self.by_level[self.levels.index(BLOCK)] if BLOCK in self.levels else ():
+            if home.path[-1] != OUTSIDE and home.children:
+                self.split_blocks.add(home)
+                self.segment_homes[home.first : home.stop] = [home] * (home.stop - home.first)
+            if meter.spend(1):
                 yield
 
     def _walk(self, domain: Domain) -> Iterator[Domain]:

@@ -12,7 +12,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from fluxsched_py.engine.matching.network import bounds
+from fluxsched_py.engine.matching.network import bounds, segments
 from fluxsched_py.engine.matching.network.limits import Limits, Sums
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.fabric import Domain, Fabric
@@ -36,6 +36,8 @@ def fewest(
     fabric: Fabric, by_end: list[int], wanted: int, limits: Limits, meter: WorkMeter
 ) -> Steps[tuple[Amounts, bool]]:
     """What to take from each end, if the limits allow any choice, and whether none is better."""
+    if limits.spans_ends(fabric):
+        return (yield from segments.fewest(fabric, by_end, wanted, limits, meter))
     sums = Sums(limits.usable(fabric, by_end))
     if meter.spend(len(by_end) // 8):
         yield

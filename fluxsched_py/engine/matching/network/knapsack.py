@@ -92,10 +92,11 @@ class Knapsack:
             states = {
                 key: _State(state.weight, ((domain.first, key[0]),))
                 for key, state in states.items()
-                if not key[0] % self._limits.segment
             }
         for child in domain.children:
             states = yield from self._merge(states, (yield from self._states(child, nodes)))
+        if states and self._fabric.segment_homes[domain.first] is domain:
+            states = {key: it for key, it in states.items() if not key[0] % self._limits.segment}
         if self._meter.spend(1):
             yield
         if not (domain.parent and states):

@@ -29,7 +29,7 @@ class Limits(NamedTuple):
     within: int | None  # the level of which one domain must hold the job
     counted: int  # the level of which it may use only
     most: int  # this many domains; 0 is any number
-    segment: int  # each end that it uses gives it a multiple of this many nodes
+    segment: int  # each block, and each end in none, gives it a multiple of this many nodes
     named: tuple[int, ...]  # the levels at which it cannot use ranks that are in no domain
     spread: Spread  # the most that it accepts; empty is any
 
@@ -39,7 +39,7 @@ class Limits(NamedTuple):
         rule, lowest = target.request.network, len(fabric.levels) - 1
         within = fabric.levels.index(rule.within) if rule.within else None
         counted, most = fabric.leaf_level, rule.switches
-        asked = ((within, rule.within), (counted, most), (lowest, rule.segment))
+        asked = ((within, rule.within), (counted, most))
         named = tuple([level for level, value in asked if value and level is not None])
         spread = target.ideal_spread if target.request.shape.ideal else ()
         if spread and spread[0] == 1:
@@ -51,7 +51,7 @@ class Limits(NamedTuple):
     @property
     def any(self) -> bool:
         """Whether the job insists on anything."""
-        return bool(self.named or self.spread)
+        return bool(self.named or self.spread or self.segment > 1)
 
     def allow(self, spread: Spread) -> bool:
         """Whether the job accepts so many domains."""
@@ -61,10 +61,17 @@ class Limits(NamedTuple):
             or (self.spread and spread > self.spread)
         )
 
+    def spans_ends(self, fabric: Fabric) -> bool:
+        """Whether one of its segments may lie in several ends."""
+        return self.segment > 1 and bool(fabric.split_blocks)
+
     def usable(self, fabric: Fabric, by_end: list[int]) -> list[int]:
-        """The room in each end that the job can make use of."""
+        """The room in each end that the job can make use of, perhaps with others of its block."""
         if self.segment > 1:
-            by_end = [room - room % self.segment for room in by_end]
+            by_end = [
+                room if home.children else room - room % self.segment if home.path[-1] else 0
+                for room, home in zip(by_end, fabric.segment_homes)
+            ]
         for domain in [d for level in self.named for d in fabric.unnamed[level]]:
             by_end = by_end.copy()
             by_end[domain.first : domain.stop] = [0] * (domain.stop - domain.first)
@@ -81,13 +88,21 @@ class Limits(NamedTuple):
         return heapq.nlargest(self.most, _below(area, self.counted), key=sums.of)
 
     def room_in(self, area: Domain, sums: Sums) -> int:
-        """The most that the job can have in an area."""
-        return sum(map(sums.of, self.roomiest(area, sums)))
+        """The most that the job can have in an area, if no block of it has nodes left over."""
+        return sum(map(sums.of, self.roomiest(area, sums))) // self.segment * self.segment
 
     def room(self, fabric: Fabric, by_end: list[int]) -> int:
-        """The most that it can have anywhere."""
+        """The most that it can have anywhere. If it `spans_ends` and has a `most`, no more."""
         sums = Sums(self.usable(fabric, by_end))
-        return max([self.room_in(area, sums) for area in self.areas(fabric)], default=0)
+        rooms = {area: self.room_in(area, sums) for area in self.areas(fabric)}
+        if self.spans_ends(fabric):
+            left_over = [0] * len(by_end)
+            for block in fabric.split_blocks:
+                if self.within is None or self.within <= block.level:
+                    left_over[block.first] = sums.of(block) % self.segment
+            waste = Sums(left_over)
+            rooms = {area: min(n, sums.of(area) - waste.of(area)) for area, n in rooms.items()}
+        return max(rooms.values(), default=0)
 
 
 def _below(domain: Domain, level: int) -> Iterator[Domain]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from fluxsched_py.engine.matching import division
 from fluxsched_py.engine.matching.division import Division
+from fluxsched_py.engine.matching.network import segments
 from fluxsched_py.engine.matching.network import stock as stocks
 from fluxsched_py.engine.matching.network.fewest import Amounts, fewest
 from fluxsched_py.engine.matching.network.knapsack import Knapsack, Weight
@@ -36,7 +37,11 @@ def place(picker: Picker, target: Target, fabric: Fabric) -> Steps[Division]:
     for is_exact in (False, True):
         room = sum([pieces * len(ranks) for pieces, ranks in stock.items()])
         if room >= request.needed and limits.any:
-            room = limits.room(fabric, (yield from stocks.by_end(stock, fabric, picker.meter)))
+            by_end = yield from stocks.by_end(stock, fabric, picker.meter)
+            room = limits.room(fabric, by_end)
+            most = request.pieces.up_to(room)
+            if most > request.needed and limits.most and limits.spans_ends(fabric):
+                room = yield from segments.room(fabric, by_end, most, limits, picker.meter)
         wanted = request.pieces.up_to(room)
         if not wanted:
             break

@@ -32,6 +32,8 @@ class NetworkTally:
             end, segment = self._fabric.end_of[rank], self._limits.segment
             had = self._by_end[end]
             self._by_end[end] += pieces
+            if self._fabric.segment_homes[end].children:
+                had = segment - 1  # any node may be the one that its block lacked
             self._short -= max(0, (had + pieces) // segment - had // segment) * segment
 
     def may_fit(self) -> bool:

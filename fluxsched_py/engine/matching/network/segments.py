@@ -1,0 +1,187 @@
+"""The fewest domains for a job whose segments may span the leaves of a block.
+
+A block then gives a multiple of the segment from all its ends together, so the room of a domain is
+not the sum of its ends' rooms, which `fewest` relies on. Instead, each domain lists the ways to get
+nodes out of it that no other way beats in amount, weight and limited domains. Those of a parent are
+combinations of its children's, and a block rounds its own down. So the best way is never dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fluxsched_py.engine.matching.network.limits import Limits
+from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.engine.state.fabric import Domain, Fabric
+from fluxsched_py.steps import Steps
+
+_LEVEL_BITS = 32
+_MAX_STEPS = 40_000
+
+
+class _Way(NamedTuple):
+    """The better of two sorts first."""
+
+    weight: int  # the domains of each level, as one number
+    lacks: int  # the nodes by which it falls short of the job
+    free: int  # the nodes that its ends have; the tightest wins a tie
+    counted: int  # the domains whose number the job limits
+    ends: _Ends | None
+
+
+class _Ends(NamedTuple):
+    """Some ends as a tree, so that joining two sets copies neither."""
+
+    one: _Ends | int | None
+    other: _Ends | None
+
+
+class _OutOfStepsError(Exception):
+    pass
+
+
+def fewest(
+    fabric: Fabric, by_end: list[int], wanted: int, limits: Limits, meter: WorkMeter
+) -> Steps[tuple[dict[int, int], bool]]:
+    """What to take from each end, if the limits allow any choice, and whether none is better."""
+    rooms = limits.usable(fabric, by_end)
+    # A limit multiplies the work, and the best choice without it usually keeps to it.
+    found = yield from _Search(fabric, rooms, wanted, limits._replace(most=0), meter).best()
+    if not (found and 0 < limits.most < fabric.spread(found)[limits.counted]):
+        return found, True
+    found = yield from _Search(fabric, rooms, wanted, limits, meter).best()
+    if found:
+        try:
+            return (yield from _Search(fabric, rooms, wanted, limits, meter, True).best()), True
+        except _OutOfStepsError:
+            return found, False
+    return {}, True
+
+
+def room(
+    fabric: Fabric, by_end: list[int], most: int, limits: Limits, meter: WorkMeter
+) -> Steps[int]:
+    """Just how many nodes the job can have, up to a multiple of its segment."""
+    search = _Search(fabric, limits.usable(fabric, by_end), most, limits, meter)
+    return most - min([way.lacks for way in (yield from search.ways(fabric.root))])
+
+
+class _Search:
+    """The limited domains weigh most, which finds a choice quickly whenever there is one.
+
+    A `thorough` search weighs them as usual, keeps ways for each number of them, and has a budget.
+    """
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        rooms: list[int],
+        wanted: int,
+        limits: Limits,
+        meter: WorkMeter,
+        thorough: bool = False,
+    ) -> None:
+        self._fabric, self._rooms, self._wanted = fabric, rooms, wanted
+        self._limits, self._meter, self._thorough = limits, meter, thorough
+        self._none, self._steps = _Way(0, wanted, 0, 0, None), 0
+
+    def best(self) -> Steps[dict[int, int]]:
+        """How many nodes to take from each end; nothing if no way is enough."""
+        ways = yield from self.ways(self._fabric.root)
+        chosen = list(_flattened(next((way.ends for way in ways if not way.lacks), None)))
+        if self._meter.spend(3 * len(chosen)):
+            yield
+        return _amounts(chosen, self._rooms, self._wanted, self._fabric, self._limits.segment)
+
+    def ways(self, domain: Domain) -> Steps[list[_Way]]:
+        """The ways that no other beats, the lightest first. That one takes nothing."""
+        limits, wanted, ways = self._limits, self._wanted, [self._none]
+        if not domain.children:
+            nodes = self._rooms[domain.first]
+            ways = [_Way(0, max(0, wanted - nodes), nodes, 0, _Ends(domain.first, None))]
+        for child in domain.children:
+            others = yield from self.ways(child)
+            if limits.within is not None and domain.level < limits.within:
+                ways = self._unbeaten(ways + [self._whole_segments(way) for way in others])
+            elif len(others) > 1:
+                ways = yield from self._combined(ways, others)
+        if self._meter.spend(3 + len(ways)):
+            yield
+        if domain in self._fabric.split_blocks:
+            ways = [self._whole_segments(way) for way in ways]
+        if not domain.parent:
+            return ways
+        weight = 1 << _LEVEL_BITS * (len(self._fabric.levels) - 1 - domain.level)
+        counted = int(bool(limits.most) and domain.level == limits.counted)
+        if not self._thorough:
+            weight += counted << _LEVEL_BITS * len(self._fabric.levels)
+        used = [
+            _Way(way.weight + weight, way.lacks, way.free, way.counted + counted, way.ends)
+            for way in ways
+            if way.lacks < wanted
+        ]
+        return self._unbeaten([self._none, *used])
+
+    def _whole_segments(self, way: _Way) -> _Way:
+        return way._replace(lacks=way.lacks + -way.lacks % self._limits.segment)
+
+    def _combined(self, ways: list[_Way], others: list[_Way]) -> Steps[list[_Way]]:
+        found, wanted, most = ways + others[1:], self._wanted, self._limits.most
+        for weight, lacks, free, counted, ends in others[1:]:
+            found += [
+                _Way(
+                    way.weight + weight,
+                    max(0, way.lacks + lacks - wanted),
+                    way.free + free,
+                    way.counted + counted,
+                    _Ends(way.ends, ends),
+                )
+                for way in ways[1:]
+                if way.lacks and way.counted + counted <= most
+            ]
+            found = self._unbeaten(found)
+            self._steps += len(ways)
+            if self._thorough and self._steps > _MAX_STEPS:
+                raise _OutOfStepsError
+            if self._meter.spend(2 + len(ways)):
+                yield
+        return found
+
+    def _unbeaten(self, ways: list[_Way]) -> list[_Way]:
+        """Each gives more than all lighter ones; if thorough, with as many limited domains."""
+        kept = []
+        least_lacking: dict[int, int] = {}
+        for way in sorted(ways, key=lambda way: way[:4]):
+            rivals = way.counted if self._thorough else 0
+            if way.lacks < least_lacking.get(rivals, way.lacks + 1):
+                least_lacking[rivals] = way.lacks
+                kept.append(way)
+        return kept
+
+
+def _flattened(ends: _Ends | None) -> Iterator[int]:
+    waiting: list[_Ends | int | None] = [ends]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, int):
+            yield part
+        elif part:
+            waiting += part
+
+
+def _amounts(
+    ends: list[int], rooms: list[int], wanted: int, fabric: Fabric, segment: int
+) -> dict[int, int]:
+    """Take whole segments from the chosen ends of each block, the roomiest ends first."""
+    by_home: dict[Domain, list[int]] = {}
+    for end in sorted(ends, key=lambda end: (-rooms[end], end)):
+        by_home.setdefault(fabric.segment_homes[end], []).append(end)
+    found = {}
+    for own in by_home.values():
+        left = min(wanted, sum([rooms[end] for end in own]) // segment * segment)
+        wanted -= left
+        for end in own:
+            found[end] = min(left, rooms[end])
+            left -= found[end]
+    return found
