@@ -16,7 +16,8 @@ _IDS = re.compile(r"(?:gpu[:=]?)?(\[?[0-9][0-9,-]*\]?)")
 _PCI = re.compile(
     _GPU + r"\(?(?:pci:)?(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(\.[0-7])?\)?:?"
 )
-_UUID = re.compile(_GPU + r"(?:gpu-|0x)?([0-9a-f]{16}|[0-9a-f]{8}(?:-[0-9a-f]{4,12}){4})")
+# An AMD GPU's has 16 digits, or fewer without its leading zeros, but more than any id.
+_UUID = re.compile(_GPU + r"(?:gpu-|0x)?([0-9a-f]{9,16}|[0-9a-f]{8}(?:-[0-9a-f]{4,12}){4})")
 
 
 def uuid_in(text: str) -> str | None:

@@ -22,7 +22,7 @@ def describe(name: str, graph: Graph, state: dict[str, Any]) -> dict[str, Any]:
         }
 
     def gpu(it: Device) -> dict[str, Any]:
-        nic = graph.nearest_nic(0, 1 << it.id)
+        nics = [nic.fabric for nic in graph.nearest_nics(0, 1 << it.id)]
         return {
             "id": it.id,
             "hwloc_id": None if it.tree_id < 0 else it.tree_id,
@@ -32,7 +32,7 @@ def describe(name: str, graph: Graph, state: dict[str, Any]) -> dict[str, Any]:
             "memory_bytes": it.memory or None,
             "parent": None if it.partition < 0 else it.pci,
             "partition": None if it.partition < 0 else it.partition,
-            "nic": nic and nic.fabric,
+            "nic": ",".join(nics) or None,
         }
 
     def known(number: int) -> int | None:
@@ -61,7 +61,9 @@ def describe(name: str, graph: Graph, state: dict[str, Any]) -> dict[str, Any]:
         "gpus": [gpu(graph.gpu[n]) for n in gpus],
         "gpu_links": {"ids": gpus, "matrix": links} if graph.links else None,
         "nics": [
-            {**device(d), "fabric": d.fabric or None} for d in graph.devices if d.kind == "nic"
+            {**device(d), "fabric": d.fabric or None, "down": d.down}
+            for d in graph.devices
+            if d.kind == "nic"
         ],
         "devices": [
             {**device(d), "type": d.kind, "pci_id": d.pci_id}
@@ -119,6 +121,11 @@ def holders(node: dict[str, Any], kind: str, number: int) -> list[dict[str, Any]
         if idset.decode(job[kind]) >> number & 1
         or (kind == "gpus" and str(number) in job.get("held", {}).get("shares", ()))
     ]
+
+
+def nic_role(nic: dict[str, Any]) -> str:
+    """Why no task is given a NIC, to put after its address; or nothing."""
+    return "" if nic["fabric"] else "  port down" if nic["down"] else "  management"
 
 
 def grants(held: dict[str, Any]) -> str:

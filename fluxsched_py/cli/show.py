@@ -156,7 +156,7 @@ def _tree(node: Json) -> Tree:
                 held = state("gpu", str(gpu["id"]), nodes.holders(node, "gpus", gpu["id"]))
                 leaf.add(Text.assemble((f"GPU {gpu['id']}", "green"), _gpu(gpu, domain), held))
             for nic in domain["nics"]:
-                style, role = ("magenta", "") if nic["fabric"] else ("dim", "  management")
+                style, role = "magenta" if nic["fabric"] else "dim", nodes.nic_role(nic)
                 names = dict.fromkeys(filter(None, [*nic["names"], nic["fabric"]]))
                 leaf.add(
                     Text.assemble(

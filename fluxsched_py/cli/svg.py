@@ -25,7 +25,7 @@ def _devices(node: dict[str, Any], domain: dict[str, Any]) -> list[tuple[str, st
         colour = _colour(node, "gpus", gpu["id"]) or "#d3f0d8"
         found.append((f"GPU {gpu['id']}{size}  {gpu['pci'] or ''}", gpu["model"] or "", colour))
     for nic in domain["nics"]:
-        colour, role = ("#e6dcf7", "") if nic["fabric"] else ("#eeeeee", "  management")
+        colour, role = "#e6dcf7" if nic["fabric"] else "#eeeeee", nodes.nic_role(nic)
         found.append((f"NIC {' '.join(nic['names'])}", f"{nic['pci'] or ''}{role}", colour))
     return found + [(item["type"], item["name"], "#fdf0c5") for item in domain["items"]]
 

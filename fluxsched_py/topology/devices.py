@@ -73,7 +73,7 @@ def _on_fabric(nic: Device, osdevs: list[Element]) -> Device:
     guessed = [f"cxi{m[1]}" for m in map(_SLINGSHOT_INTERFACE.fullmatch, nic.names) if m]
     if guessed and not verbs and not nic.pci_id.startswith(_MELLANOX):
         return nic._replace(fabric=guessed[0])
-    return nic
+    return nic._replace(down=bool(verbs))
 
 
 class DeviceReader:

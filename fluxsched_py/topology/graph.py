@@ -55,6 +55,7 @@ class Device(NamedTuple):
     ordinal: int = -1  # GPUs only: the number that its runtime knows it by; -1 if that is its id
     fabric: str = ""  # NICs only: the name that MPI and NCCL know; empty if down or for management
     port: int = 1  # NICs only: the port of `fabric` that is active
+    down: bool = False  # NICs only: it is made for a fabric, and has no active port
 
     @property
     def number(self) -> int:
@@ -124,15 +125,32 @@ class Graph:
         return sum([self.cores[core].cpus for core in idset.members(cores)])
 
     def nearest_nic(self, cores: int, gpus: int) -> Device | None:
-        """The fabric NIC closest to these GPUs by PCI path, or else to these cores."""
-        near = [self.gpu[gpu] for gpu in idset.members(gpus)] or [Device("", (), cores)]
-        nics = [device for device in self.devices if device.fabric]
-        # GPUs with the same choice of equally near NICs take turns.
-        hops = [sum(self.hops(device, nic) for device in near) for nic in nics]
-        tied = [nic for nic, n in zip(nics, hops) if n == min(hops)]
-        peers = [gpu.id for gpu in self.gpus if gpu.local_cores == near[0].local_cores]
-        turn = sorted(peers).index(near[0].id) if gpus else 0
-        return tied[turn * len(tied) // max(1, len(peers))] if tied else None
+        """The first of `nearest_nics`."""
+        return next(iter(self.nearest_nics(cores, gpus)), None)
+
+    def nearest_nics(self, cores: int, gpu: int) -> list[Device]:
+        """The fabric NICs nearest to a set of one GPU; with none, the one nearest to the cores."""
+        if gpu:
+            return self._nics_of_gpus[idset.first(gpu)]
+        return list(self._equally_near(Device("", (), cores))[:1])
+
+    @cached_property
+    def _nics_of_gpus(self) -> dict[int, list[Device]]:
+        """Neighbours that have the same equally near NICs divide them, and leave none out."""
+        peers: dict[tuple[int, tuple[Device, ...]], list[int]] = {}
+        for gpu, device in sorted(self.gpu.items()):
+            peers.setdefault((device.local_cores, self._equally_near(device)), []).append(gpu)
+        found = {}
+        for (_, nics), gpus in peers.items():
+            for turn, gpu in enumerate(gpus):
+                first, stop = (n * len(nics) // len(gpus) for n in (turn, turn + 1))
+                found[gpu] = list(nics[first : max(first + 1, stop)])
+        return found
+
+    def _equally_near(self, device: Device) -> tuple[Device, ...]:
+        hops = {nic: self.hops(device, nic) for nic in self.devices if nic.fabric}
+        least = min(hops.values(), default=0)
+        return tuple(nic for nic, n in hops.items() if n == least)
 
     def hops(self, one: Device, other: Device) -> int:
         """A rank order of closeness: NUMA distance, then shared cores, then shared bridges."""

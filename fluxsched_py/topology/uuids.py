@@ -6,7 +6,7 @@ import re
 
 from fluxsched_py.topology.devices import MAX_GPUS
 
-_UUID = re.compile(r'UUID" value="(?:GPU-)?([0-9a-fA-F-]{16,36})"')
+_UUID = re.compile(r'UUID" value="(?:GPU-)?([0-9a-fA-F-]{1,36})"')
 _ADDRESS = re.compile(r'pci_busid="([0-9a-f:.]{12,16})"')
 
 
@@ -18,10 +18,15 @@ def listing(xml: str) -> str:
         before = _ADDRESS.match(xml, max(0, xml.rfind('pci_busid="', searched, match.start())))
         address, searched = before[1] if before else address, match.end()
         if address and match[1].strip("0"):  # some AMD GPUs report only zeros
-            found[match[1].lower()] = address
+            found[_in_full(match[1])] = address
     return " ".join(f"{uuid}={address}" for uuid, address in found.items())
 
 
 def address_of(uuid: str, listed: str) -> str:
     """The PCI address that a listing gives a UUID, or nothing."""
-    return dict(entry.split("=") for entry in listed.split()).get(uuid, "")
+    return dict(entry.split("=") for entry in listed.split()).get(_in_full(uuid), "")
+
+
+def _in_full(uuid: str) -> str:
+    """An AMD GPU's UUID has 16 digits, of which hwloc and rocm-smi drop the leading zeros."""
+    return uuid.lower().zfill(16)

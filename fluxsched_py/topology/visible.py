@@ -21,6 +21,10 @@ VARIABLES = (_CUDA, _HIP, _ROCR, _ZE)
 def inside(graph: Graph, gpus: int, environment: Mapping[str, str]) -> Graph:
     """The graph in which R's GPUs stand for the listed ones, and any others are shut."""
     held = sorted((graph.gpu[gpu] for gpu in idset.members(gpus)), key=lambda gpu: gpu.number)
+    closed = {gpu: name for gpu in held if (name := _closed_by(gpu.vendor, environment))}
+    if closed:
+        names = " and ".join(sorted(set(closed.values())))
+        return shut(graph, list(closed), f"the instance was started with no GPU in {names}")
     vendors = {gpu.vendor for gpu in held}
     variable, listed = _inherited(vendors.pop(), environment) if len(vendors) == 1 else ("", [])
     if not listed:
@@ -69,6 +73,17 @@ def shut(graph: Graph, gpus: list[Device], reason: str) -> Graph:
     ids = idset.of(gpu.id for gpu in gpus)
     text = f"no task could open GPU {idset.encode(ids)}: {reason}"
     return replace(graph, shut_gpus=ids, shut_reason=text) if ids else graph
+
+
+def _closed_by(vendor: str, environment: Mapping[str, str]) -> str:
+    """The variable, if any, that is set and leaves a vendor's runtime no GPU."""
+    if vendor == "intel":  # Level Zero defines an empty mask as all devices
+        names = [_ZE] if environment.get(_ZE) else []
+    elif vendor == "amd":
+        names = [_ROCR, _HIP if _HIP in environment else _CUDA]
+    else:
+        names = [_CUDA]
+    return next((n for n in names if n in environment and not _entries(environment[n])), "")
 
 
 def _inherited(vendor: str, environment: Mapping[str, str]) -> tuple[str, list[str]]:

@@ -63,7 +63,7 @@ def test_an_exclusive_node_stays_so_when_it_gains_cores(rig, reload):
 def test_whole_node_jobs_take_a_node_with_a_drained_gpu_last(rig):
     r = rig(*[machine([4], gpus=[0, 0])] * 3)
     r.drain(0, ("gpu", "1"))
-    first, second = r.submit(nodes=2, exclusive=True), r.submit(nodes=1, exclusive=True)
+    first, second = (r.submit(g=1, nodes=nodes, exclusive=True) for nodes in (2, 1))
     assert [r.groups(job)[0]["ranks"] for job in (first, second)] == ["1-2", "0"]
 
 

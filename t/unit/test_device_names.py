@@ -57,5 +57,13 @@ def test_each_uuid_of_a_real_machine_leads_to_its_gpu(name):
     assert found == [gpu.pci for gpu in real_graph(name).gpus]
 
 
+@pytest.mark.parametrize(
+    "typed", ["GPU-00ce888172edb11f", "GPU-ce888172edb11f", "0xCE888172EDB11F"]
+)
+def test_leading_zeros_of_a_uuid_make_no_difference(typed):
+    listed = uuids.listing('pci_busid="0000:02:00.0" name="AMDUUID" value="ce888172edb11f"')
+    assert uuids.address_of(device_names.uuid_in(typed), listed) == "0000:02:00.0"
+
+
 def test_a_uuid_of_zeros_names_no_gpu():
     assert not uuids.listing(f'pci_busid="0000:02:00.0" name="AMDUUID" value="{"0" * 16}"')

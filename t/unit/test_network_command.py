@@ -213,6 +213,24 @@ def test_what_cannot_be_imported(topo, text, options, message):
     assert said.startswith("flux-topo: input: ") and message in said
 
 
+@pytest.mark.parametrize(
+    ("described", "hosts", "expected"),
+    [
+        ("g1.lab g2", "g[1-2]", "g[1-2]"),
+        ("g1.lab g2", "g[1-2].lab", "g[1-2].lab"),
+        ("g1.lab g1 g2", None, "g[1-2]"),
+        ("g1.lab g2.lab", None, "g[1-2].lab"),
+        ("g1.lab g1.store g2", "g[1-2]", "g2"),
+        ("g1.store g2.lab", "g[1-2].lab", "g2.lab"),
+    ],
+)
+def test_a_host_may_name_itself_with_or_without_its_domain(topo, described, hosts, expected):
+    cables = [f'[{n}] "H-{n}"[1] # "{host} HCA-1"' for n, host in enumerate(described.split(), 1)]
+    Path("input").write_text("\n".join(['Switch 40 "S-9" # "leaf"', *cables]))
+    said = topo("network", "import", "input", "--json", *(["--hosts", hosts] if hosts else []))
+    assert hostlist.expand(said["conf"].split("Nodes=")[1].strip()) == hostlist.expand(expected)
+
+
 def test_the_tree_of_a_file(topo):
     assert topo("network", "--config", "site.toml").splitlines() == [
         "DOMAIN  LEVEL  NODES  HOSTS",

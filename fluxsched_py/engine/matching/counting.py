@@ -45,11 +45,11 @@ class PieceCounter:
         self._memory, self._exclusive = piece.memory * piece.slots, piece.exclusive
         self._share, self._slots = piece.gpu_share, piece.slots
         self._gpu = piece.slots * thousandths(piece.gpu_share)
-        self._most = most
+        self._piece, self._most = piece, most
 
     def on_node(self, node_type: NodeType, load: Load) -> int:
         """The room on one node. It is just what `in_view` counts for that node."""
-        if self._exclusive and load != IDLE:
+        if self._exclusive and (load != IDLE or node_type.disappoints(self._piece)):
             return 0
         room = min(self._most, count(node_type.free_cores(load)) // self._cores)
         if room and self._gpus:

@@ -13,7 +13,9 @@ MAX_NAMED = 8
 def drained_for(job: Feasible, cluster: Cluster, meter: WorkMeter) -> Steps[str]:
     """Such as "gpu:1 on n3, fpga:left on n4 and 2 more"; empty if there is none."""
     shape, known = job.request.shape, cluster.inventory
-    kinds = {want.type for want in shape.wants} | ({"gpu"} if shape.gpus else set())
+    kinds = {want.type for want in shape.wants}
+    if shape.gpus or shape.exclusive:
+        kinds.add("gpu")
     named: list[str] = []
     more = 0
     for rank in cluster.degraded & job.eligible_ranks:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.model.geometry import Geometry
 from fluxsched_py.engine.model.load import IDLE, MEMORY, SHARE, CoreSet, GpuSet, Load, shared_gpus
+from fluxsched_py.engine.model.request import Shape
 from fluxsched_py.topology.graph import Graph
 from fluxsched_py.values import WHOLE_GPU
 from rlite import idset
@@ -64,6 +65,7 @@ class NodeTypeKey(NamedTuple):
     partial_gpus: tuple[tuple[int, int], ...] = ()  # (GPU id, share units), if held only in part
     cores_per_gpu: int = 0
     own_cores: int = 0  # the local cores that all GPUs can have each; a drain does not add to them
+    short_of_gpus: bool = False  # some GPU is drained
 
 
 class NodeType:
@@ -135,6 +137,10 @@ class NodeType:
     def fair_cores(self) -> int:
         """Its cores for each GPU. It must have a GPU."""
         return max(1, count(self.cores) // count(self.any_gpus))
+
+    def disappoints(self, shape: Shape) -> bool:
+        """Whether it lacks a GPU that a job counts on: one for a whole node that names none."""
+        return self.key.short_of_gpus and shape.exclusive and not shape.gpus
 
     def free_cores(self, load: Load) -> CoreSet:
         """The cores that nobody holds."""
@@ -217,14 +223,14 @@ class NodeType:
         return {gpu: graph.hops(graph.gpu[gpu], nic) if nic else 0 for gpu, nic in nics.items()}
 
     def nics_for(self, cores: int, gpus: int) -> str:
-        """The fabric NIC nearest to each of a slot's GPUs, or else to its first core."""
+        """The fabric NICs nearest to each of a slot's GPUs, or else to its first core."""
         key = (0 if gpus else cores & -cores, gpus)
         if key not in self._nics:
             if len(self._nics) > _MAX_REMEMBERED:
                 self._nics.clear()
             each = [1 << gpu for gpu in idset.members(gpus)] or [0]
-            nics = [self.graph.nearest_nic(key[0], gpu) for gpu in each]
-            self._nics[key] = ",".join(dict.fromkeys(nic.fabric for nic in nics if nic))
+            nics = [nic for gpu in each for nic in self.graph.nearest_nics(key[0], gpu)]
+            self._nics[key] = ",".join(dict.fromkeys(nic.fabric for nic in nics))
         return self._nics[key]
 
     def runtime_names(self, gpus: int) -> dict[str, str]:

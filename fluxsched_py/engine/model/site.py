@@ -75,7 +75,8 @@ def key_without(key: NodeTypeKey, drained: Drained) -> NodeTypeKey:
     """A key less its drained GPUs."""
     gpus = idset.of(int(name) for kind, name in drained if kind == "gpu")
     partial_gpus = tuple((gpu, n) for gpu, n in key.partial_gpus if not gpus >> gpu & 1)
-    return key._replace(gpus=key.gpus & ~gpus, partial_gpus=partial_gpus)
+    is_short = bool(key.gpus & gpus) or partial_gpus != key.partial_gpus
+    return key._replace(gpus=key.gpus & ~gpus, partial_gpus=partial_gpus, short_of_gpus=is_short)
 
 
 def equipment_without(whole: Equipment, drained: Drained) -> Equipment:

@@ -163,7 +163,7 @@ class NodePlacer:
 
     def choose(self, load: Load, free: Free) -> Steps[Choice | None]:
         """The best placement under a load, or None if the shape does not accept any."""
-        if self.shape.exclusive and not free.idle:
+        if self.shape.exclusive and (not free.idle or self.node_type.disappoints(self.shape)):
             return None
         key, counts = self._key(load, free), free.counts
         if key in self._memo:

@@ -26,9 +26,10 @@ _Tier = dict[str, _Domain]
 def conf(cables: Cables, wanted: Collection[str] | None) -> tuple[list[str], list[str]]:
     """The lines of the file, and notes. With `wanted`, other hosts are left out."""
     leaves_of: dict[str, set[str]] = {}
+    hosts = _known_as({host for host, _ in cables.adapters.values() if host}, wanted)
     for host, switch in cables.adapters.values():
-        if host and (wanted is None or host in wanted):
-            leaves_of.setdefault(host, set()).add(switch)
+        if host and host in hosts:
+            leaves_of.setdefault(hosts[host], set()).add(switch)
     if not leaves_of:
         raise InputError(
             f"none of its {len(cables.adapters)} adapters names "
@@ -43,6 +44,34 @@ def conf(cables: Cables, wanted: Collection[str] | None) -> tuple[list[str], lis
         tiers.append(tier)
     tiers.append(_joints(cables, tiers))
     return list(_lines(cables, tiers)), list(_notes(cables, leaves_of, wanted))
+
+
+def _known_as(described: set[str], wanted: Collection[str] | None) -> dict[str, str]:
+    """For each name on the fabric that is kept, the host's name in the file.
+
+    A host may call itself with or without its domain, even from one adapter to the next. The two
+    are taken for one host, unless another domain has a host of that name too.
+    """
+    names = described if wanted is None else wanted
+    in_full: dict[str, list[str]] = {}
+    for name in names:
+        if "." in name:
+            in_full.setdefault(_short(name), []).append(name)
+    domains = Counter(_short(name) for name in described if "." in name)
+    found = {}
+    for name in described:
+        short = _short(name)
+        if name in names and (wanted is not None or short not in names or domains[short] != 1):
+            found[name] = name
+        elif short in names and domains[short] == 1:
+            found[name] = short
+        elif name == short and len(in_full.get(short, ())) == 1:
+            found[name] = in_full[short][0]
+    return found
+
+
+def _short(host: str) -> str:
+    return host.partition(".")[0]
 
 
 def _leaves(leaves_of: dict[str, set[str]]) -> _Tier:

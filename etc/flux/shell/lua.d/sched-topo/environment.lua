@@ -31,8 +31,10 @@ local function nic_variables (libraries, nics, ports)
     end
     for _, library in ipairs (libraries) do
         if library == "libfabric" then
+            -- The variable for verbs takes one name, and would hide the task's other NICs.
             local name = slingshot and "FI_CXI_DEVICE_NAME" or efa and "FI_EFA_IFACE"
-            found[name or "FI_VERBS_DEVICE_NAME"] = name and table.concat (nics, ",") or first
+                or not nics[2] and "FI_VERBS_DEVICE_NAME"
+            if name then found[name] = table.concat (nics, ",") end
         elseif library == "ucx" and not slingshot then
             found.UCX_NET_DEVICES = table.concat (ucx, ",")
         elseif library == "nccl" and not slingshot and not efa then
