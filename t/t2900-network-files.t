@@ -83,6 +83,31 @@ test_expect_success 'an odd file works, doctor notes it, and a node in no domain
 test_expect_success 'without entries the network is gone' '
 	configure </dev/null && prints "[]" network .levels && job=$(held -N8) && end $job
 '
+test_expect_success 'a copy that a later release stored is left alone, and reported' '
+	flux kvs put sched-topo.network="{\"version\":2}" && flux module reload sched-topo &&
+	use good.conf && prints "$TREE" domains && prints "{\"version\":2}" flux kvs get sched-topo.network &&
+	refused "error  *stored.*later release" flux topo doctor
+'
+test_expect_success 'a file server that hangs stalls neither the module nor its load' '
+	mkdir server && cp "$T/scripts/hanging_server.py" server/sitecustomize.py &&
+	cp good.conf leaves.conf server/ && cat >hang.sh <<-\EOF &&
+	set -e
+	error() { flux topo network --json | jq -r .error; }
+	touch server/hangs
+	until error | grep "has not answered"; do timeout 4 flux run -N2 -S system.exec.test.run_duration=0.1s true; done
+	flux module reload sched-topo
+	flux topo network -no {name} | grep top
+	error | grep "has not answered"
+	flux config get | jq ".\"sched-topo\".\"queue-depth\" = 7" | flux config load
+	sed -i s/top/root/ server/good.conf
+	rm server/hangs
+	until flux topo network -no {name} | grep root; do sleep 0.2; done
+	test -z "$(error)"
+	EOF
+	PYTHONPATH=$PWD/server timeout 90 flux start $OURS --conf=fake-resources.nnodes=8 \
+		--conf=fake-resources.hwloc-xml-path="$(xml_of cpu8)" \
+		--conf="sched-topo.network=[{\"path\": \"$PWD/server/good.conf\"}]" sh hang.sh
+'
 test_expect_success 'levels may be properties' '
 	mkdir conf && cat >conf/site.toml <<-EOF &&
 	modules.alternatives.sched = "sched-topo"

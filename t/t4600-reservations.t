@@ -122,6 +122,46 @@ test_expect_success 'they outlast a restart' '
 	again flux topo reserve --list --json >found &&
 	prints "$(jq -c .reservations made)" jq -c .reservations found
 '
+test_expect_success 'a start with a zone is read as written' '
+	TZ=Asia/Tokyo flux topo reserve iso --start=2099-06-07T08:00:00Z --duration=1h -N1 &&
+	prints 4084502400 listed ".reservations[0].start | floor" && forget
+'
+test_expect_success 'a window lies over a class, which can still be changed' '
+	class="flux topo reserve class --start=+1h --hosts=0 --users=$guest --repeat=daily" &&
+	$class --duration=2h &&
+	flux topo reserve night --start=+2h --duration=2h --hosts=0-7 --repeat=daily >out && cat out &&
+	grep "^overlaps.*class" out && grep "without a time limit" out &&
+	$class --duration=3h --replace && forget
+'
+test_expect_success 'a window by count keeps a drained node, also when it is replaced' '
+	flux topo reserve fix --start=now --duration=1h -N1 --among=0 && flux resource drain 0 &&
+	start=$(date -d @$(listed ".reservations[0].start | floor") -Is) &&
+	flux topo reserve fix --replace --start=$start --duration=2h -N1 &&
+	prints 0 listed ".reservations[0].ranks" && flux resource undrain 0 && forget
+'
+test_expect_success 'why tells a member how to enter, and unreserve counts a held job' '
+	flux topo reserve ours --start=now --duration=1h --hosts=0-7 --users=$guest &&
+	member=$(guest_job $guest -t5m) && other=$(hold -t5m) &&
+	eventually "reservation: ours has the nodes" reason $member &&
+	flux topo why $member | grep -e --topo-reservation=ours &&
+	flux topo why $other >out && ! grep -e --topo-reservation out &&
+	hold --urgency=hold --topo-reservation=ours && refused "1 pending job" flux topo unreserve ours &&
+	forget
+'
+test_expect_success 'a default limit is cut to the reservation, but not the same limit given by hand' '
+	echo "policy.jobspec.defaults.system.duration = \"12h\"" | configure &&
+	flux topo reserve class --start=now --duration=1h -N1 --users=$guest >out && ! grep note out &&
+	cut=$(held -n1 --topo-reservation=class) &&
+	test "$(field expiration $cut | cut -d. -f1)" = "$(listed ".reservations[0].next_end | floor")" &&
+	flux topo explain -n1 --topo-reservation=class &&
+	refused "longer than reservation" flux run -t12h --topo-reservation=class true &&
+	configure </dev/null && forget
+'
+test_expect_success 'drain and doctor name the job that holds the device' '
+	job=$(held -n1 -g4 --requires=rank:0) && beside=$(held -n1 --requires=rank:0) &&
+	flux topo drain 0 gpu:2 Xid >out && flux topo doctor >>out && cat out &&
+	prints 2 grep -c $job out && ! grep $beside out && flux topo undrain 0 gpu:2 && end_all
+'
 test_expect_success 'the scheduler logged no error' '
 	no_errors_logged
 '
@@ -135,5 +175,40 @@ test_expect_success 'a damaged entry is reported and kept, and the others stay i
 test_expect_success 'what a later release stored is left alone' '
 	flux kvs put sched-topo.reservations="{\"version\":2}" && flux module reload sched-topo &&
 	refused "later release" flux topo reserve a --start=+1h --duration=1h -N1
+'
+test_expect_success 'a job waits for a reservation that cannot be read, and runs once it can' '
+	flux kvs unlink sched-topo.reservations && flux module reload sched-topo &&
+	flux topo reserve class --start=now --duration=1h --hosts=0 && flux kvs get sched-topo.reservations >good &&
+	first=$(held -N1 --topo-reservation=class) && waits=$(hold -N1 --topo-reservation=class) &&
+	head -c 40 good >cut && flux kvs put -r sched-topo.reservations=- <cut &&
+	refused "was changed" flux topo reserve a --start=+1h --duration=1h -N1 &&
+	flux module reload sched-topo && end $first &&
+	eventually "reservation: the record of class cannot be read" reason $waits &&
+	refused "error  *stored.*reservations in the KVS is damaged" flux topo doctor &&
+	refused "is damaged" flux topo reserve a --start=+1h --duration=1h -N1 &&
+	flux kvs get -r sched-topo.reservations | cmp - cut &&
+	flux kvs put -r sched-topo.reservations=- <good && flux module reload sched-topo &&
+	starts $waits && forget
+'
+test_expect_success 'of drains that are cut short, those that can be read stay in force' '
+	flux topo drain 0 gpu:1-2 Xid && flux kvs get -r sched-topo.drained | head -c -10 >cut &&
+	flux kvs put -r sched-topo.drained=- <cut && flux module reload sched-topo &&
+	prints 1 topo_status ".drained[].name" && refused "is damaged" flux topo drain 0 gpu:3 &&
+	refused "error  *stored.*drained" flux topo doctor && flux kvs get -r sched-topo.drained | cmp - cut
+'
+test_expect_success 'damaged drains are stored again as they were' '
+	odd="{\"host\":\"fake0\",\"type\":\"gpu\",\"name\":\"1\",\"time\":\"x\"},7" &&
+	flux kvs put sched-topo.drained="{\"version\":1,\"devices\":[$odd]}" &&
+	flux module reload sched-topo && flux topo drain 0 gpu:3 && flux topo status &&
+	prints "[\"1\",\"3\"]" topo_status "[.drained[].name]" &&
+	flux kvs get sched-topo.drained | jq -e "[$odd] - .devices == []"
+'
+test_expect_success 'a change that the KVS refuses is not in force' '
+	flux kvs unlink -R sched-topo && flux module reload sched-topo &&
+	flux kvs namespace create other && flux kvs link -T other x sched-topo &&
+	refused "nothing has changed" flux topo reserve a --start=now --duration=1h -N1 &&
+	refused "nothing has changed" flux topo drain 0 gpu:0 &&
+	prints "[]" listed .reservations && prints "[]" topo_status .drained &&
+	flux kvs unlink sched-topo && flux topo drain 0 gpu:0
 '
 test_done

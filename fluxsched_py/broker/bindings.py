@@ -16,6 +16,7 @@ FUNCTIONS = {
     "flux_kvs_commit": "flux_future_t *(flux_t *, char *, int, flux_kvs_txn_t *)",
     "flux_kvs_lookup": "flux_future_t *(flux_t *, char *, int, char *)",
     "flux_kvs_lookup_get": "int(flux_future_t *, char **)",
+    "flux_kvs_lookup_get_raw": "int(flux_future_t *, void **, size_t *)",
     "flux_kvs_txn_create": "flux_kvs_txn_t *(void)",
     "flux_kvs_txn_destroy": "void(flux_kvs_txn_t *)",
     "flux_kvs_txn_put": "int(flux_kvs_txn_t *, int, char *, char *)",

@@ -14,7 +14,6 @@ from typing import Any
 
 import flux
 import flux.kvs
-import flux.util
 from flux.constants import FLUX_RPC_NORESPONSE, FLUX_RPC_STREAMING
 from flux.job import JobID
 
@@ -47,10 +46,6 @@ class Operations:
     def jobid(self, name: str) -> int:
         """A job id in any form."""
         return int(JobID(name))
-
-    def time(self, text: str) -> Any:
-        """A time as `--begin-time` reads it."""
-        return flux.util.parse_datetime(text).timestamp()
 
     def attribute(self, name: str) -> Any:
         """A broker attribute."""

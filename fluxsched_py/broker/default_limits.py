@@ -10,8 +10,7 @@ import base64
 import json
 from typing import Any
 
-from fluxsched_py import values
-from fluxsched_py.broker import wire
+from fluxsched_py.broker import queue_defaults, wire
 from fluxsched_py.engine import Ask
 from rlite import jobspec
 from rlite.errors import InputError
@@ -21,18 +20,10 @@ def may_be_default(table: dict[str, Any], ask: Ask, duration: float) -> bool:
     """Whether a job names a reservation and has the default limit of its queue in a config."""
     if not (ask.options.reservation and duration):
         return False
-    queues = table.get("queues", {})
-    queue = queues.get(ask.queue, {})
-    defaults = {**_defaults(table), **_defaults(queues.get(queue.get("parent"), {}))}
-    limit = {**defaults, **_defaults(queue)}.get("duration", 0)
     try:
-        return duration == values.duration("the default limit", limit)
+        return duration == queue_defaults.time_limit(table, ask.queue)
     except InputError:
         return False
-
-
-def _defaults(table: dict[str, Any]) -> dict[str, Any]:
-    return dict(table.get("policy", {}).get("jobspec", {}).get("defaults", {}).get("system", {}))
 
 
 def was_filled_in(handle: Any, jobid: int) -> bool:

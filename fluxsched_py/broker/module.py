@@ -6,7 +6,6 @@ import errno
 import gc
 import json
 import math
-import os
 import re
 import time
 from typing import Any, NoReturn
@@ -37,7 +36,7 @@ from fluxsched_py.broker.protocol import Allocations, Batch
 from fluxsched_py.broker.reservations import Reservations
 from fluxsched_py.broker.service import Answerer, Inquiry, Service
 from fluxsched_py.broker.stats import Stats
-from fluxsched_py.broker.tasks import Task
+from fluxsched_py.broker.tasks import Outcome
 from fluxsched_py.engine import (
     MAX_JOB_ID,
     Annotate,
@@ -122,7 +121,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.service = Service(handle, self.engine, self.log, self._handled)
         self.allocations = Allocations(handle, resources.scheduling, self.parent, self._committed)
         self.discovery = Discovery(handle, self.inventory, self.parent, self.log, self._wake)
-        self.drains = Drains(handle, self.inventory, self.log, self.discovery.uuids)
+        self.drains = Drains(handle, self.inventory, self.service, self.log, self.discovery.uuids)
         self.reservations = Reservations(handle, self.inventory, self.service, self.log)
         self.network = NetworkKeeper(handle, self.inventory, self.parent, self.log, self._handled)
         self._configure(self._table, self.config)
@@ -177,7 +176,6 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         service.listen("sched.cancel", self._cancel)
         service.listen("sched.prioritize", self._prioritize)
         service.answer("sched.expiration", self._expiration)
-        service.answer("sched.topo-drain", self._drain)
         service.answer("sched.topo-network-reload", lambda *_: self.network.reload())
         service.answer(f"{self.name}.config-reload", self._reload)
         service.answer(f"{self.name}.stats-clear", lambda *_: stats.clear(engine))
@@ -194,6 +192,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         for topic, answerer in for_guests.items():
             service.answer(topic, answerer, guests=True)
         Overviews(service, engine, stats).listen()
+        self.drains.listen()
         self.reservations.listen()
 
     def _handled(self, began: float) -> None:
@@ -333,12 +332,9 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             for group in self.inventory.resources.groups
         )
 
-    def _reload(self, request: dict[str, Any], _: Any) -> Task:
+    def _reload(self, request: dict[str, Any], _: Any) -> Outcome:
         settings = site.read(request, self.args)
-        for number, (_, path) in enumerate(settings.topology):
-            if not os.access(path, os.R_OK):
-                raise InputError(f"{config.NAME}.topology[{number}].path: cannot read {path}")
-        return self.network.configure(settings.network, lambda: self._configure(request, settings))
+        return self.network.configure(settings, lambda: self._configure(request, settings))
 
     def _queries(self, message: Any) -> queries.Queries:
         return queries.Queries(access.guest(message), self.service.private)
@@ -353,9 +349,11 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             for text, ranks in self.discovery.problems.items()
             if ranks
         ]
+        stored = (self.drains.stored, self.reservations.stored, self.network.stored)
         return {
             **answer,
             "drained": self.drains.entries,
+            "unreadable": [{"key": it.key, "text": it.problem} for it in stored if it.problem],
             "options": self.args,
             "gpu_order": self.inventory.config.gpu_order,
             "undiscovered": idset.encode(self.inventory.unknown),
@@ -364,11 +362,3 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _with_notes(self, answer: dict[str, Any]) -> dict[str, Any]:
         return {**answer, "notes": self.network.notes, "error": self.network.error}
-
-    def _drain(self, request: dict[str, Any], _: Any) -> Inquiry:
-        ranks = queries.ranks_named(self.inventory, request.get("target"))
-        device = values.text("the device", request.get("device"))
-        reason = values.text("the reason", request["reason"]) if request.get("reason") else ""
-        drain = values.flag("drain", request.get("drain", True))
-        arguments = (ranks, device, reason if drain else None, time.time())
-        return Inquiry(self.drains.change, arguments, lambda _: self.drains.commit())

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Optional
 
 from fluxsched_py import config
 from fluxsched_py.broker import network_copy, wire
+from fluxsched_py.broker.file_work import FileWork, NoAnswer
 from fluxsched_py.broker.nesting import Parent
-from fluxsched_py.broker.tasks import Task, Tasks
-from fluxsched_py.config import NetworkEntry
+from fluxsched_py.broker.stored import Stored
+from fluxsched_py.broker.tasks import Outcome, Tasks, Work, result_of
+from fluxsched_py.config import Config, NetworkEntry
 from fluxsched_py.engine import Inventory
 from fluxsched_py.steps import Steps, finish
+from fluxsched_py.topology import files
 from fluxsched_py.topology.wiring import assembly, lines
 from fluxsched_py.topology.wiring.assembly import Description, Nodes, PropertyLevels
 from rlite.errors import InputError
 
-_LOOK_EVERY = 1.0  # seconds
+_LOOK_EVERY = 0.75  # seconds
 _PATIENCE = 30.0
 
 Stamp = Optional[tuple[int, int, int]]  # differs once a file has changed; None if it is missing
+_UNREAD = (0, 0, 0)  # no file has this stamp, so one that hung is read once it answers
 
 
 class NetworkKeeper:
-    """Flux tells no module of a `flux config reload` that changes no TOML, so files are watched."""
+    """Flux tells no module of a `flux config reload` that changes no TOML, so files are watched.
+
+    The files are touched only through `FileWork`, since they may be on a server that hangs.
+    """
 
     def __init__(
         self,
@@ -42,6 +50,10 @@ class NetworkKeeper:
         self._descriptions: list[Description] = []
         self._as_read: dict[str, Stamp] = {}
         self._as_last_seen: dict[str, Stamp] = {}
+        self._look: FileWork | None = None  # the look at the files' stamps that is under way
+        # Work that was given up, by what it was for. The same is not begun again while it hangs.
+        self._hanging: dict[Hashable, FileWork] = {}
+        self.stored = Stored(handle, network_copy.KEY, log)
         self._stale = False  # properties have changed, and a task will see to it
         self.notes: list[str] = []
         self.error = ""  # why the config's files are not the network in use
@@ -53,31 +65,41 @@ class NetworkKeeper:
         """
         if entries and self._parent and self._parent.network.levels:
             self._inherited = _entries_of(self._parent)
-        self._entries = entries
+        self._entries, copy = entries, network_copy.fetch(self.stored)
         try:
             finish(self._read(entries))
         except InputError as error:
-            copy = network_copy.fetch(self._handle)
             self._descriptions = [copy] if copy else []
             self._log_refusal(error)
             finish(self._assemble())
 
-    def configure(self, entries: Sequence[NetworkEntry], accepted: Callable[[], None]) -> Task:
-        """Take other entries, or the same again. `accepted` is called unless a file is refused."""
+    def configure(self, settings: Config, accepted: Callable[[], None]) -> Outcome:
+        """Take another config, or the same again. `accepted` is called unless a file is refused."""
 
-        def steps() -> Steps[None]:
-            yield from self._read(entries)
+        def work() -> Work[None]:
+            try:
+                yield from self._read_after_topologies(settings)
+            except NoAnswer as error:
+                # Files that are in use already need not keep the rest of a config from applying.
+                if settings.network != self._entries or str(error) != self.error:
+                    raise
             accepted()
 
-        return self._tasks.start(steps())
+        return self._tasks.start(work())
 
-    def reload(self) -> Task:
+    def _read_after_topologies(self, settings: Config) -> Work[None]:
+        paths = tuple([path for _, path in settings.topology])
+        if paths:
+            yield from self._off_the_reactor(paths, lambda it: _try_topologies(paths, it))
+        yield from self._read(settings.network)
+
+    def reload(self) -> Outcome:
         """Read the files again."""
 
-        def steps() -> Steps[None]:
+        def work() -> Work[None]:
             yield from self._read(self._entries)  # as they are once earlier tasks are done
 
-        return self._tasks.start(steps())
+        return self._tasks.start(work())
 
     def properties_changed(self) -> None:
         """Follow the change, if some level is made of properties."""
@@ -85,71 +107,124 @@ class NetworkKeeper:
             self._stale = True
             self._tasks.start(self._follow_properties())
 
-    def _follow_properties(self) -> Steps[None]:
+    def _follow_properties(self) -> Work[None]:
         self._stale = False
         if any(isinstance(description, PropertyLevels) for description in self._descriptions):
             yield from self._assemble()
 
-    def _read(self, entries: Sequence[NetworkEntry]) -> Steps[None]:
+    def _off_the_reactor(self, key: Hashable, work: Callable[[FileWork], Steps[Any]]) -> Work[Any]:
+        self._hanging = {other: it for other, it in self._hanging.items() if it.hangs}
+        begun = self._hanging.get(key) or FileWork(self._handle, work)
+        try:
+            return (yield from result_of(begun))
+        except NoAnswer:
+            self._hanging[key] = begun
+            raise
+
+    def _read(self, entries: Sequence[NetworkEntry]) -> Work[None]:
+        own = () if entries == self._inherited else entries
         stamps: dict[str, Stamp] = {}
 
-        def load(path: str) -> bytes:
-            stamps[path] = _stamp(path)
-            return lines.load(path)
+        def read(work: FileWork) -> Steps[list[Description]]:
+            def load(path: str) -> bytes:
+                work.path = path
+                stamps[path] = _stamp(path)
+                return lines.load(path)
 
+            return assembly.read(own, load)
+
+        paths = [entry for entry in own if isinstance(entry, str)]
         try:
-            own = () if entries == self._inherited else entries
-            self._descriptions = yield from assembly.read(own, load)
+            if paths:
+                self._descriptions = yield from self._off_the_reactor(repr(own), read)
+            else:
+                self._descriptions = yield from assembly.read(own)
         except InputError as error:
             if entries == self._entries:
                 self.error = str(error)
-                self._watch(stamps)
+                self._watch(
+                    dict.fromkeys(paths, _UNREAD) if isinstance(error, NoAnswer) else stamps
+                )
             raise
         self._entries, self.error = entries, ""
         self._watch(stamps)
         yield from self._assemble()
 
-    def _assemble(self) -> Steps[None]:
+    def _assemble(self) -> Work[None]:
         inventory = self._inventory
         nodes = Nodes(inventory.hosts, inventory.ranks_of_host, inventory.properties)
         network, self.notes = yield from assembly.network(self._descriptions, nodes)
-        if self._descriptions and network != inventory.network:
-            commit = yield from network_copy.store(self._handle, network, inventory.hosts)
-            commit.then(self._stored)
-            self._log.info(f"network of levels {', '.join(network.levels)}")
+        is_new = bool(self._descriptions) and network != inventory.network
         if self._parent and not self._descriptions:
             network = self._parent.network
         inventory.set_network(network)
-
-    def _stored(self, commit: Any) -> None:
-        try:
-            commit.get()
-        except OSError as error:
-            self._log.warning(f"cannot keep a copy of the network in the KVS: {error}")
+        if is_new:
+            self._log.info(f"network of levels {', '.join(network.levels)}")
+            try:
+                yield from network_copy.store(self.stored, network, inventory.hosts)
+            except OSError as error:
+                self._log.warning(f"cannot keep a copy of the network: {error.strerror}")
 
     def _watch(self, stamps: dict[str, Stamp]) -> None:
+        if self._look and not (self._look.hangs and self._look.path in stamps):
+            self._look = None  # what it finds may be older than these stamps
         self._as_read = self._as_last_seen = stamps
         if stamps:
             wire.arm(self._timer, _LOOK_EVERY)
 
     def _look_at_files(self, *_: object) -> None:
-        """A file that is still changing may be half written, and is left until the next look."""
-        stamps = {path: _stamp(path) for path in self._as_read}
-        if stamps != self._as_read and stamps == self._as_last_seen and not self._tasks.busy:
-            self.reload().then(self._reloaded)
-        self._as_last_seen = stamps
-        if stamps:
+        """Take in the last look, and begin the next unless that one is still under way."""
+        try:
+            if self._look and self._look.is_ready:
+                stamps, self._look = self._look.get(), None
+                self._compare(stamps)
+        except NoAnswer as error:
+            if not self.error:
+                self.error = str(error)
+                self._as_read = dict.fromkeys(self._as_read, _UNREAD)
+                self._log_refusal(error)
+        if self._as_read:
+            paths = list(self._as_read)
+            self._look = self._look or FileWork(self._handle, lambda it: _stamps(paths, it))
             wire.arm(self._timer, _LOOK_EVERY)
 
-    def _reloaded(self, task: Task) -> None:
+    def _compare(self, stamps: dict[str, Stamp]) -> None:
+        """A file that is still changing may be half written, and is left until the next look."""
+        if stamps != self._as_read and stamps == self._as_last_seen and not self._tasks.busy:
+            known = self.error
+            self.reload().then(lambda outcome: self._reloaded(outcome, known))
+        self._as_last_seen = stamps
+
+    def _reloaded(self, outcome: Outcome, known_error: str) -> None:
         try:
-            task.get()
+            outcome.get()
         except InputError as error:
-            self._log_refusal(error)
+            if str(error) != known_error:
+                self._log_refusal(error)
 
     def _log_refusal(self, error: InputError) -> None:
         outcome = "the last good network stays" if self._descriptions else "it is not used"
         self._log.error(wire.printable(f"{error}; {outcome}"))
+
+
+def _try_topologies(paths: Sequence[str], work: FileWork) -> Steps[None]:
+    """Discovery reads these on the reactor, so a config is taken only once they have answered."""
+    for number, path in enumerate(paths):
+        work.path = path
+        if not os.access(path, os.R_OK):
+            raise InputError(f"{config.NAME}.topology[{number}].path: cannot read {path}")
+        with contextlib.suppress(InputError):  # discovery reports that
+            files.read_bytes(path)
+        yield
+
+
+def _stamps(paths: Sequence[str], work: FileWork) -> Steps[dict[str, Stamp]]:
+    stamps = {}
+    for path in paths:
+        work.path = path
+        stamps[path] = _stamp(path)
+        yield
+    return stamps
 
 
 def _stamp(path: str) -> Stamp:

@@ -1,47 +1,43 @@
-"""A copy in the KVS of the last good network, for a module that finds its file bad at load."""
+"""A copy in the KVS of the last good network, for a module that cannot read its file at load."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from typing import Any
-
-from flux.future import Future
 
 from fluxsched_py import values
 from fluxsched_py.broker import wire
-from fluxsched_py.steps import Steps
+from fluxsched_py.broker.stored import Stored
+from fluxsched_py.broker.tasks import Work
 from fluxsched_py.topology.network import MAX_LEVELS, Network
 from fluxsched_py.topology.wiring.layout import Layout
 from rlite import idset
 
-KEY = b"sched-topo.network"
-VERSION = 1
+KEY = "sched-topo.network"
 
 
-def store(handle: Any, network: Network, hosts: Mapping[int, str]) -> Steps[Any]:
-    """Start the commit, and return its future. A restart may renumber ranks, so hosts are kept."""
+def store(stored: Stored, network: Network, hosts: Mapping[int, str]) -> Work[None]:
+    """Commit the copy. A restart may renumber ranks, so hosts are kept."""
     groups = []
     for path, ranks in network.groups:
         groups.append(wire.dumps({"path": path, "hosts": [hosts[r] for r in idset.members(ranks)]}))
         yield
-    levels = wire.dumps(network.levels)
-    stored = f'{{"version":{VERSION},"levels":{levels},"groups":[{",".join(groups)}]}}'
-    return Future(wire.commit(handle, [(KEY, stored)]))
+    yield from stored.commit(f'"levels":{wire.dumps(network.levels)},"groups":[{",".join(groups)}]')
 
 
-def fetch(handle: Any) -> Layout | None:
-    """The copy, unless there is none or it is damaged."""
-    [text] = wire.lookups(handle, [KEY])
-    try:
-        stored = json.loads(text or "")
-        levels, paths = _names(stored["levels"]), {}
-        for group in stored["groups"]:
-            paths.update(dict.fromkeys(_names(group["hosts"]), _names(group["path"])))
-        values.integer("levels", len(levels), 1, MAX_LEVELS)
-    except (ValueError, KeyError, TypeError):
+def fetch(stored: Stored) -> Layout | None:
+    """The copy, unless there is none or it cannot be read."""
+    value = stored.read()
+    if value is None:
         return None
-    if any(len(path) != len(levels) for path in paths.values()):
+    try:
+        levels, paths = _names(value["levels"]), {}
+        values.integer("the number of levels", len(levels), 1, MAX_LEVELS)
+        for group in value["groups"]:
+            path = _names(group["path"])
+            values.integer("the length of a path", len(path), len(levels), len(levels))
+            paths.update(dict.fromkeys(_names(group["hosts"]), path))
+    except (ValueError, KeyError, TypeError) as error:
+        stored.lock(f"is damaged: {error!r}")
         return None
     return Layout("the last good network", levels, paths, [])
 

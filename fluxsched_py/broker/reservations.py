@@ -2,44 +2,51 @@
 
 from __future__ import annotations
 
-import errno
 import itertools
-import json
 import time
-from typing import Any
-
-from flux.future import Future
+from typing import Any, NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.broker import access, queries, wire
 from fluxsched_py.broker.service import Inquiry, Service
+from fluxsched_py.broker.stored import Stored
+from fluxsched_py.broker.tasks import Outcome, Tasks, Work
 from fluxsched_py.engine import AdvanceReservation, Inventory, booking, report
-from fluxsched_py.steps import Steps
 from rlite import idset
 from rlite.errors import InputError, quote, unknown
 from rlite.words import plural
 
-KEY = b"sched-topo.reservations"
-VERSION = 1
+KEY = "sched-topo.reservations"
 MAX_RESERVATIONS = 10_000
 _PAGE = 250
 _BOOT_TIME = 300.0  # seconds after loading for which a node that has not come up is not replaced
+_SAME_START = 60.0  # seconds; a start is listed, and so typed again, without its fraction
 
 Json = dict[str, Any]
 
 
-class Reservations:
-    """Keeps the entries, the KVS and the inventory in step.
+class _Booked(NamedTuple):
+    """A reservation, and what is stored of it."""
 
-    The engine runs each change as a question, so it is done in slices, and one at a time.
-    """
+    reservation: AdvanceReservation
+    entry: Json
+    text: str  # the entry as JSON, so that a commit is quick
+
+    @classmethod
+    def of(cls, reservation: AdvanceReservation, entry: Json) -> _Booked:
+        return cls(reservation, entry, wire.dumps(entry))
+
+
+class Reservations:
+    """Makes one change at a time. It is stored first, and only then put in force."""
 
     def __init__(self, handle: Any, inventory: Inventory, service: Service, log: Any) -> None:
-        self._handle, self._inventory, self._service, self._log = handle, inventory, service, log
-        self._entries: dict[str, Json] = {}
-        self._texts: dict[str, str] = {}  # each entry as JSON, so that a commit is quick
+        self._inventory, self._service, self._log = inventory, service, log
+        self._tasks = Tasks(handle, service.handled)
+        self.stored = Stored(handle, KEY, log)
+        self._booked: dict[str, _Booked] = {}  # by name
         self._unread: list[str] = []  # damaged entries, which are stored again as they were
-        self._is_newer = False  # a later release wrote the KVS, so it is left alone
+        self._unread_names: set[str] = set()  # of those that have one
         self._lost = 0  # ranks that have gone down, and are to be replaced
         self._mending = False  # that is waiting for its turn
         self._load()
@@ -53,53 +60,49 @@ class Reservations:
         self._service.answer("sched.topo-reservations", self._list, guests=True)
 
     def _load(self) -> None:
-        [text] = wire.lookups(self._handle, [KEY])
-        entries, found = [], []
-        try:
-            stored = json.loads(text or b'{"version":1,"reservations":[]}')
-            self._is_newer = stored["version"] > VERSION
-            entries = [] if self._is_newer else list(stored["reservations"])
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            self._log.error(f"{KEY.decode()} in the KVS is damaged, so none is in force: {error!r}")
-        if self._is_newer:
-            self._log.error(f"{KEY.decode()} in the KVS is of a later release, so none is in force")
-        for entry in entries:
+        inventory = self._inventory
+        for entry in self.stored.read_list("reservations"):
             try:
-                found.append(booking.read(entry, booking.ranks_of(entry, self._inventory)))
-                self._keep(entry)
-            except (InputError, AttributeError) as error:
+                if not isinstance(entry, dict):
+                    raise InputError(f"{quote(entry)} is not an object")
+                reservation = booking.read(entry, booking.ranks_of(entry, inventory))
+                self._among(entry)
+                if reservation.name in self._booked:
+                    raise InputError(f"there are two named {quote(reservation.name)}")
+                self._booked[reservation.name] = _Booked.of(reservation, entry)
+            except InputError as error:
                 self._unread.append(wire.dumps(entry))
-                self._log.error(wire.printable(f"{KEY.decode()} has a damaged entry: {error}"))
-        if found:
-            self._inventory.set_reservations(found)
+                self.stored.report(f"has a damaged entry: {error}")
+                if isinstance(entry, dict) and booking.is_name(entry.get("name")):
+                    self._unread_names.add(entry["name"])
+        all_named = len(self._unread_names) == len(self._unread) and not self.stored.is_locked
+        inventory.set_unread_reservations(frozenset(self._unread_names) if all_named else None)
+        inventory.set_reservations(it.reservation for it in self._booked.values())
 
-    def _keep(self, entry: Json) -> None:
-        self._entries[entry["name"]], self._texts[entry["name"]] = entry, wire.dumps(entry)
+    def _among(self, entry: Json) -> int:
+        """The ranks from which an entry by count may take its nodes."""
+        if "among" not in entry:
+            return self._inventory.ranks
+        if not isinstance(entry["among"], dict):
+            raise InputError("among must have hosts and ranks")
+        return booking.ranks_of(entry["among"], self._inventory) & self._inventory.ranks
 
-    def _commit(self, _: object = None) -> Any:
-        texts = ",".join([*self._texts.values(), *self._unread])
-        stored = f'{{"version":{VERSION},"reservations":[{texts}]}}'
-        return Future(wire.commit(self._handle, [(KEY, stored)]))
-
-    def _put(self, changed: dict[str, AdvanceReservation | None], now: float) -> None:
+    def _put(self, changed: dict[str, _Booked | None]) -> Work[None]:
         """Change or remove some, and forget those that are over."""
-        kept = []
-        for name, it in {**self._inventory.reservations, **changed}.items():
-            if it and not it.is_over(now):
-                kept.append(it)
-            else:
-                del self._entries[name], self._texts[name]
-        self._inventory.set_reservations(kept)
+        now, booked = time.time(), {**self._booked, **changed}
+        kept = {name: it for name, it in booked.items() if it and not it.reservation.is_over(now)}
+        texts = ",".join([*[it.text for it in kept.values()], *self._unread])
+        yield from self.stored.commit(f'"reservations":[{texts}]')
+        self._booked = kept
+        self._inventory.set_reservations([it.reservation for it in kept.values()])
 
-    def _check_writable(self) -> None:
-        if self._is_newer:
-            raise OSError(errno.EPROTO, f"{KEY.decode()} in the KVS is of a later release")
+    def _check_changeable(self, name: str) -> None:
+        self.stored.check_writable()
+        if name in self._unread_names and name not in self._booked:
+            raise InputError(f"the stored entry of {quote(name)} is damaged; see flux topo doctor")
 
-    def _reserve(self, request: Json, _: Any) -> Inquiry:
-        self._check_writable()
-        wanted, now = booking.read(request, 0), time.time()
-        if wanted.start < now - booking.JUST_PAST:
-            raise InputError("the start is in the past")
+    def _reserve(self, request: Json, _: Any) -> Outcome:
+        wanted = booking.read(request, 0)
         if bool(wanted.nnodes) == ("hosts" in request):
             raise InputError("a reservation needs either hosts or a number of nodes")
         ranks = self._inventory.ranks
@@ -107,56 +110,52 @@ class Reservations:
             if key in request:
                 ranks = idset.of(queries.ranks_named(self._inventory, request[key]))
         replace = values.flag("replace", request.get("replace", False))
-        return Inquiry(self._add, (wanted, ranks, replace), self._commit)
+        return self._tasks.start(self._add(wanted, ranks, replace, time.time()))
 
-    def _add(
-        self, situation: Any, wanted: AdvanceReservation, ranks: int, replace: bool
-    ) -> Steps[None]:
+    def _add(self, wanted: AdvanceReservation, ranks: int, replace: bool, now: float) -> Work[Json]:
         """`ranks` are its nodes, or if it is by count those to choose from."""
-        inventory, name, among = self._inventory, wanted.name, {}
-        others, now = list(inventory.reservations.values()), time.time()
-        old = inventory.reservations.get(name)
-        if old and not (old.is_over(now) or replace):
+        inventory, name = self._inventory, wanted.name
+        self._check_changeable(name)
+        others = [it for it in inventory.reservations.values() if not it.is_over(now)]
+        old = next((it for it in others if it.name == name), None)
+        if old and not replace:
             raise InputError(f"there is a reservation {quote(name)} already; --replace changes it")
-        if not old and sum([not it.is_over(now) for it in others]) >= MAX_RESERVATIONS:
+        if not old and len(others) >= MAX_RESERVATIONS:
             raise InputError(f"there may be at most {MAX_RESERVATIONS} reservations")
-        clashes = yield from report.clashes(situation, wanted, others)
-        if wanted.nnodes:
-            among = {"among": booking.nodes(ranks, inventory)} if ranks != inventory.ranks else {}
-            ranks = yield from report.choose_nodes(situation, wanted, ranks, clashes)
-            if idset.count(ranks) < wanted.nnodes:
-                raise InputError(
-                    f"need {plural(wanted.nnodes, 'node')}, but only {idset.count(ranks)} "
-                    "are up and in no other reservation at that time"
-                )
-        for other, when in clashes:
-            if other.ranks & ranks and wanted.users:
-                shared = booking.nodes(other.ranks & ranks, inventory)["hosts"]
-                local = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(when))
-                raise InputError(
-                    f"it overlaps reservation {quote(other.name)} at {local} on {shared}"
-                )
-        self._keep(
-            {**booking.write(wanted), **booking.nodes(ranks, inventory), **among, "made": now}
-        )
-        self._put({name: wanted._replace(ranks=ranks)}, now)
+        if wanted.start < now - booking.JUST_PAST and not _keeps_start(wanted, old, now):
+            raise InputError("the start is in the past")
+        entry = {**booking.write(wanted), "made": now}
+        if wanted.nnodes and ranks != inventory.ranks:
+            entry["among"] = booking.nodes(ranks, inventory)
+        fit = yield from self._service.ask(report.fit_in, wanted, ranks, old, others)
+        if idset.count(fit.ranks) < wanted.nnodes:
+            raise InputError(
+                f"need {plural(wanted.nnodes, 'node')}, but only {idset.count(fit.ranks)} "
+                "are up and in no other reservation at that time"
+            )
+        for other, when in fit.refused[:1]:
+            shared = booking.nodes(other.ranks & fit.ranks, inventory)["hosts"]
+            local = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(when))
+            raise InputError(f"it overlaps reservation {quote(other.name)} at {local} on {shared}")
+        entry.update(booking.nodes(fit.ranks, inventory))
+        yield from self._put({name: _Booked.of(wanted._replace(ranks=fit.ranks), entry)})
+        if old:
+            self.nodes_changed(0)  # it may have kept a node that is down
+        return {"shares": [{"name": other.name, "time": when} for other, when in fit.shared]}
 
-    def _unreserve(self, request: Json, _: Any) -> Inquiry:
-        self._check_writable()
+    def _unreserve(self, request: Json, _: Any) -> Outcome:
         name = values.text("the name", request.get("name"))
         force = values.flag("force", request.get("force", False))
-        return Inquiry(self._remove, (name, force), self._commit)
+        return self._tasks.start(self._remove(name, force))
 
-    def _remove(self, situation: Any, name: str, force: bool) -> Steps[None]:
-        waiting = (yield from report.jobs_inside(situation)).get(name)
-        if name not in self._entries:
-            raise InputError(unknown("reservation", name, self._entries))
+    def _remove(self, name: str, force: bool) -> Work[None]:
+        self._check_changeable(name)
+        if name not in self._booked:
+            raise InputError(unknown("reservation", name, self._booked))
+        waiting = (yield from self._service.ask(report.jobs_inside)).get(name)
         if waiting and not force:
-            raise InputError(
-                f"{quote(name)} has {plural(waiting, 'pending job')}, which would fail; "
-                "--force removes it all the same"
-            )
-        self._put({name: None}, time.time())
+            raise booking.still_awaited(name, waiting)
+        yield from self._put({name: None})
 
     def _overlapping(self, request: Json, _: Any) -> Inquiry:
         return Inquiry(report.overlapping, (values.text("the name", request.get("name")),))
@@ -174,7 +173,9 @@ class Reservations:
                 if period:
                     found.append(
                         {
-                            **self._entries[name],
+                            "hosts": "",
+                            **self._booked[name].entry,
+                            **booking.write(known[name]),
                             "ranks": idset.encode(known[name].ranks),
                             "maintenance": not users,
                             "users": [user for user in users if guest in (None, user)],
@@ -191,37 +192,38 @@ class Reservations:
         """Some ranks have gone down or left. Any others may have come up."""
         inventory = self._inventory
         self._lost = (self._lost | lost) & ~(inventory.up & inventory.ranks)
-        if self._lost and self._entries and not self._mending:
+        if self._lost and self._booked and not (self._mending or self.stored.is_locked):
             self._mending = True
-            self._service.inquire(Inquiry(self._mend, (), self._mended))
+            self._tasks.start(self._mend()).then(self._service.log_failure)
 
     def _after_boot(self, *_: object) -> None:
         self.nodes_changed(self._inventory.resources.ranks)
 
-    def _mend(self, situation: Any) -> Steps[bool]:
+    def _mend(self) -> Work[None]:
         """Replace the lost nodes of reservations by count, where there are others."""
-        self._mending, inventory, changed = False, self._inventory, False
-        for old in list(inventory.reservations.values()):
-            lacks = old.ranks & self._lost or idset.count(old.ranks) < old.nnodes
-            if not (old.nnodes and lacks) or old.is_over(time.time()):
-                continue
-            entry, others = self._entries[old.name], list(inventory.reservations.values())
-            among = booking.ranks_of(entry["among"], inventory) if "among" in entry else -1
-            clashes = yield from report.clashes(situation, old, others)
-            kept = old._replace(ranks=old.ranks & ~self._lost)
-            ranks = yield from report.choose_nodes(
-                situation, kept, among & inventory.ranks, clashes
-            )
-            if ranks & ~old.ranks:
-                # A lost node for which there is no other stays, since it may come back.
-                missing = old.nnodes - idset.count(ranks)
-                ranks |= idset.of(idset.members(old.ranks & ~ranks)[:missing])
-                self._keep({**entry, **booking.nodes(ranks, inventory)})
-                self._put({old.name: old._replace(ranks=ranks)}, time.time())
-                hosts = self._entries[old.name]["hosts"]
-                self._log.info(wire.printable(f"reservation {old.name} now has {hosts}"))
-                changed = True
-        return changed
+        self._mending, lost, inventory, among = False, self._lost, self._inventory, {}
+        for name, booked in self._booked.items():
+            if booked.reservation.lacks_nodes(lost):
+                among[name] = self._among(booked.entry)
+            yield
+        if not among:
+            return
+        mended = yield from self._service.ask(report.mended, inventory.reservations, among, lost)
+        changed: dict[str, _Booked | None] = {}
+        for it in mended:
+            entry = {**self._booked[it.name].entry, **booking.nodes(it.ranks, inventory)}
+            changed[it.name] = _Booked.of(it, entry)
+            yield
+        if changed:
+            yield from self._put(changed)
+        for name in changed.keys() & self._booked.keys():
+            hosts = self._booked[name].entry["hosts"]
+            self._log.info(wire.printable(f"reservation {name} now has {hosts}"))
+            yield
 
-    def _mended(self, changed: bool) -> Any:
-        return self._commit() if changed else None
+
+def _keeps_start(wanted: AdvanceReservation, old: AdvanceReservation | None, now: float) -> bool:
+    """Whether a replacement begins as the reservation that it replaces did, and is not over."""
+    period = old.period_at(now) if old else None
+    starts = (period.start, period.reservation.start) if period else ()
+    return not wanted.is_over(now) and any(abs(wanted.start - it) < _SAME_START for it in starts)

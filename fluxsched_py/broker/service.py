@@ -6,18 +6,19 @@ import errno
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from flux.constants import FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER, FLUX_ROLE_USER
 
 from fluxsched_py.broker import access, wire
-from fluxsched_py.broker.tasks import Task, Tasks
+from fluxsched_py.broker.tasks import Outcome, Tasks, Work, result_of
 from fluxsched_py.engine import Answer, Engine, Question
 from fluxsched_py.steps import Steps
 from rlite.errors import InputError
 
 _ITEMS_A_STEP = 256  # an answer with a longer list is encoded in steps
 
+T = TypeVar("T")
 Listener = Callable[[Any], None]  # takes a message that gets no answer from the service
 Answerer = Callable[[dict[str, Any], Any], Any]  # takes a request and its message
 
@@ -37,7 +38,7 @@ class Service:
         self, handle: Any, engine: Engine, log: Any, handled: Callable[[float], None]
     ) -> None:
         self._handle, self._engine, self._log = handle, engine, log
-        self._handled = handled  # is told when the work on each message began
+        self.handled = handled  # is told when the work on each message began
         self._long_answers = Tasks(handle, handled)
         self.private = False  # guests may not learn of others' jobs
 
@@ -56,13 +57,22 @@ class Service:
 
         self.listen(topic, listener, guests)
 
-    def inquire(self, inquiry: Inquiry) -> None:
-        """Put a question that no request waits for. An error is logged."""
-        self._reply(None, lambda: inquiry)
-        self._handled(time.perf_counter())
+    def ask(self, question: Question[T], *arguments: Any) -> Work[T]:
+        """Put a question from a task, and wait for its answer."""
+        outcome = Outcome()
+        self._engine.inquire(outcome, question, *arguments)
+        answer: T = yield from result_of(outcome)
+        return answer
+
+    def log_failure(self, outcome: Outcome) -> None:
+        """Log the error of a task that no request waits for."""
+        self._reply(None, outcome.get)
 
     def answered(self, answer: Answer) -> None:
-        """Go on with a request that waited for the engine."""
+        """Go on with a request or a task that waited for the engine."""
+        if isinstance(answer.ticket, Outcome):
+            answer.ticket.settle(answer.value, answer.error)
+            return
         message, then = answer.ticket
         if answer.error:
             self._refuse(message, answer.error)
@@ -83,7 +93,7 @@ class Service:
             listener(message)
         except (ValueError, KeyError, TypeError) as error:
             self._log.error(wire.printable(f"{topic}: malformed request: {error!r}"))
-        self._handled(began)
+        self.handled(began)
 
     def _reply(self, message: Any, work: Callable[[], Any]) -> None:
         try:
@@ -98,7 +108,7 @@ class Service:
             self._refuse(message, error)
 
     def _respond(self, message: Any, answer: dict[str, Any] | None) -> None:
-        def refuse_if_failed(task: Task) -> None:
+        def refuse_if_failed(task: Outcome) -> None:
             try:
                 task.get()
             except Exception as error:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from _flux._core import ffi, lib
+from flux.future import Future
 
 from rlite import errors
 from rlite.errors import InputError
@@ -109,6 +110,24 @@ def lookups(handle: Any, keys: list[bytes]) -> Iterator[bytes | None]:
         lambda key: lib.flux_kvs_lookup(handle.handle, ffi.NULL, 0, key),
         lib.flux_kvs_lookup_get,
     )
+
+
+def lookup(handle: Any, key: str) -> Any:
+    """Start one KVS lookup, and return a future of the bindings for `looked_up`."""
+    future = lib.flux_kvs_lookup(handle.handle, ffi.NULL, 0, key.encode())
+    _check(-(future == ffi.NULL), "KVS lookup")
+    return Future(future)
+
+
+def looked_up(future: Any) -> bytes | None:
+    """All the bytes of a value. None only if the key does not exist; any other failure raises."""
+    data, size = ffi.new("void *[1]"), ffi.new("size_t[1]")
+    future.cb_handle = None  # it refers to the future, and would keep the value alive
+    result = lib.flux_kvs_lookup_get_raw(future.pimpl.handle, data, size)
+    if result < 0 and ffi.errno == errno.ENOENT:
+        return None
+    _check(result, "KVS lookup")
+    return bytes(ffi.buffer(data[0], size[0])).removesuffix(b"\0") if size[0] else b""
 
 
 def calls(handle: Any, topic: bytes, payloads: list[bytes]) -> Iterator[bytes | None]:

@@ -16,7 +16,7 @@ from fluxsched_py import config
 from fluxsched_py.broker import containment
 from fluxsched_py.cli import fluxion_settings, live, policy
 from fluxsched_py.cli.live import Instance, Unreachable
-from fluxsched_py.cli.output import Output, plain, text
+from fluxsched_py.cli.output import Output, job_name, plain, text
 from fluxsched_py.sim import cluster, documents, network_files
 from fluxsched_py.topology import codec
 from fluxsched_py.topology.graph import CUDA_NAME, OPENCL_NAME, SYSTEM_NAME, Device, Graph
@@ -28,6 +28,7 @@ _GPU_VENDORS = ("10de", "1002")
 _GPU_CLASSES = ("03", "12")  # display controllers and accelerators
 _STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "red"}
 _MAX_LISTED = 32
+_MAX_JOBS = 8
 
 
 class Finding(NamedTuple):
@@ -101,7 +102,16 @@ def _queues(table: dict[str, Any], ours: config.Config) -> Iterator[Finding]:
         yield Finding("queues", "warning", message, "rename or remove it, or add it to [queues]")
 
 
-def _drained(entries: list[dict[str, Any]]) -> Iterator[Finding]:
+def _unreadable(values: list[dict[str, str]]) -> Iterator[Finding]:
+    for value in values:
+        fix = (
+            f"load the release that wrote it; or save `flux kvs get -r {value['key']}`, correct or "
+            "unlink the key, and `flux module reload sched-topo`"
+        )
+        yield Finding("stored", "error", value["text"], fix)
+
+
+def _drained(entries: list[dict[str, Any]], holders: list[dict[str, Any]]) -> Iterator[Finding]:
     alike: dict[tuple[str, str], list[str]] = {}
     for entry in entries:
         device = f"{entry['type']}:{entry['name']}"
@@ -109,6 +119,11 @@ def _drained(entries: list[dict[str, Any]]) -> Iterator[Finding]:
     for (device, reason), names in list(alike.items())[:_MAX_LISTED]:
         hosts = hostlist.compress(dict.fromkeys(names))
         message = f"{hosts}: {device} is drained" + (f": {reason}" if reason else "")
+        held = [it for it in holders if f"{it['type']}:{it['name']}" == device]
+        jobs = list(dict.fromkeys(job_name(it["id"]) for it in held if it["host"] in names))
+        if jobs:
+            more = " and more" if jobs[_MAX_JOBS:] else ""
+            message += f"; still held by {', '.join(jobs[:_MAX_JOBS])}{more}"
         undrain = shlex.join(["flux", "topo", "undrain", hosts, device])
         yield Finding("drained", "warning", message, f"once it works, {undrain}")
     if len(alike) > _MAX_LISTED:
@@ -196,7 +211,8 @@ def _instance(instance: Instance) -> Iterator[Finding]:
     elif not status["problems"]:
         yield Finding("topology", "ok", "every rank's topology agrees with R")
     yield from _live_network(instance)
-    yield from _drained(status["drained"])
+    yield from _unreadable(status["unreadable"])
+    yield from _drained(status["drained"], instance.scheduler("holders")["holders"])
     for group in status["groups"][:_MAX_LISTED]:
         node = instance.scheduler("node", {"target": str(idset.ranges(group["ranks"])[0][0])})
         graph = codec.decode(node["graph"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from fluxsched_py.cli.live import Instance
-from fluxsched_py.cli.output import Output
+from fluxsched_py.cli.output import SCREENFUL, Output, job_name, user_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,13 @@ def run(args: argparse.Namespace, out: Output) -> None:
     """A job that holds the device keeps it until it ends."""
     request = {"target": args.target, "device": args.device, "drain": args.command == "drain"}
     with Instance() as instance:
-        instance.scheduler("drain", {**request, "reason": " ".join(getattr(args, "reason", ()))})
+        reason = " ".join(getattr(args, "reason", ()))
+        holders = instance.scheduler("drain", {**request, "reason": reason})["holders"]
         if out.as_json:
-            out.json({"drained": instance.scheduler("status")["drained"]})
+            out.json({"drained": instance.scheduler("status")["drained"], "holders": holders})
+            return
+    for job in holders[:SCREENFUL]:
+        who = f"{job_name(job['id'])} of {user_name(job['user'])}"
+        out.line("in use", f"{job['host']}: {who} holds {job['type']}:{job['name']} until it ends")
+    if len(holders) > SCREENFUL:
+        out.line("", f"and more; --json lists {len(holders)}")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from fluxsched_py import config, values
+from fluxsched_py import config
+from fluxsched_py.broker import queue_defaults
 from fluxsched_py.cli import job_network, job_options, placement, policy, shortfall, why
 from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, cost_text, some_hosts
@@ -45,13 +46,7 @@ def _live(spec: dict[str, Any], urgency: int) -> dict[str, Any]:
         raise InputError(f"{error}; or give a machine with --xml") from None
     with instance:
         conf, system = instance.call("config.get"), spec["attributes"]["system"]
-
-        def defaults(table: dict[str, Any]) -> dict[str, Any]:
-            return dict(
-                table.get("policy", {}).get("jobspec", {}).get("defaults", {}).get("system", {})
-            )
-
-        name = system.get("queue") or defaults(conf).get("queue")
+        name = system.get("queue") or queue_defaults.of_queue(conf, "").get("queue", "")
         if name and name not in conf.get("queues", {}):
             raise InputError(f"there is no queue {name!r}")
         queue = conf["queues"][name] if name else {}
@@ -59,9 +54,8 @@ def _live(spec: dict[str, Any], urgency: int) -> dict[str, Any]:
         system.update({"queue": name} if name else {})
         if properties := queue.get("requires") or parent.get("requires"):
             job_options.require(system, {"properties": properties})
-        limit = {**defaults(conf), **defaults(parent), **defaults(queue)}.get("duration", 0)
         request = {"jobspec": spec, "default_limit": not system.get("duration")}
-        system["duration"] = system.get("duration") or values.duration("the default limit", limit)
+        system["duration"] = system.get("duration") or queue_defaults.time_limit(conf, name)
         priority = MAX_PRIORITY if urgency == 31 else urgency
         answer = instance.scheduler("explain", {**request, "priority": priority})
         return why.with_window(instance, answer)

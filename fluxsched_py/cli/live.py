@@ -151,13 +151,6 @@ class Instance:
         except OSError:
             return None
 
-    def time(self, text: str) -> float:
-        """A time as `--begin-time` reads it."""
-        try:
-            return float(self._ask("time", text))
-        except OSError:
-            raise InputError(f"{quote(text)} is not a time, such as +2h or 'friday 8am'") from None
-
     def jobid(self, name: str | None) -> int:
         """A job id in any form. With none, the job that this command runs in."""
         name = name or os.environ.get("FLUX_JOB_ID")

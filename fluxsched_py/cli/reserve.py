@@ -6,11 +6,12 @@ import argparse
 import math
 import pwd
 import time
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
 from fluxsched_py import values
-from fluxsched_py.cli import output
+from fluxsched_py.broker import queue_defaults
+from fluxsched_py.cli import output, start_time
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output
 from fluxsched_py.engine import REPEATS, booking
@@ -54,14 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--start",
         metavar="WHEN",
-        help="as for --begin-time: now, +2h, 'friday 8am', '2027-03-01 08:00'",
+        help="now, +2h, 'friday 8am', '2027-03-01 08:00' or 2027-03-01T08:00:00Z",
     )
     add("--duration", metavar="FSD", help="how long it lasts, such as 90m or 4h")
     nodes = parser.add_mutually_exclusive_group()
     nodes.add_argument("--hosts", metavar="LIST", help="a hostlist, or an idset of ranks")
     nodes.add_argument(
         "-N", "--nodes", metavar="COUNT",
-        help="so many nodes that are close in the network; one that goes down is replaced",
+        help="so many nodes that are close in the network",
     )  # fmt: skip
     add("--among", metavar="LIST", help="with -N: choose only from these hosts or ranks")
     add(
@@ -85,13 +86,15 @@ def run(args: argparse.Namespace, out: Output) -> None:
         if args.list or not args.name:
             _list(listed(instance, args.name), args.name, out)
             return
-        instance.scheduler("reserve", _request(args, instance))
+        made = instance.scheduler("reserve", _request(args))
         found = listed(instance, args.name)
         overlapping = instance.scheduler("overlapping", {"name": args.name})
+        table = instance.call("config.get")
     if out.as_json:
-        out.json({"reservations": found, **overlapping})
+        out.json({"reservations": found, **made, **overlapping})
     elif found:
-        _describe(found[0], overlapping, out)
+        _describe(found[0], made["shares"], table, out)
+        _show_overlapping(overlapping, out)
 
 
 def listed(instance: Instance, name: str | None = None) -> list[Json]:
@@ -103,13 +106,15 @@ def listed(instance: Instance, name: str | None = None) -> list[Json]:
     return sorted(found, key=lambda entry: (entry["next_start"], entry["name"]))
 
 
-def _request(args: argparse.Namespace, instance: Instance) -> Json:
+def _request(args: argparse.Namespace) -> Json:
     if None in (args.start, args.duration) or (args.hosts is None and args.nodes is None):
         raise InputError("a reservation needs --start, --duration, and --hosts or -N")
     if args.among is not None and args.nodes is None:
         raise InputError("--among needs -N")
-    start, duration = instance.time(args.start), values.duration("--duration", args.duration)
-    if start < time.time() - booking.JUST_PAST:
+    start, zone = start_time.read(args.start, time.time())
+    duration = values.duration("--duration", args.duration)
+    # A replacement may keep the start that it had, which the scheduler checks.
+    if start < time.time() - booking.JUST_PAST and not args.replace:
         raise InputError(f"--start={quote(args.start)} is {_when(start)}, which is in the past")
     if duration == math.inf:
         raise InputError("--duration must be finite")
@@ -127,7 +132,8 @@ def _request(args: argparse.Namespace, instance: Instance) -> Json:
     }
     request = {key: value for key, value in request.items() if value is not None}
     booking.read(request, 0)
-    return {**request, "clock_changes": clock_changes(start, args.repeat) if args.repeat else []}
+    changes = clock_changes(start, args.repeat, zone) if args.repeat else []
+    return {**request, "clock_changes": changes}
 
 
 def _user(name: str) -> int:
@@ -140,9 +146,9 @@ def _user(name: str) -> int:
         raise InputError(f"unknown user {quote(name)}") from None
 
 
-def clock_changes(start: float, repeat: str) -> list[list[float]]:
-    """By how much later periods must shift to begin at the same local time as the first."""
-    interval, first, shift = REPEATS[repeat], datetime.fromtimestamp(start), 0.0
+def clock_changes(start: float, repeat: str, zone: tzinfo | None = None) -> list[list[float]]:
+    """By how much later periods must shift to keep their time in a zone, by default the local."""
+    interval, first, shift = REPEATS[repeat], datetime.fromtimestamp(start, zone), 0.0
     found = []
     for number in range(1, int(_YEARS_AHEAD * timedelta(days=365).total_seconds() / interval)):
         unshifted = start + number * interval
@@ -183,13 +189,28 @@ def _list(entries: list[Json], name: str | None, out: Output) -> None:
     out.listing(rows, _FIELDS)
 
 
-def _describe(entry: Json, overlapping: Json, out: Output) -> None:
+def _describe(entry: Json, shares: list[Json], table: Json, out: Output) -> None:
     nodes = plural(idset.count(idset.decode(entry["ranks"])), "node")
     lasts = ", ".join(filter(None, [length(entry["duration"]), entry["repeat"]]))
     out.line("reserved", f"{entry['name']}: {nodes}, {entry['hosts']}")
     out.line("from", _when(entry["next_start"]))
     out.line("until", f"{_when(entry['next_end'])} ({lasts})")
     out.line("for", "maintenance" if entry["maintenance"] else _users(entry))
+    for other in sorted(shares, key=lambda it: it["time"])[: output.SCREENFUL]:
+        out.line("overlaps", f"{other['name']}, first at {_when(other['time'])}")
+    if len(shares) > output.SCREENFUL:
+        out.line("", f"and {len(shares) - output.SCREENFUL} more; --json lists them")
+    queues = table.get("queues") or [""]
+    if entry["overlap"] == "wait" and not all(queue_defaults.time_limit(table, q) for q in queues):
+        out.line(
+            "note",
+            "from now on, no job without a time limit starts on these nodes; "
+            "a default limit or --overlap=preempt lets such jobs run",
+            "yellow",
+        )
+
+
+def _show_overlapping(overlapping: Json, out: Output) -> None:
     jobs = overlapping["overlapping"]
     rows = [
         {

@@ -137,6 +137,8 @@ def show_wait(out: Output, answer: Json) -> None:
             out.line("", gloss)
     if window := answer.get("window"):
         out.line("reserved", _window(window))
+    if name := answer.get("may_enter"):
+        out.line("yours", f"--topo-reservation={name} lets a job use the nodes of {name}")
     if "needs" in answer:
         out.line("needs", answer["needs"])
     show_standby(out, answer.get("standby_after"))

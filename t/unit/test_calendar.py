@@ -1,5 +1,6 @@
 """Advance reservations, and a queue-policy for each queue."""
 
+import itertools
 import random
 import time
 from datetime import datetime
@@ -362,8 +363,82 @@ def test_a_limit_that_is_not_the_jobs_own_is_cut_to_the_period(rig, limit, end):
 @pytest.mark.parametrize("unread", [None, frozenset({"class"})])
 def test_a_job_waits_for_a_reservation_that_cannot_be_read(rig, unread):
     r = rig(NODE)
-    r.inventory.unread_reservations = unread
-    r.inventory.set_reservations([])
+    r.inventory.set_unread_reservations(unread)
     job, other = r.submit(**whole(), **INSIDE), r.submit()
     assert r.reason(job) == "reservation: the record of class cannot be read"
     assert other in r.started
+
+
+def test_the_first_clash_is_found_across_any_number_of_clock_changes():
+    rng, late = random.Random(2), 0
+
+    def any_repeating():
+        start, duration = 1800 * rng.randrange(7) + DAY * rng.randrange(2), 1800 * rng.randint(1, 2)
+        times = sorted(rng.uniform(0, 400 * DAY) for _ in range(rng.randrange(5)))
+        changes = tuple((it, 3600 * rng.randint(-1, 1)) for it in times)
+        repeat = rng.choice(["daily", "weekly"])
+        return AdvanceReservation("a", start, duration, 1, repeat=repeat, clock_changes=changes)
+
+    def half_hours(reservation):
+        periods = itertools.takewhile(lambda it: it.start < 430 * DAY, reservation.periods(0))
+        return {moment for it in periods for moment in range(int(it.start), int(it.end), 1800)}
+
+    for _ in range(300):
+        one, other = any_repeating(), any_repeating()
+        first = min(half_hours(one) & half_hours(other), default=None)
+        assert one.first_clash(other, -DAY) == first
+        assert first is None or not one.keeps_clear_of(other)
+        late += first is not None and first > 100 * DAY
+    assert late > 10
+
+
+def fit(r, name, start, duration, nnodes=0, ranks="0-3", **more):
+    wanted = AdvanceReservation(name, r.now + start, duration, 0, nnodes, **more)
+    others = r.inventory.reservations
+    found = r.ask(report.fit_in, wanted, idset.decode(ranks), others.get(name), others.values())
+    return idset.encode(found.ranks), [clash.other.name for clash in found.refused]
+
+
+@pytest.mark.parametrize(
+    ("start", "duration", "more", "refused"),
+    [
+        (0, 5000, {}, []),
+        (0, 500, {"users": (USER,)}, []),
+        (0, 500, {"users": (USER,), "repeat": "daily"}, []),
+        (0, 120, {"users": (USER,)}, ["fix"]),
+        (120, 500, {"users": (USER,)}, ["fix"]),
+        (900, 500, {"users": (USER,), "repeat": "weekly"}, ["night"]),
+        (1900, 500, {"users": (USER,)}, ["class"]),
+    ],
+)
+def test_what_may_be_booked_over_what(rig, start, duration, more, refused):
+    r = rig(*[NODE] * 4)
+    r.reserve("fix", "0", 100, 50)
+    r.reserve("night", "0", 1000, 50, repeat="daily")
+    r.reserve("class", "0", 2000, 50, users=(USER,))
+    assert fit(r, "new", start, duration, **more) == ("0-3", refused)
+
+
+def test_a_window_by_count_takes_reserved_nodes_last(rig):
+    r = rig(*[NODE] * 4)
+    r.reserve("class", "0-1", 100, 50, users=(USER,))
+    assert [fit(r, "fix", 100, 50, n) for n in (2, 4)] == [("2-3", []), ("0-3", [])]
+
+
+def test_a_replacement_keeps_its_nodes_and_first_those_in_use(rig):
+    r = rig(*[NODE] * 4)
+    r.reserve("class", "2-3", 0, 500, nnodes=2, users=(USER,))
+    r.reserve("later", "3", 1000, 50, users=(USER,))
+    r.submit(requires={"ranks": ["3"]}, **INSIDE)
+    kept = [fit(r, "class", 0, 600, n, users=(USER,))[0] for n in (1, 2, 3)]
+    assert kept == ["3", "2-3", "0,2-3"]
+    assert fit(r, "class", 0, 2000, 2, users=(USER,)) == ("2-3", ["later"])
+    assert fit(r, "later", 100, 50, 1, users=(USER,)) == ("0", [])
+
+
+def test_the_holders_of_drained_devices_are_named(rig):
+    r = rig(machine([4, 4], gpus=[0, 1, 1]))
+    whole_gpu, share, _ = r.submit(g=1), r.submit(gpu_share="1/2", user=USER), r.submit()
+    r.drain(0, *[("gpu", str(gpu)) for gpu in range(3)])
+    assert [it["id"] for it in r.ask(report.drained_holders)] == [whole_gpu, share]
+    assert [it["id"] for it in r.ask(report.drained_holders, None, USER)] == [share]

@@ -7,9 +7,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rlite import idset
+
 DAY = 86400.0
 REPEATS = {"daily": DAY, "weekly": 7 * DAY}
-_LEAPS = 32  # two repeating reservations that have not met after so many periods never do
+_LEAPS = 32  # two that have not met after so many periods never do, until the clocks change
 
 
 class AdvanceReservation(NamedTuple):
@@ -19,7 +21,7 @@ class AdvanceReservation(NamedTuple):
     start: float  # of its first period
     duration: float
     ranks: int  # a bitset of `rlite`
-    nnodes: int = 0  # if it was made by count; then a node that goes down is replaced
+    nnodes: int = 0  # if it was made by count
     users: tuple[int, ...] = ()
     repeat: str = ""  # a key of REPEATS
     preempts: bool = False  # other jobs may run up to each start, and are ended then
@@ -39,6 +41,25 @@ class AdvanceReservation(NamedTuple):
     def is_over(self, time: float) -> bool:
         """Whether it has no period left."""
         return not self.repeat and self.start + self.duration <= time
+
+    def lacks_nodes(self, lost: int) -> bool:
+        """Whether it should get other nodes. A window keeps its own, which are drained for work."""
+        is_short = bool(self.ranks & lost) or idset.count(self.ranks) < self.nnodes
+        return bool(self.nnodes and self.users) and is_short
+
+    def may_meet(self, other: AdvanceReservation) -> bool:
+        """Whether it may be booked on a node that another has for some of the same time.
+
+        A window may lie over anything. A reservation for users may be booked around a window, but
+        not so that the window takes its start or its end, or the same hours time and again.
+        """
+        if not self.users or other.users:
+            return not self.users
+        if self.repeat:
+            return not other.repeat
+        end = self.start + self.duration
+        first, last = other.period_at(self.start), other.period_at(end)
+        return not ((first and first.start <= self.start) or (last and last.start < end))
 
     def period_at(self, time: float) -> Period | None:
         """The period that is under way at a time, or else the next."""
@@ -63,16 +84,48 @@ class AdvanceReservation(NamedTuple):
         """Whether both repeat, at times so far apart that no change of clocks makes them meet."""
         if not (self.repeat and other.repeat):
             return False
-        drift = self._largest_shift() + other._largest_shift()
+        return self._misses(other, 0.0, self._largest_shift() + other._largest_shift())
+
+    def _misses(self, other: AdvanceReservation, shift: float, drift: float = 0.0) -> bool:
+        """Whether two that repeat never meet while the other is later by a shift, give or take."""
         cycle = min(self.interval, other.interval)
-        gap = (other.start - self.start) % cycle
-        return self.duration + drift < gap < cycle - other.duration - drift
+        gap = (other.start + shift - self.start) % cycle
+        return self.duration + drift <= gap <= cycle - other.duration - drift
 
     def _largest_shift(self) -> float:
         return max([abs(shift) for _, shift in self.clock_changes], default=0.0)
 
     def first_clash(self, other: AdvanceReservation, time: float) -> float | None:
         """When the two would first be under way at once, from a time on, on whichever nodes."""
+        if not (self.repeat and other.repeat):
+            return self._first_meeting(other, time)
+        our_runs, their_runs = self._runs(), other._runs()
+        ours, theirs = next(our_runs), next(their_runs)
+        while True:
+            start, end = max(time, ours.start, theirs.start), min(ours.end, theirs.end)
+            if start < end and not self._misses(other, theirs.shift - ours.shift):
+                found = self._first_meeting(other, start)
+                if found is not None:
+                    return found
+            if end == math.inf:
+                return None
+            if ours.end == end:
+                ours = next(our_runs)
+            else:
+                theirs = next(their_runs)
+
+    def _runs(self) -> Iterator[_Run]:
+        """The periods of one that repeats, cut at each change of the clocks."""
+        first, shift, interval = self.start, 0.0, self.interval
+        for time, next_shift in self.clock_changes:
+            following = self.start + math.ceil((time - self.start) / interval) * interval
+            if following > first:
+                yield _Run(first + shift, following - interval + shift + self.duration, shift)
+                first = following
+            shift = next_shift
+        yield _Run(first + shift, math.inf, shift)
+
+    def _first_meeting(self, other: AdvanceReservation, time: float) -> float | None:
         for _ in range(_LEAPS):
             ours, theirs = self.period_at(time), other.period_at(time)
             if ours is None or theirs is None:
@@ -81,6 +134,14 @@ class AdvanceReservation(NamedTuple):
             if time < min(ours.end, theirs.end):
                 return time
         return None
+
+
+class _Run(NamedTuple):
+    """Periods that follow each other with the same shift."""
+
+    start: float  # of the first
+    end: float  # of the last
+    shift: float
 
 
 class Period(NamedTuple):

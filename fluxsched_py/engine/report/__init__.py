@@ -7,11 +7,14 @@ from fluxsched_py.engine.report.calendar import (
     choose_nodes,
     clashes,
     extension_refusal,
+    fit_in,
     jobs_inside,
+    mended,
     overlapping,
     preemptions,
 )
 from fluxsched_py.engine.report.explain import dry_run, reach_on_ids, verdict, why
+from fluxsched_py.engine.report.holders import drained_holders
 from fluxsched_py.engine.report.network import network_status
 from fluxsched_py.engine.report.nodes import NodeState, Sums, node_page
 from fluxsched_py.engine.report.plan import promises, running_page
@@ -35,9 +38,12 @@ __all__ = [
     "clashes",
     "cluster_status",
     "devices_by_rank",
+    "drained_holders",
     "dry_run",
     "extension_refusal",
+    "fit_in",
     "jobs_inside",
+    "mended",
     "mismatches",
     "network_status",
     "node_page",

@@ -11,6 +11,7 @@ from fluxsched_py.engine.model.advance import REPEATS, AdvanceReservation
 from fluxsched_py.engine.state.inventory import Inventory
 from rlite import hostlist, idset
 from rlite.errors import InputError, quote
+from rlite.words import plural
 
 MAX_USERS = 4096
 MAX_CLOCK_CHANGES = 256
@@ -41,10 +42,23 @@ def ranks_of(entry: Entry, inventory: Inventory) -> int:
     return inventory.ranks_of(hostlist.expand(hosts, max(1 << 16, 2 * len(inventory.hosts))))
 
 
+def is_name(name: object) -> bool:
+    """Whether a reservation may be called that."""
+    return isinstance(name, str) and bool(_NAME.fullmatch(name))
+
+
+def still_awaited(name: str, jobs: int) -> InputError:
+    """The refusal to remove a reservation for which jobs wait."""
+    return InputError(
+        f"{quote(name)} has {plural(jobs, 'pending job')}, which would fail; "
+        "--force removes it all the same"
+    )
+
+
 def read(entry: Entry, ranks: int) -> AdvanceReservation:
     """Check all of an entry but its nodes."""
-    name = entry.get("name")
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+    name: Any = entry.get("name")
+    if not is_name(name):
         raise InputError(
             "a reservation's name must be up to 64 letters, digits, dots, dashes and underscores, "
             f"and begin with a letter or digit, not {quote(name)}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from fluxsched_py.engine.decisions import Preempt
@@ -16,6 +16,7 @@ from fluxsched_py.engine.queueing.calendar import Visitor
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from fluxsched_py.steps import Steps
+from rlite import idset
 from rlite.count import Count
 from rlite.errors import quote
 
@@ -37,13 +38,98 @@ def clashes(
     for other in others:
         work = 3 + (len(reservation.clock_changes) + len(other.clock_changes)) // 10
         if other.name != reservation.name and not reservation.keeps_clear_of(other):
-            work += 250 if other.repeat and reservation.repeat else 15
+            work = 250 + 30 * work if other.repeat and reservation.repeat else work + 15
             time = reservation.first_clash(other, situation.now)
             if time is not None:
                 found.append(Clash(other, time))
         if situation.meter.spend(work):
             yield
     return found
+
+
+class Fit(NamedTuple):
+    """The nodes that a reservation would get, and the others that have any of them at its time."""
+
+    ranks: int  # fewer than its `nnodes`, if there are too few
+    shared: list[Clash]  # that it may meet
+    refused: list[Clash]
+
+
+def fit_in(
+    situation: Situation,
+    wanted: AdvanceReservation,
+    ranks: int,
+    old: AdvanceReservation | None,
+    others: Iterable[AdvanceReservation],
+) -> Steps[Fit]:
+    """Work out a booking. `ranks` are its nodes, or if it is by count those to choose from.
+
+    It keeps the nodes of the `old` one that it replaces, and may meet the windows that this did.
+    """
+    allowed, refused = list[Clash](), list[Clash]()
+    for clash in (yield from clashes(situation, wanted, others)):
+        may_meet = wanted.may_meet(clash.other)
+        if old and not (may_meet or clash.other.users) and old.ranks & clash.other.ranks:
+            may_meet = bool((yield from clashes(situation, old, [clash.other])))
+        (allowed if may_meet else refused).append(clash)
+        if situation.meter.spend(10):
+            yield
+    if wanted.nnodes:
+        kept = (yield from _nodes_to_keep(situation, old, wanted, ranks, refused)) if old else 0
+        for avoided in (refused + allowed, refused):
+            kept = yield from choose_nodes(situation, wanted._replace(ranks=kept), ranks, avoided)
+        ranks = kept
+    return Fit(
+        ranks,
+        [clash for clash in allowed if clash.other.ranks & ranks],
+        [clash for clash in refused if clash.other.ranks & ranks],
+    )
+
+
+def _nodes_to_keep(
+    situation: Situation,
+    old: AdvanceReservation,
+    wanted: AdvanceReservation,
+    allowed: int,
+    refused: list[Clash],
+) -> Steps[int]:
+    """Those with its running jobs come first. Once it is under way, no clash makes it move."""
+    ranks, period = old.ranks & allowed, old.period_at(situation.now)
+    taken, turns = 0, []
+    for other, _ in refused:
+        taken |= other.ranks
+    if period is None or situation.now < period.start:
+        ranks &= ~taken
+    for rank in RankSet.from_bits(ranks):
+        jobs = situation.ledger.on_rank.get(rank, ())
+        is_used = any([job.tenure.reservation == old.name for job in jobs])
+        turns.append((not is_used, taken >> rank & 1, rank))
+        if situation.meter.spend(3 + len(jobs) // 2):
+            yield
+    return idset.of(rank for *_, rank in sorted(turns)[: wanted.nnodes])
+
+
+def mended(
+    situation: Situation,
+    reservations: Mapping[str, AdvanceReservation],
+    among: Mapping[str, int],
+    lost: int,
+) -> Steps[list[AdvanceReservation]]:
+    """Those that can have other nodes for lost ones. `among` has, by name, where each may look."""
+    current, changed = dict(reservations), []
+    for name, allowed in among.items():
+        old = current[name]
+        taken = yield from clashes(situation, old, current.values())
+        ranks = old.ranks & ~lost
+        for avoided in (taken, [clash for clash in taken if clash.other.users]):
+            ranks = yield from choose_nodes(situation, old._replace(ranks=ranks), allowed, avoided)
+        if ranks & ~old.ranks:
+            # A lost node for which there is no other stays, since it may come back.
+            missing = old.nnodes - idset.count(ranks)
+            ranks |= idset.of(idset.members(old.ranks & ~ranks)[:missing])
+            current[name] = old._replace(ranks=ranks)
+            changed.append(current[name])
+    return changed
 
 
 def jobs_inside(situation: Situation) -> Steps[dict[str, int]]:

@@ -52,7 +52,8 @@ def dry_run(
         return {"outcome": "never", "reason": found.reason}
     if not priority:
         return {"outcome": "wait", **waiting.held()}
-    job = PendingJob(MAX_JOB_ID, duration, priority, situation.now, 0, None)
+    user = (situation.cluster.inventory.owner or 0) if user is None else user
+    job = PendingJob(MAX_JOB_ID, duration, priority, situation.now, user, None)
     job.job_class = JobClass(ask, True, found, Terms.of(ask, situation.cluster.config))
     book = situation.book_of(job)
     obstacles = book.obstacles(job, situation.now)

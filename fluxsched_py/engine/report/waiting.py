@@ -86,7 +86,20 @@ def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
     found["estimate"] = book.estimate(reservation, situation.now)
     hosts = situation.cluster.inventory.hosts
     found["hosts"] = hostlist.compress([hosts[rank] for rank in reservation.ranks])
+    found["may_enter"] = yield from _may_enter(situation, job, found["estimate"] or math.inf)
     return {**found, **(yield from _in_the_way(situation, reservation))}
+
+
+def _may_enter(situation: Situation, job: PendingJob, start: float) -> Steps[str | None]:
+    """The first reservation for a job's user that has nodes for it before it would start."""
+    periods, ranks = [], job.job_class.eligible_ranks.bits()
+    for period in () if job.visitor.reservation else situation.calendar.periods.values():
+        reservation = period.reservation
+        if period.start < start and reservation.ranks & ranks and job.user in reservation.users:
+            periods.append(period)
+        if situation.meter.spend(1 + len(reservation.users) // 50):
+            yield
+    return min(periods).reservation.name if periods else None
 
 
 def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:

@@ -112,6 +112,11 @@ class Inventory:
         self.reservations = {reservation.name: reservation for reservation in reservations}
         self.revision += 1
 
+    def set_unread_reservations(self, names: frozenset[str] | None) -> None:
+        """Name the stored reservations that cannot be read. With None, any name may be one."""
+        self.unread_reservations = names
+        self.revision += 1
+
     def admit(self, name: str, user: int | None, duration: float, now: float) -> None:
         """Raise InputError unless a job may enter a reservation. A duration of 0 is no limit.
 
