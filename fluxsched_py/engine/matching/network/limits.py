@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.state.fabric import Domain, Fabric, Spread
+
+_PARTS = 16  # prices are in parts of a node
 
 
 class Sums:
@@ -102,7 +105,34 @@ class Limits(NamedTuple):
                     left_over[block.first] = sums.of(block) % self.segment
             waste = Sums(left_over)
             rooms = {area: min(n, sums.of(area) - waste.of(area)) for area, n in rooms.items()}
+            if self.most and self.counted == len(fabric.levels) - 1:
+                rooms = {a: min(n, self._bound(a, fabric, sums)) for a, n in rooms.items() if n}
         return max(rooms.values(), default=0)
+
+    def _bound(self, area: Domain, fabric: Fabric, sums: Sums) -> int:
+        """Nearly the most that `most` ends give in whole segments, and never less.
+
+        At any price for an end, they give no more than their price and what each block can give
+        over the price of the ends that it uses. That sum is convex in the price.
+        """
+        by_home: dict[Domain, list[int]] = {}
+        for end in range(area.first, area.stop):
+            by_home.setdefault(fabric.segment_homes[end], []).append(sums.by_end[end])
+        alike = Counter(tuple(sorted(rooms, reverse=True)) for rooms in by_home.values())
+        gives = [
+            (times, [_PARTS * (n - n % self.segment) for n in (0, *itertools.accumulate(rooms))])
+            for rooms, times in alike.items()
+        ]
+
+        def at(price: int) -> int:
+            over = [t * max([n - price * used for used, n in enumerate(ns)]) for t, ns in gives]
+            return price * self.most + sum(over)
+
+        low, high = 0, _PARTS * max([rooms[0] for rooms in alike])
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if at(middle + 1) < at(middle) else (low, middle)
+        return at(low) // _PARTS // self.segment * self.segment
 
 
 def _below(domain: Domain, level: int) -> Iterator[Domain]:
