@@ -8,6 +8,8 @@ combinations of its children's, and a block rounds its own down. So the best way
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -50,6 +52,8 @@ def fewest(
     found = yield from _Search(fabric, rooms, wanted, limits._replace(most=0), meter).best()
     if not (found and 0 < limits.most < fabric.spread(found)[limits.counted]):
         return found, True
+    if limits.spread and fabric.spread(found) > limits.spread:
+        return {}, True
     found = yield from _Search(fabric, rooms, wanted, limits, meter).best()
     if found:
         try:
@@ -94,18 +98,27 @@ class _Search:
             yield
         return _amounts(chosen, self._rooms, self._wanted, self._fabric, self._limits.segment)
 
-    def ways(self, domain: Domain) -> Steps[list[_Way]]:
-        """The ways that no other beats, the lightest first. That one takes nothing."""
+    def ways(self, domain: Domain, alone: bool = True) -> Steps[list[_Way]]:
+        """The ways that no other beats, the lightest first. That one takes nothing.
+
+        A domain is `alone` if the job, should it use that one, can use no other of its level.
+        """
         limits, wanted, ways = self._limits, self._wanted, [self._none]
         if not domain.children:
             nodes = self._rooms[domain.first]
             ways = [_Way(0, max(0, wanted - nodes), nodes, 0, _Ends(domain.first, None))]
+        takes_one = limits.within is not None and domain.level < limits.within
+        passes_on = alone and (takes_one or len(domain.children) == 1)
+        each = []
         for child in domain.children:
-            others = yield from self.ways(child)
-            if limits.within is not None and domain.level < limits.within:
+            each.append((yield from self.ways(child, passes_on)))
+        needs = self._needs(each) if alone and not (takes_one or limits.most) else []
+        for others in each:
+            if takes_one:
                 ways = self._unbeaten(ways + [self._whole_segments(way) for way in others])
             elif len(others) > 1:
-                ways = yield from self._combined(ways, others)
+                others = self._completable(others, needs, domain)
+                ways = self._completable((yield from self._combined(ways, others)), needs, domain)
         if self._meter.spend(3 + len(ways)):
             yield
         if domain in self._fabric.split_blocks:
@@ -122,6 +135,26 @@ class _Search:
             if way.lacks < wanted
         ]
         return self._unbeaten([self._none, *used])
+
+    def _needs(self, each: list[list[_Way]]) -> list[int]:
+        """For each number of children that a way uses, the most that it may then lack.
+
+        The best way uses as few children as can hold the job, since they outweigh all below them.
+        """
+        rooms = sorted([self._wanted - ways[-1].lacks for ways in each], reverse=True)
+        before = [0, *itertools.accumulate(rooms)]
+        return before[min(bisect.bisect_left(before, self._wanted), len(rooms)) :: -1]
+
+    def _completable(self, ways: list[_Way], needs: list[int], domain: Domain) -> list[_Way]:
+        """Those of a domain's ways that the roomiest children could complete, given `needs`."""
+        if not needs:
+            return ways
+        shift = _LEVEL_BITS * (len(self._fabric.levels) - 2 - domain.level)
+        return ways[:1] + [
+            way
+            for way in ways[1:]
+            if (used := way.weight >> shift) < len(needs) and way.lacks <= needs[used]
+        ]
 
     def _whole_segments(self, way: _Way) -> _Way:
         return way._replace(lacks=way.lacks + -way.lacks % self._limits.segment)
