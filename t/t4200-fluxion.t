@@ -15,6 +15,13 @@ fluxion_has() {
 	flux python -c "import flux; print(flux.Flux().rpc('$1.params').get()['params']['$2'])"
 }
 
+# set_status PATH up|down, as `flux ion-resource set-status` does.
+set_status() {
+	flux python -c "import flux
+request = {'resource_path': '/cluster0/$1', 'status': '$2'}
+flux.Flux().rpc('sched-fluxion-resource.set_status', request).get()"
+}
+
 test_expect_success 'where sched-topo is chosen, no part of Fluxion is loaded' '
 	prints sched-topo scheduler && ! flux module list | grep fluxion
 '
@@ -77,6 +84,47 @@ test_expect_success 'if Fluxion fails to load, sched-topo is back with its jobs'
 	printf "[sched-fluxion-resource]\nload-file = \"$PWD/missing\"\n" | configure &&
 	refused "did not load.*sched-topo is running again" flux topo switch fluxion &&
 	prints RUN states $a && prints 1 record $a .version && configure </dev/null && end_all
+'
+test_expect_success 'loaded by hand, Fluxion ends no job, and we find our records again' '
+	a=$(held -N1) && b=$(held -g4 -t10m --topo-mem=1G) && flux update --wait $b duration=5h &&
+	c=$(hold -g1) && for job in $a $b; do flux job info $job R | jq -S .; done >before &&
+	flux module remove sched-topo && flux module load sched-fluxion-resource &&
+	flux module load sched-fluxion-qmanager &&
+	d=$(held --urgency=20 -c63) && prints "RUN RUN SCHED RUN" states $a $b $c $d &&
+	flux module remove sched-fluxion-qmanager && flux module remove sched-fluxion-resource &&
+	flux module load sched-topo && prints 3 topo_status .running &&
+	for job in $a $b; do flux job info $job R | jq -S .; done >after && test_cmp before after &&
+	end_all && all_free
+'
+test_expect_success 'a record that was stored beside R comes back' '
+	a=$(held) && flux topo switch fluxion && dir=$(flux job id --to=kvs $a) &&
+	flux kvs get $dir.R >aside.R &&
+	flux kvs put "$dir.R_scheduling=$(jq -c ".[\"scheduling-aside\"]" aside.R)" \
+		"$dir.R=$(jq -c "del(.[\"scheduling-aside\"])" aside.R)" &&
+	flux topo switch sched-topo && prints 1 record $a .version && end_all
+'
+test_expect_success 'a node that only Fluxion has down is drained, and a GPU stops the switch' '
+	flux topo switch fluxion && set_status node1 down && set_status node0/gpu2 down &&
+	refused "only fluxion has gpu:2 on node0 down" flux topo switch sched-topo &&
+	set_status node0/gpu2 up && flux topo switch sched-topo --dry-run | grep "node1 down" &&
+	prints "" flux resource drain -no "{nodelist}" &&
+	flux topo switch sched-topo | grep "undrain node1" &&
+	prints "node1 it was down in Fluxion" flux resource drain -no "{nodelist} {reason}" &&
+	a=$(hold --requires=rank:1) && held && prints SCHED states $a &&
+	flux resource undrain node1 && starts $a && end_all
+'
+test_expect_success 'no job passes another in a switch, whichever queues are started' '
+	printf "[queues.%s]\n" a b c d >order.toml &&
+	printf "[sched-fluxion-qmanager]\nqueue-policy = \"easy\"\n" >>order.toml &&
+	configure <order.toml && flux queue start --all && a=$(held -qa -N1 -t1h) &&
+	wide=$(hold -qb -N2 -t1h) && hold --quiet --cc=1-30 -qb -N2 -t1h &&
+	long=$(hold -qb -N1 -t20h) && flux topo switch fluxion && flux topo switch sched-topo &&
+	others=$(for queue in a c d; do hold -q$queue -N1 -t20h; done) &&
+	flux topo switch sched-simple && flux topo switch sched-topo && flux queue stop -m idle d &&
+	flux topo switch sched-simple && flux topo switch sched-topo &&
+	eventually 34 topo_status .pending &&
+	prints "RUN SCHED SCHED SCHED SCHED SCHED" states $a $wide $long $others &&
+	flux queue status d | grep "stopped: idle" && end_all && configure </dev/null && flux queue start
 '
 test_expect_success 'a load by hand beside Fluxion fails, and names the switch, which works' '
 	flux topo switch fluxion && a=$(held) && flux modprobe remove sched feasibility &&

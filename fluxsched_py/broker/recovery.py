@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import json
 import time
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+from flux.future import Future
 from flux.job import JobID, job_raise_async
 
-from fluxsched_py.broker import wire
+from fluxsched_py.broker import aside, wire
 from fluxsched_py.engine import Engine, record, report
 from rlite import idset, rset
 from rlite.errors import InputError
 
 
-def hello(handle: Any, engine: Engine, instance_ranks: int, log: Any) -> list[int]:
-    """Rebuild the ledger, and return the jobs in it.
+class Holder(NamedTuple):
+    """A job that has resources."""
 
-    The KVS has our record; only the job manager knows of updates.
-    """
-    jobs, recovered = list(_holders(handle).values()), []
-    stored = list(wire.lookups(handle, [wire.job_key(job["id"], b"R") for job in jobs]))
-    asks = [b'{"id":%d,"attrs":["R"]}' % job["id"] for job in jobs]
-    for job, text, answer in zip(jobs, stored, wire.calls(handle, b"job-manager.getattr", asks)):
+    listed: dict[str, Any]  # its answer to hello
+    stored: Any  # R in the KVS, which has our record; None if that is missing or not JSON
+    current: Any  # R as the job manager has it, with any update; None once the job is inactive
+
+
+def hello(handle: Any, engine: Engine, instance_ranks: int, log: Any) -> list[int]:
+    """Rebuild the ledger, and return the jobs in it. Each R gets back what was set aside."""
+    recovered = []
+    for job, stored, current in rewrite(handle, log, aside.restored):
         jobid = job["id"]
-        current = json.loads(answer).get("R") if answer else None
         try:
-            resources = _readable(text, current)
+            resources = _readable(stored, current)
         except InputError as error:
             _abandon(handle, log, jobid, str(error))
             continue
@@ -35,8 +39,6 @@ def hello(handle: Any, engine: Engine, instance_ranks: int, log: Any) -> list[in
         if missing:
             reason = f"rank {idset.encode(missing)} is no longer in the instance"
             _abandon(handle, log, jobid, reason)
-        if current:
-            resources.expiration = current["execution"].get("expiration", 0)
         try:
             running = record.running(jobid, job["userid"], resources, freed)
         except InputError as error:
@@ -45,10 +47,42 @@ def hello(handle: Any, engine: Engine, instance_ranks: int, log: Any) -> list[in
         for problem in engine.answer(time.time(), report.mismatches, running):
             log.warning(wire.printable(f"hello: {JobID(jobid).f58} holds {problem}"))
         engine.recover(running)
-        if freed or answer is None:  # it is inactive, and only housekeeping holds its nodes
+        if freed or current is None:  # it is inactive, and only housekeeping holds its nodes
             engine.job_over(jobid)
         recovered.append(jobid)
     return recovered
+
+
+def rewrite(handle: Any, log: Any, form: Callable[[Any, float], Any]) -> list[Holder]:
+    """Store each holder's R in the form that a function makes of it and of the job's expiration."""
+    found, entries = [], []
+    for holder in _with_resources(handle):
+        try:
+            expiration = (holder.current or holder.stored)["execution"].get("expiration", 0)
+            new = form(holder.stored, expiration)
+        except (KeyError, TypeError, AttributeError):  # a damaged R is left as it is
+            new = holder.stored
+        if new != holder.stored:
+            entries.append((wire.job_key(holder.listed["id"], b"R"), wire.dumps(new)))
+        found.append(holder._replace(stored=new))
+    try:
+        if entries:
+            Future(wire.commit(handle, entries)).get()
+    except OSError as error:
+        log.error(f"cannot rewrite the R of running jobs in the KVS: {error}")
+    return found
+
+
+def _with_resources(handle: Any) -> Iterator[Holder]:
+    jobs = list(_holders(handle).values())
+    stored = list(wire.lookups(handle, [wire.job_key(job["id"], b"R") for job in jobs]))
+    asks = [b'{"id":%d,"attrs":["R"]}' % job["id"] for job in jobs]
+    for job, text, answer in zip(jobs, stored, wire.calls(handle, b"job-manager.getattr", asks)):
+        try:
+            document = json.loads(text or b"")
+        except (ValueError, RecursionError):
+            document = None
+        yield Holder(job, document, json.loads(answer).get("R") if answer else None)
 
 
 def catch_up(handle: Any, engine: Engine, recovered: list[int]) -> None:
@@ -67,10 +101,10 @@ def _holders(handle: Any) -> dict[int, dict[str, Any]]:
     return {job["id"]: job for job in map(json.loads, answers)}
 
 
-def _readable(text: bytes | None, current: object) -> rset.ResourceSet:
+def _readable(stored: object, current: object) -> rset.ResourceSet:
     try:
-        return rset.decode(json.loads(text or b""))
-    except (ValueError, RecursionError):
+        return rset.decode(stored)
+    except InputError:
         return rset.decode(current)
 
 

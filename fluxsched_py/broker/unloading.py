@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fluxsched_py.broker import preemption
+from fluxsched_py.broker import aside, preemption, recovery
 from fluxsched_py.engine import Engine, Inventory, Preempt
 
 
@@ -15,3 +15,13 @@ def hand_over(
     """Store what the next scheduler needs. The reactor has stopped, so this may block."""
     if inventory.config.preempt or inventory.reservations:
         preemption.save(handle, engine, preempt)
+    _make_way_for_fluxion(handle, inventory, log)
+
+
+def _make_way_for_fluxion(handle: Any, inventory: Inventory, log: Any) -> None:
+    """Nothing tells which scheduler comes next, and Fluxion would end every job with our record."""
+    graph = inventory.resources.scheduling.get("graph")
+    try:
+        recovery.rewrite(handle, log, lambda stored, ends: aside.for_fluxion(stored, ends, graph))
+    except OSError as error:  # the job manager has gone first
+        log.warning(f"cannot make the R of running jobs readable for Fluxion: {error}")

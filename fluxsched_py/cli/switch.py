@@ -12,7 +12,7 @@ from fluxsched_py import config, values
 from fluxsched_py.cli import fluxion_settings, live
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output, job_name, plain
-from fluxsched_py.cli.switching import handover, jobs, modules, obstacles
+from fluxsched_py.cli.switching import down, handover, jobs, modules, obstacles
 from fluxsched_py.cli.switching.modules import FLUXION, OURS, SCHEDULERS, Scheduler
 from fluxsched_py.cli.switching.obstacles import Obstacle, Refused
 from rlite.errors import InputError
@@ -73,7 +73,7 @@ def _switch(instance: Instance, args: argparse.Namespace) -> dict[str, Any]:
     try:
         if old.name == args.scheduler:
             report["result"] = "unchanged"
-            found = [] if args.dry_run else handover.finish(instance, old.name, args.force)
+            found = [] if args.dry_run else handover.finish(instance, old, args.force)
         else:
             new = modules.installed(instance, args.scheduler)
             notes = _check_ours(instance, old) if new.name == OURS else []
@@ -82,11 +82,17 @@ def _switch(instance: Instance, args: argparse.Namespace) -> dict[str, Any]:
             report["pending"] = len(active.pending)
             found = obstacles.foreseen(instance, active, old.name, new.name)
             found += obstacles.unstoppable(instance, old.name)
+            marked = down.find(instance, old) if new.name != FLUXION else down.Down()
+            lost = obstacles.forgotten(instance, old.name, new.name) + marked.obstacles(new.name)
+            found += lost
             obstacles.insist(found, args.force)
+            undrained = [] if args.dry_run else down.keep(instance, marked)
+            obstacles.insist(undrained, args.force)
+            report["notes"] = [] if undrained else marked.notes()
             if not args.dry_run:
-                found = handover.hand_over(instance, old, new, args.force)
+                found = lost + undrained + handover.hand_over(instance, old, new, args.force)
             report["result"] = "possible" if args.dry_run else "switched"
-            report["notes"] = notes + _to_make_it_last(instance, new)
+            report["notes"] += notes + _to_make_it_last(instance, new)
     except Refused as refusal:
         report["result"], found = "refused", refusal.obstacles
     return {**report, "obstacles": [obstacle._asdict() for obstacle in found]}

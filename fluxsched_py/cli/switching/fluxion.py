@@ -1,9 +1,4 @@
-"""Hand running jobs to Fluxion, and take them back.
-
-When it loads, Fluxion takes any `scheduling` key in a job's R for its own graph, and ends the job
-if it is not one. So for as long as Fluxion runs, that key is kept beside R instead. It
-also plans by the expiration in R, so that is brought up to date.
-"""
+"""Hand running jobs to Fluxion, and take them back."""
 
 from __future__ import annotations
 
@@ -11,16 +6,15 @@ import errno
 import json
 from typing import Any
 
+from fluxsched_py.broker import aside
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.switching.jobs import Holder, queue_of
 from fluxsched_py.config.fluxion import QMANAGER, RESOURCE
 
 FEASIBILITY = "sched-fluxion-feasibility"
 
-_ASIDE = "R_scheduling"  # in the job's directory of the KVS
+_BESIDE = "R_scheduling"  # a key beside R, in which a job's `scheduling` may also have been stored
 _UNNAMED_QUEUE = "default"
-# Stands for no time limit. Fluxion denies a job that would not fit even at the end of time.
-_CENTURY = 100 * 365 * 86400
 _DENIALS: dict[int | None, str | None] = {
     errno.EBUSY: None,
     errno.ENODEV: "unsatisfiable, at least with the nodes that are up",
@@ -29,24 +23,19 @@ _DENIALS: dict[int | None, str | None] = {
 
 def set_aside(instance: Instance, holders: list[Holder]) -> None:
     """Make each job's R one that Fluxion can read."""
-    entries: list[tuple[int, str, object]] = []
-    for holder, readable in zip(holders, _readable(instance, holders)):
-        if readable != holder.stored:
-            entries.append((holder.id, "R", readable))
-        if "scheduling" in holder.stored and "scheduling" not in readable:
-            entries.append((holder.id, _ASIDE, holder.stored["scheduling"]))
-    instance.write_jobs(entries)
+    pairs = zip(holders, _readable(instance, holders))
+    instance.write_jobs([(job.id, "R", new) for job, new in pairs if new != job.stored])
 
 
 def put_back(instance: Instance, holders: list[Holder]) -> None:
     """Undo `set_aside`, for the jobs that still run."""
-    aside = instance.read_jobs([holder.id for holder in holders], _ASIDE)
+    beside = instance.read_jobs([holder.id for holder in holders], _BESIDE)
     entries: list[tuple[int, str, object]] = []
     for holder in holders:
-        whole = _expiring(holder.stored, holder.expiration)
-        if aside[holder.id] is not None:
-            whole["scheduling"] = aside[holder.id]
-            entries.append((holder.id, _ASIDE, None))
+        whole = aside.restored(holder.stored, holder.expiration)
+        if beside[holder.id] is not None:
+            whole["scheduling"] = beside[holder.id]
+            entries.append((holder.id, _BESIDE, None))
         if whole != holder.stored:
             entries.append((holder.id, "R", whole))
     instance.write_jobs(entries)
@@ -104,19 +93,5 @@ def without_queue(
 
 
 def _readable(instance: Instance, holders: list[Holder]) -> list[dict[str, Any]]:
-    """A graph stays if Fluxion wrote it; sched-simple copies that of the whole instance."""
-    whole = instance.call("resource.get")["R"].get("scheduling", {}).get("graph")
-    found = []
-    for holder in holders:
-        start = holder.stored["execution"].get("starttime", 0)
-        # Fluxion counts whole seconds, and rejects a job of none.
-        readable = _expiring(holder.stored, max(holder.expiration or start + _CENTURY, start + 1))
-        scheduling = readable.get("scheduling", {})
-        if "topo" in scheduling or scheduling.get("graph") in (None, whole):
-            readable.pop("scheduling", None)
-        found.append(readable)
-    return found
-
-
-def _expiring(stored: dict[str, Any], expiration: float) -> dict[str, Any]:
-    return {**stored, "execution": {**stored["execution"], "expiration": expiration}}
+    graph = instance.call("resource.get")["R"].get("scheduling", {}).get("graph")
+    return [aside.for_fluxion(holder.stored, holder.expiration, graph) for holder in holders]

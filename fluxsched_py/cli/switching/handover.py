@@ -1,8 +1,9 @@
 """The steps of a switch, and the way back from each of them.
 
-The queues are stopped throughout, so no job starts, and the new scheduler is shown no pending job
-until it has said that it can run them all. A scheduler's only state is its jobs' R, so the old one
-is restored by loading it again.
+The old scheduler is unloaded before the queues are stopped. A stop withdraws jobs one at a time,
+and a scheduler that was still there would start those behind them. The new scheduler is shown no
+pending job until it has said that it can run them all, and is then shown them in their order. A
+scheduler's only state is its jobs' R, so the old one is restored by loading it again.
 """
 
 from __future__ import annotations
@@ -20,52 +21,78 @@ _HOLD = 0  # the urgency of a held job
 def hand_over(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
     """Put the new scheduler in place, or leave the old one. Returns the obstacles overridden."""
     instance.ignore_interrupts()
-    held = _hold(instance, obstacles.unstoppable(instance, old.name), force)
     try:
-        with queues.paused(instance, bool(old.name)):
-            overridden = obstacles.foreseen(instance, jobs.read(instance), old.name, new.name)
-            obstacles.insist(overridden, force)
-            with modules.failure_spares_the_instance(instance):
-                return held + overridden + _replace(instance, old, new, force)
+        with modules.failure_spares_the_instance(instance):
+            return _replace(instance, old, new, force)
     except OSError as error:
         raise InputError(f"{_text(error)}; the switch is not finished, so run it again") from None
 
 
-def finish(instance: Instance, current: str, force: bool) -> list[Obstacle]:
+def finish(instance: Instance, current: Scheduler, force: bool) -> list[Obstacle]:
     """Take the last steps of a switch that was killed after its scheduler had loaded, if any."""
-    stopped = queues.abandoned(instance)
-    held = _hold_infeasible(instance, current, force) if stopped else []
-    queues.start(instance, stopped)
+    if not queues.abandoned(instance):
+        return []
+    instance.ignore_interrupts()
+    held = _hold_infeasible(instance, current.name, force)
+    with modules.failure_spares_the_instance(instance):
+        _resume(instance, current, set())
     return held
 
 
 def _replace(instance: Instance, old: Scheduler, new: Scheduler, force: bool) -> list[Obstacle]:
     modules.keep_options(instance, old)
+    started = queues.started(instance, bool(old.name))
     try:
         modules.unload(instance, old)
+        queues.stop(instance, started)
+        overridden = obstacles.foreseen(instance, jobs.read(instance), old.name, new.name)
+        obstacles.insist(overridden, force)
+        overridden += _hold(instance, obstacles.unstoppable(instance, old.name), force)
         _start(instance, new)
-        held = _hold_infeasible(instance, new.name, force)
+        overridden += _hold_infeasible(instance, new.name, force)
+        _resume(instance, new, started)
     except Exception as failure:  # whatever it is, the instance needs a scheduler
-        _restore(instance, old, new, failure)
+        _restore(instance, old, new, started, failure)
         if not isinstance(failure, (InputError, OSError)):
             raise
         state = f"{old.name} is running again" if old.name else "no scheduler is loaded, as before"
         raise InputError(f"{_text(failure)}; {state}") from None
     modules.add_to_search_path(instance, new)
-    return held
+    return overridden
 
 
-def _restore(instance: Instance, old: Scheduler, new: Scheduler, failure: Exception) -> None:
+def _restore(
+    instance: Instance, old: Scheduler, new: Scheduler, stopped: set[str | None], failure: Exception
+) -> None:
     try:
         modules.unload(instance, new)
         if old.name:
             _start(instance, old)
+            _resume(instance, old, stopped)
+        else:
+            queues.start(instance, stopped)
     except (Refused, InputError, OSError) as second:
         modules.unload(instance, old)
+        queues.start(instance, stopped)
         raise InputError(
             f"{_text(failure)}; and {_text(second)}. No scheduler is loaded: jobs run on, or wait"
             " until you correct that and switch again"
         ) from None
+
+
+def _resume(instance: Instance, scheduler: Scheduler, stopped: set[str | None]) -> None:
+    """Start the queues that this switch or a killed one has stopped.
+
+    The jobs of the first would pass those of the others. So queues that cannot be started at once
+    are started while the scheduler is unloaded once more.
+    """
+    stopped = {*stopped, *queues.abandoned(instance)}
+    if queues.can_start_at_once(instance, stopped):
+        queues.start(instance, stopped)
+        return
+    modules.unload(instance, scheduler)
+    queues.start(instance, stopped)
+    _start(instance, scheduler)
 
 
 def _start(instance: Instance, scheduler: Scheduler) -> None:

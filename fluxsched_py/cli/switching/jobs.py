@@ -76,25 +76,34 @@ def send_missed_frees(instance: Instance, holders: list[Holder]) -> None:
     """Tell a scheduler that has just loaded what was released between its hello and its ready.
 
     The job manager sends no word of that, and the scheduler would keep it from jobs for good.
-    No job may have started since `holders` was read.
+    What has been given to another job since was evidently freed.
     """
     now = _released(instance)
     changed = [holder for holder in holders if now.get(holder.id) != holder.released]
     if not changed:
         return
-    allocated = instance.call("sched.resource-status")["allocated"]
-    groups = rset.decode(allocated).groups if allocated else []
+    kept, in_use = (_allocated(instance, service) for service in ("sched", "job-manager"))
     for holder in changed:
         resources = rset.decode({**holder.stored, "scheduling": {}})
         gone = now.get(holder.id, resources.ranks) & ~holder.released
         resources.groups = [
             group._replace(ranks=ranks)
             for group in resources.groups
-            if (ranks := gone & group.ranks & sum(g.ranks for g in groups if g.cores & group.cores))
+            if (ranks := gone & group.ranks & _holding(kept, group) & ~_holding(in_use, group))
         ]
         if resources.groups:
             free = {"id": holder.id, "R": rset.encode(resources), "final": holder.id not in now}
             instance.send("sched.free", free)
+
+
+def _allocated(instance: Instance, service: str) -> list[rset.Group]:
+    allocated = instance.call(f"{service}.resource-status")["allocated"]
+    return rset.decode(allocated).groups if allocated and allocated["execution"]["R_lite"] else []
+
+
+def _holding(groups: list[rset.Group], wanted: rset.Group) -> int:
+    """The ranks on which some groups have any of the cores of another."""
+    return sum(group.ranks for group in groups if group.cores & wanted.cores)
 
 
 def _states(instance: Instance) -> dict[int, int]:

@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from fluxsched_py.broker import aside
 from fluxsched_py.cli import reserve
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.switching import fluxion, queues
@@ -48,7 +49,7 @@ def insist(obstacles: list[Obstacle], force: bool) -> None:
 
 
 def foreseen(instance: Instance, jobs: Jobs, old: str, new: str) -> list[Obstacle]:
-    """Those that can be told without loading the new scheduler."""
+    """Those of the jobs that can be told with no scheduler loaded."""
     found = []
     for kind, ids in _by_kind((h.id, _holds(h, old, new)) for h in jobs.holders if h.running):
         text = f"running jobs hold {kind}, which {new} cannot track"
@@ -58,14 +59,20 @@ def foreseen(instance: Instance, jobs: Jobs, old: str, new: str) -> list[Obstacl
     ):
         text = f"pending jobs ask for {kind}, which {new} does not honour"
         found.append(Obstacle(text, ids, "they may start without it"))
+    if new == FLUXION and (ids := fluxion.without_queue(instance, *jobs)):
+        found.append(Obstacle("fluxion would end jobs whose queue is not configured", ids, ""))
+    return found
+
+
+def forgotten(instance: Instance, old: str, new: str) -> list[Obstacle]:
+    """What only sched-topo keeps. It must still be loaded."""
+    found = []
     if old == OURS and (drained := instance.scheduler("status")["drained"]):
         devices = ", ".join(f"{e['type']}:{e['name']} on {e['host']}" for e in drained)
         found.append(Obstacle(f"{new} cannot drain {devices}", [], "jobs may be given them"))
     if old == OURS and (names := _reservations(instance)):
         text = f"{new} cannot keep the reservations {shorten(', '.join(names), _LONGEST_LIST)}"
         found.append(Obstacle(text, [], "any job may be given their nodes"))
-    if new == FLUXION and (ids := fluxion.without_queue(instance, *jobs)):
-        found.append(Obstacle("fluxion would end jobs whose queue is not configured", ids, ""))
     return found
 
 
@@ -76,7 +83,7 @@ def _reservations(instance: Instance) -> list[str]:
 
 
 def unstoppable(instance: Instance, old: str) -> list[Obstacle]:
-    """The pending jobs that the old scheduler could still start in the middle of the switch."""
+    """The pending jobs that no stop of a queue keeps from starting in the middle of the switch."""
     ids = queues.unstoppable(instance) if old else []
     text = "pending jobs are in a queue that is no longer configured"
     return [Obstacle(text, ids, "they are held")] if ids else []
@@ -117,7 +124,7 @@ def _holds(holder: Holder, old: str, new: str) -> set[str]:
         # Fluxion can grant other types only if it writes its graph into R.
         asked = holder.jobspec.get("resources") if "graph" in scheduling else None
         return set(_other_types(asked))
-    record = scheduling.get("topo", {})
+    record = holder.stored.get(aside.KEY, scheduling).get("topo", {})
     # sched-simple copies the record of the enclosing job.
     if new == OURS or old not in (OURS, "") or record.get("job") != str(holder.id):
         return set()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.switching import jobs
@@ -15,24 +14,22 @@ _POLL = 0.02
 _SCHED = 8  # RFC 21
 
 
-@contextlib.contextmanager
-def paused(instance: Instance, scheduler_loaded: bool) -> Iterator[None]:
-    """Stop the queues that are started, and wait until the scheduler has given up their jobs."""
-    if scheduler_loaded:
-        started = {name for name in _names(instance) if _status(instance, name)["start"]}
-    else:
-        started = _with_queued_jobs(instance)
-    try:
-        for name in started:
-            _set(instance, name, start=False, reason=_REASON)
-        deadline = time.monotonic() + instance.patience
-        while instance.call("job-manager.alloc-query")["alloc_pending"]:
-            if time.monotonic() > deadline:
-                raise InputError("the scheduler does not give up its pending jobs")
-            time.sleep(_POLL)
-        yield
-    finally:
-        start(instance, {*started, *abandoned(instance)})
+def started(instance: Instance, scheduler_loaded: bool) -> set[str | None]:
+    """The queues whose jobs may start."""
+    if not scheduler_loaded:
+        return _with_queued_jobs(instance)
+    return {name for name in _names(instance) if _status(instance, name)["start"]}
+
+
+def stop(instance: Instance, names: Iterable[str | None]) -> None:
+    """Stop queues, and wait until the job manager has seen that the scheduler is gone."""
+    for name in names:
+        _set(instance, name, start=False, reason=_REASON)
+    deadline = time.monotonic() + instance.patience
+    while instance.call("job-manager.alloc-query")["alloc_pending"]:
+        if time.monotonic() > deadline:
+            raise InputError("the job manager does not take back the pending jobs")
+        time.sleep(_POLL)
 
 
 def unstoppable(instance: Instance) -> list[int]:
@@ -51,9 +48,17 @@ def abandoned(instance: Instance) -> list[str | None]:
     return [n for n in _names(instance) if _status(instance, n).get("stop_reason") == _REASON]
 
 
-def start(instance: Instance, names: Iterable[str | None]) -> None:
+def can_start_at_once(instance: Instance, names: set[str | None]) -> bool:
+    """Flux starts one queue or all of them in a request."""
+    return len(names) <= 1 or names == set(_names(instance))
+
+
+def start(instance: Instance, names: set[str | None]) -> None:
     """Let the jobs of these queues start again."""
-    for name in names:
+    if names == set(_names(instance)):
+        _set(instance, None, start=True)
+        return
+    for name in names & set(_names(instance)):
         _set(instance, name, start=True)
 
 
@@ -67,8 +72,8 @@ def _status(instance: Instance, name: str | None) -> dict[str, object]:
 
 def _set(instance: Instance, name: str | None, **state: object) -> None:
     """With `nocheckpoint`, a restart of the broker forgets the change."""
-    named = {"name": name} if name else {}
-    instance.call("job-manager.queue-start", {**named, **state, "all": False, "nocheckpoint": True})
+    which = {"name": name, "all": False} if name else {"all": True}
+    instance.call("job-manager.queue-start", {**which, **state, "nocheckpoint": True})
 
 
 def _with_queued_jobs(instance: Instance) -> set[str | None]:
