@@ -104,7 +104,7 @@ def _holders(handle: Any) -> dict[int, dict[str, Any]]:
 def _readable(stored: object, current: object) -> rset.ResourceSet:
     try:
         return rset.decode(stored)
-    except InputError:
+    except (ValueError, RecursionError):
         return rset.decode(current)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import flux
+
 from fluxsched_py.broker import aside, preemption, recovery
 from fluxsched_py.engine import Engine, Inventory, Preempt
 
@@ -22,6 +24,10 @@ def _make_way_for_fluxion(handle: Any, inventory: Inventory, log: Any) -> None:
     """Nothing tells which scheduler comes next, and Fluxion would end every job with our record."""
     graph = inventory.resources.scheduling.get("graph")
     try:
-        recovery.rewrite(handle, log, lambda stored, ends: aside.for_fluxion(stored, ends, graph))
+        # Once this is answered, the job manager has had every grant that we sent.
+        handle.rpc("job-manager.alloc-query").get()
+        # Each wait on the module's own handle would go through all the messages left unread there.
+        quiet = flux.Flux(handle.attr_get("local-uri"))
+        recovery.rewrite(quiet, log, lambda stored, ends: aside.for_fluxion(stored, ends, graph))
     except OSError as error:  # the job manager has gone first
         log.warning(f"cannot make the R of running jobs readable for Fluxion: {error}")
