@@ -150,7 +150,7 @@ test_expect_success 'why tells a member how to enter, and unreserve counts a hel
 '
 test_expect_success 'a default limit is cut to the reservation, but not the same limit given by hand' '
 	echo "policy.jobspec.defaults.system.duration = \"12h\"" | configure &&
-	flux topo reserve class --start=now --duration=1h -N1 --users=$guest >out && ! grep note out &&
+	flux topo reserve class --start=now --duration=1h -N1 >out && ! grep note out &&
 	cut=$(held -n1 --topo-reservation=class) &&
 	test "$(field expiration $cut | cut -d. -f1)" = "$(listed ".reservations[0].next_end | floor")" &&
 	flux topo explain -n1 --topo-reservation=class &&

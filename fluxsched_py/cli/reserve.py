@@ -201,7 +201,8 @@ def _describe(entry: Json, shares: list[Json], table: Json, out: Output) -> None
     if len(shares) > output.SCREENFUL:
         out.line("", f"and {len(shares) - output.SCREENFUL} more; --json lists them")
     queues = table.get("queues") or [""]
-    if entry["overlap"] == "wait" and not all(queue_defaults.time_limit(table, q) for q in queues):
+    keeps_jobs_off = entry["maintenance"] and entry["overlap"] == "wait"
+    if keeps_jobs_off and not all(queue_defaults.time_limit(table, q) for q in queues):
         out.line(
             "note",
             "from now on, no job without a time limit starts on these nodes; "
