@@ -321,10 +321,17 @@ class History:
         """The queued jobs that could run on what is up."""
         matcher, idle = self.rig.situation.matcher, self.rig.cluster.idle
         jobs = [job for job in self.rig.queue.jobs.values() if job.is_queued]
-        assert all(isinstance(job.job_class.verdict, Feasible) for job in jobs)
+        jobs = [job for job in jobs if not self.is_ruled_out(job)]
         classes = {job.job_class for job in jobs}
         runnable = {c for c in classes if finish(matcher.fits(idle, c.verdict.least_target))}
         return sorted((job for job in jobs if job.job_class in runnable), key=lambda j: j.place)
+
+    def is_ruled_out(self, job):
+        """Whether a change of the rules since it was submitted keeps a job from ever running."""
+        if isinstance(job.job_class.verdict, Feasible):
+            return False
+        assert job.job_class.verdict and job.submitted < self.rig.situation.rules_changed_at
+        return True
 
     def check_promise(self):
         """While no job overtakes it by priority, the first job's start never moves later."""
@@ -399,7 +406,9 @@ class History:
         while rig.ledger.jobs:
             rig.free(next(iter(rig.ledger.jobs)))
         rig.check()
-        assert not rig.queue.jobs
+        for job in list(rig.queue.jobs.values()):
+            assert self.is_ruled_out(job)
+            rig.cancel(job.id)
         assert rig.asked.keys() == {*rig.started, *rig.denied, *rig.cancelled}
         assert not any(rig.ledger.pools_in_use.values())
         assert set(self.state()[1].values()) <= {IDLE}

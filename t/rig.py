@@ -16,6 +16,7 @@ from fluxsched_py.engine import (
     JobspecReader,
     Machine,
     Preempt,
+    Spare,
     Start,
     Warn,
     record,
@@ -101,7 +102,7 @@ class Rig:
         self.started, self.denied, self.notes, self.R = {}, {}, {}, {}
         self.asked, self.released, self.priority, self.messages = {}, {}, {}, 0
         self.decisions, self.cancelled, self.warnings, self.answers = [], [], [], {}
-        self.preempts = []
+        self.preempts, self.spared = [], []
         self.faults = None  # a list, where a test expects some
         self.new_engine()
 
@@ -184,6 +185,8 @@ class Rig:
                 self.messages += 1
             elif isinstance(decision, Preempt):
                 self.preempts.append(decision)
+            elif isinstance(decision, Spare):
+                self.spared.append(decision.warning.job)
             elif isinstance(decision, Warn):
                 self.warnings.append(decision.text)
             elif isinstance(decision, Answer) and not decision.error:

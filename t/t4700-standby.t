@@ -48,7 +48,7 @@ test_expect_success 'a standby job is signalled, and ended after the grace time 
 '
 test_expect_success 'one that exits at the signal frees its nodes at once, and is told why too' '
 	site 1h && prompt=$(flux submit -q standby -N4 --wait-event=exec.shell.start sleep 1000) &&
-	starts $(hold -N1 -t1h) && prints 1 preemptions $prompt &&
+	starts $(hold -N1 -t1h) && prints 2 preemptions $prompt &&
 	prints 2 eval "flux module stats sched-topo | jq .preempted" && end_all
 '
 test_expect_success 'only the youngest is ended, and the waiting job says what it waits for' '

@@ -20,8 +20,13 @@ class Oracle:
         self.target = least._replace(ranks=least.ranks - obstacles.closed)
         soon, running = rig.now + rig.cluster.config.preempt_grace, rig.ledger.jobs.values()
         ripe = [it for it in running if it.id in rig.situation.occupancy.ripe]
+
+        def stays(it):
+            is_due = it.end.time <= soon and rig.now < it.due + rig.cluster.config.preempt_grace
+            return job.waited_in_vain or not is_due
+
         self.candidates = [it for it in ripe if it.due > soon]
-        self.firm = [(it.grants, it.pools) for it in running if it not in ripe]
+        self.firm = [(it.grants, it.pools) for it in running if it not in ripe and stays(it)]
         self.firm += [(h.grants, h.placement.pools) for h in rig.situation.holds.by_job.values()]
 
     def work(self, jobs):

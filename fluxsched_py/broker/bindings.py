@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-CONSTANTS = ("FLUX_NODEID_ANY", "FLUX_RPC_STREAMING")
+CONSTANTS = ("FLUX_KVS_TREEOBJ", "FLUX_NODEID_ANY", "FLUX_RPC_STREAMING")
 FUNCTIONS = {
     "flux_future_destroy": "void(flux_future_t *)",
     "flux_future_reset": "void(flux_future_t *)",

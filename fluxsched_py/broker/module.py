@@ -17,9 +17,8 @@ from fluxsched_py import config, values
 from fluxsched_py.broker import (
     access,
     default_limits,
-    endings,
+    journal,
     nesting,
-    preemption,
     queries,
     recovery,
     site,
@@ -27,11 +26,13 @@ from fluxsched_py.broker import (
     unloading,
     wire,
 )
+from fluxsched_py.broker.clock import LONGEST_SLEEP, Clock
 from fluxsched_py.broker.collector import Collector
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
 from fluxsched_py.broker.network import NetworkKeeper
 from fluxsched_py.broker.overviews import Overviews
+from fluxsched_py.broker.preemption import Preemptions
 from fluxsched_py.broker.protocol import Allocations, Batch
 from fluxsched_py.broker.reservations import Reservations
 from fluxsched_py.broker.service import Answerer, Inquiry, Service
@@ -49,6 +50,7 @@ from fluxsched_py.engine import (
     JobspecReader,
     Preempt,
     Refusal,
+    Spare,
     Start,
     Verdict,
     Warn,
@@ -61,7 +63,6 @@ from rlite.words import shorten
 
 _JOB_ID = re.compile(rb'"id":\s*([0-9]+)')
 _ID_AND_PRIORITY = re.compile(rb"\[\s*([0-9]{1,20})\s*,\s*(-?[0-9]{1,20})\s*\]")
-_LONGEST_SLEEP = 3600.0
 _GATHER = 0.002  # seconds for which requests gather between passes while a commit is under way
 
 
@@ -94,15 +95,15 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         gc.disable()  # until the collector takes over
         self._acquire(updates)
         recovered = recovery.hello(self.handle, self.engine, self.inventory.ranks, self.log)
-        preemption.resume(self.handle, self.engine, self.log)
+        self.preemptions.resume()
         self._listen()
         self.handle.rpc("job-manager.sched-ready", {"mode": "unlimited"}).get()
         recovery.catch_up(self.handle, self.engine, recovered)
-        self._journal = endings.watch(self.handle, self.log, self._job_over)
+        self._journal = journal.watch(self.handle, self.log, self._job_over, self._prolog_ended)
         self._collector = Collector()
         self._wake()
         super().run()
-        unloading.hand_over(self.handle, self.engine, self.inventory, self.log, self._preempt)
+        unloading.hand_over(self.handle, self.inventory, self.log)
 
     def _acquire(self, updates: Any) -> None:
         handle = self.handle
@@ -119,6 +120,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.inventory.owner = int(handle.attr_get("security.owner"))
         self.engine = Engine(self.inventory, encode=record.encode)
         self.service = Service(handle, self.engine, self.log, self._handled)
+        self._clock = Clock(self.engine.clock_jumped)
+        self.preemptions = Preemptions(handle, self.engine, self.inventory, self.service, self.log)
         self.allocations = Allocations(handle, resources.scheduling, self.parent, self._committed)
         self.discovery = Discovery(handle, self.inventory, self.parent, self.log, self._wake)
         self.drains = Drains(handle, self.inventory, self.service, self.log, self.discovery.uuids)
@@ -206,17 +209,18 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         if when < self._armed_for and not self.allocations.full:
             self._armed_for = when
             least = _GATHER if self.allocations.busy else 0.0
-            wire.arm(self._timer, min(max(least, when - time.time()), _LONGEST_SLEEP))
+            wire.arm(self._timer, min(max(least, when - time.time()), LONGEST_SLEEP))
 
     def _tick(self, *_: object) -> None:
         began = time.perf_counter()
         self._armed_for = math.inf
-        decisions = self.engine.schedule(time.time())
+        decisions = self.engine.schedule(self._clock.read())
         seconds, starts = time.perf_counter() - began, 0
         for decision in decisions:
             starts += isinstance(decision, Start)
             self._carry_out(decision)
         self.allocations.flush(time.time())
+        self.preemptions.store()
         self.stats.matched(starts, seconds)
         self._handled(began)
 
@@ -230,18 +234,14 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self.allocations.cancel(decision)
         elif isinstance(decision, Deny):
             self.allocations.deny(decision)
-        elif isinstance(decision, Preempt):
-            self._preempt(decision)
+        elif isinstance(decision, (Preempt, Spare)):
+            self.preemptions.carry_out(decision)
         elif isinstance(decision, Answer):
             self.service.answered(decision)
         elif isinstance(decision, Warn):
             self.log.warning(wire.printable(decision.text))
         else:
             self.service.log_bug(decision.error)
-
-    def _preempt(self, decision: Preempt) -> None:
-        signal = self.config.preempt_signal
-        preemption.carry_out(self.handle, decision, signal, self.service.private)
 
     def _committed(self, commit: Any, batch: Batch) -> None:
         began = time.perf_counter()
@@ -279,6 +279,11 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _job_over(self, jobid: int) -> None:
         self.engine.job_over(jobid)
+        self._wake()
+
+    def _prolog_ended(self, jobid: int, when: float) -> None:
+        percent = self._table.get("exec", {}).get("max-start-delay-percent", 25)
+        self.engine.prolog_ended(jobid, when, percent / 100)
         self._wake()
 
     def _free(self, message: Any) -> None:
@@ -349,7 +354,9 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             for text, ranks in self.discovery.problems.items()
             if ranks
         ]
-        stored = (self.drains.stored, self.reservations.stored, self.network.stored)
+        stored = [
+            it.stored for it in (self.drains, self.reservations, self.network, self.preemptions)
+        ]
         return {
             **answer,
             "drained": self.drains.entries,

@@ -37,8 +37,10 @@ class Stored:
             self.lock(f"is damaged: {error}")
             return None
         version = value.get("version") if isinstance(value, dict) else None
-        if self.text is None or version == VERSION:
-            return value
+        if self.text is None or value == {}:  # an empty object has nothing that could be lost
+            return None
+        if version == VERSION:
+            return dict(value)
         if isinstance(version, int) and version > VERSION:
             self.lock(f"is of a later release (version {version})")
         else:

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import flux
 
-from fluxsched_py.broker import aside, preemption, recovery
-from fluxsched_py.engine import Engine, Inventory, Preempt
+from fluxsched_py.broker import aside, recovery
+from fluxsched_py.engine import Inventory
 
 
-def hand_over(
-    handle: Any, engine: Engine, inventory: Inventory, log: Any, preempt: Callable[[Preempt], None]
-) -> None:
-    """Store what the next scheduler needs. The reactor has stopped, so this may block."""
-    if inventory.config.preempt or inventory.reservations:
-        preemption.save(handle, engine, preempt)
-    _make_way_for_fluxion(handle, inventory, log)
+def hand_over(handle: Any, inventory: Inventory, log: Any) -> None:
+    """Make the R of running jobs readable for Fluxion. The reactor has stopped, so this may block.
 
-
-def _make_way_for_fluxion(handle: Any, inventory: Inventory, log: Any) -> None:
-    """Nothing tells which scheduler comes next, and Fluxion would end every job with our record."""
+    Nothing tells which scheduler comes next, and Fluxion would end every job with our record.
+    """
     graph = inventory.resources.scheduling.get("graph")
     try:
         # Once this is answered, the job manager has had every grant that we sent.

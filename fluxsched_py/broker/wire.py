@@ -93,13 +93,23 @@ def job_key(jobid: int, name: bytes) -> bytes:
     return bytes(ffi.string(_key))
 
 
-def commit(handle: Any, entries: Iterable[tuple[bytes, str]]) -> Any:
+def commit(handle: Any, entries: Iterable[tuple[bytes, str]], namespace: Any = ffi.NULL) -> Any:
     """Start one KVS commit of these keys, and return the C future."""
     transaction = ffi.gc(lib.flux_kvs_txn_create(), lib.flux_kvs_txn_destroy)
     for key, value in entries:
         _check(lib.flux_kvs_txn_put(transaction, 0, key, value.encode()), "KVS put")
-    future = lib.flux_kvs_commit(handle.handle, ffi.NULL, 0, transaction)
+    future = lib.flux_kvs_commit(handle.handle, namespace, 0, transaction)
     _check(-(future == ffi.NULL), "KVS commit")
+    return future
+
+
+def probe(handle: Any, key: bytes, namespace: bytes) -> Any:
+    """Start a lookup that succeeds if a key exists, and return the C future.
+
+    It does not fetch the value, which a job's user may have made as large as they like.
+    """
+    future = lib.flux_kvs_lookup(handle.handle, namespace, lib.FLUX_KVS_TREEOBJ, key)
+    _check(-(future == ffi.NULL), "KVS lookup")
     return future
 
 

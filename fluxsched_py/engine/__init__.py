@@ -14,6 +14,7 @@ from fluxsched_py.engine.decisions import (
     Fault,
     Preempt,
     Reason,
+    Spare,
     Start,
     Warn,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "Question",
     "Reason",
     "Refusal",
+    "Spare",
     "Start",
     "Verdict",
     "Warn",

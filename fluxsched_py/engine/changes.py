@@ -35,7 +35,10 @@ class Changes:
     def take_in_inventory(self) -> Steps[None]:
         """Catch up with the inventory."""
         situation, cluster = self._situation, self._situation.cluster
+        config = cluster.config
         change = yield from cluster.refresh(self._inventory)
+        if config is not cluster.config or change.rewired or change.rebooked or change.properties:
+            situation.rules_changed_at = situation.now
         situation.judge.take_in(change)
         holds = situation.holds.by_job.values()
         yield from self._dispatcher.drop_holds(it for it in holds if self._undoes(change, it))

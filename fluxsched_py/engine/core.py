@@ -76,6 +76,8 @@ class Engine:
     def cancel(self, jobid: int) -> None:
         """Take a job out of the queue, unless it starts first. Work for it stops at once."""
         self._inbox.append(self._events.cancel(jobid))
+        if hold := self._situation.holds.by_job.get(jobid):
+            hold.is_cancelled = True
         job = self._on_trial
         if job and job.id == jobid and self._round:
             self._round.close()
@@ -109,6 +111,19 @@ class Engine:
     def set_expiration(self, jobid: int, expiration: float) -> None:
         """Change when a running job must end. As in R, 0 is never."""
         self._inbox.append(self._events.set_expiration(jobid, expiration))
+
+    def prolog_ended(self, jobid: int, time: float, tolerance: float) -> None:
+        """A job's tasks begin. `tolerance` is Flux's `max-start-delay-percent`, as a fraction."""
+        self._inbox.append(self._events.prolog_ended(jobid, time, tolerance))
+
+    def clock_jumped(self, seconds: float) -> None:
+        """The clock has been set forward by so much, or back. Say so before the next `schedule`."""
+        self._inbox.appendleft(self._events.clock_jumped(seconds))
+
+    @property
+    def preemption_revision(self) -> int:
+        """It changes whenever `report.preemptions` has another answer."""
+        return self._situation.evictions.revision + self._situation.holds.revision
 
     def inquire(self, ticket: Any, question: Question[Any], *arguments: Any) -> None:
         """Put a question. Its `Answer` takes account of every event so far."""

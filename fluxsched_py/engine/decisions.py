@@ -23,6 +23,7 @@ class Start(NamedTuple):
     expiration: float  # as in R, where 0 is none
     backfilled_past: int | None  # a reserved job that it went ahead of
     preemptible_after: float | None = None
+    standby: bool = False  # it has that figure, and `preempt` is on
     encoded: Any = None  # what the engine's `encode` made of the rest
 
 
@@ -52,6 +53,12 @@ class Preempt(NamedTuple):
     final: bool
     for_job: int  # that will have its resources; 0 if it makes way for a reservation
     reservation: str  # else that one's name
+
+
+class Spare(NamedTuple):
+    """A job that was warned may run on after all."""
+
+    warning: Preempt
 
 
 class Reason(NamedTuple):
@@ -95,4 +102,4 @@ class Fault(NamedTuple):
     error: Exception
 
 
-Decision = Union[Start, Deny, Cancelled, Preempt, Annotate, Answer, Warn, Fault]
+Decision = Union[Start, Deny, Cancelled, Preempt, Spare, Annotate, Answer, Warn, Fault]

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fluxsched_py.engine.decisions import Decision, Deny, Start
+from fluxsched_py.engine.matching import hardware
+from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.request import Ask, Request
 from fluxsched_py.engine.queueing.annotations import Annotator
@@ -53,7 +55,19 @@ class Dispatcher:
         situation = self._situation
         known = situation.judge.known(ask, insists)
         self._queue.add(job, ask, insists, known, situation.cluster.config)
-        self.arrived(job)
+        verdict = job.job_class.verdict
+        if isinstance(verdict, Refusal) and self.is_final(verdict, job):
+            self.deny(job, verdict.reason)
+        else:
+            self.arrived(job)
+
+    def is_final(self, refusal: Refusal, job: PendingJob) -> bool:
+        """Whether a refusal fails a job. One that earlier rules may have accepted waits instead."""
+        situation = self._situation
+        return not refusal.doubtful and (
+            job.submitted >= situation.rules_changed_at
+            or hardware.is_exceeded_by(job.job_class.ask, situation.cluster.inventory)
+        )
 
     def arrived(self, job: PendingJob) -> None:
         """A job is new, or has been held, released or set aside."""
@@ -97,7 +111,10 @@ class Dispatcher:
     ) -> Steps[RunningJob | None]:
         ask, now = job.job_class.ask, self._situation.now
         expiration, after = self._expiration(job, now), job.job_class.terms.preemptible_after
-        start = Start(job.id, job.ticket, placement, ask, request, now, expiration, past, after)
+        standby = job.job_class.terms.standby_after is not None
+        start = Start(
+            job.id, job.ticket, placement, ask, request, now, expiration, past, after, standby
+        )
         if self._encode:
             start = start._replace(encoded=(yield from self._encode(self._situation, start)))
         if self._is_outdated(placement):
@@ -108,7 +125,7 @@ class Dispatcher:
         self.counters["ideal"] += placement.ideal
         self.counters["inexact"] += not placement.exact
         self.counters["backfilled"] += past is not None
-        tenure = Tenure(now, after, ask.options.reservation)
+        tenure = Tenure(now, after, ask.options.reservation, standby)
         return RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration, tenure)
 
     def _expiration(self, job: PendingJob, start: float) -> float:
@@ -139,9 +156,11 @@ class Dispatcher:
         hold, deadline = Hold(job, job.feasible.request, takeover), now
         situation.book_of(job).drop(job)
         expiration = self._expiration(job, now + situation.cluster.config.preempt_delay)
-        yield from situation.occupancy.begin_hold(hold, expiration, obstacles)
+        yield from situation.occupancy.begin_hold(hold, expiration, obstacles, now)
         for victim in hold.waits_for.values():
-            deadline = max(deadline, situation.evictions.for_job(victim, job.id, now))
+            if victim.tenure.preemptible_at <= now:
+                situation.evictions.for_job(victim, job.id, now)
+            deadline = max(deadline, victim.due)
             if situation.meter.spend(20):
                 yield
         self._queue.set_aside(job, deadline)

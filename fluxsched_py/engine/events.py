@@ -12,12 +12,12 @@ from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.queueing import victims
+from fluxsched_py.engine.queueing import attempts, victims
 from fluxsched_py.engine.queueing.annotations import Annotator
 from fluxsched_py.engine.queueing.book import NO_OBSTACLES, Obstacles
 from fluxsched_py.engine.queueing.queue import PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
-from fluxsched_py.engine.state.ledger import RunningJob
+from fluxsched_py.engine.state.ledger import LateStart, RunningJob
 from fluxsched_py.steps import Steps
 
 RETURN_TIME = 20.0  # seconds for which, after a reload, passes wait for the jobs that preempted
@@ -42,6 +42,7 @@ class Events:
         # Jobs that were preempting before a reload, and their nodes. Nobody starts before them.
         self.awaited: dict[int, RankSet] = {}
         self._awaited_until = math.inf
+        self._generations_seen: list[int] = []  # of what has come free, by `_use_openings`
 
     def submit(self, job: PendingJob, ask: Ask) -> Steps[None]:
         """Queue a job, in place of any other with its id."""
@@ -105,6 +106,7 @@ class Events:
                 self._evictions.resume(warning, job, now)
             if self._meter.spend(_EVENT_WORK):
                 yield
+        preemptors = {it: ranks for it, ranks in preemptors.items() if it not in self._ledger.jobs}
         if preemptors:
             self.awaited, self._awaited_until = preemptors, now + RETURN_TIME
 
@@ -127,11 +129,43 @@ class Events:
     def set_expiration(self, jobid: int, expiration: float) -> Steps[None]:
         """Change a running job's limit."""
         job, now = self._ledger.jobs.get(jobid), self._situation.now
-        if job:
+        if job and job.late_start:
+            self._set_late_start(job, job.late_start._replace(granted=expiration))
+        elif job:
             self._occupancy.retime(jobid, lambda book, it: book.set_expiration(it, expiration), now)
             self._evictions.check_calendar(job, now)
         if self._meter.spend(_EVENT_WORK):
             yield
+
+    def prolog_ended(self, jobid: int, time: float, tolerance: float) -> Steps[None]:
+        """Expect a job to run for as long as Flux will now let it."""
+        job = self._ledger.jobs.get(jobid)
+        if job:
+            granted = job.late_start.granted if job.late_start else job.expiration
+            self._set_late_start(job, LateStart(granted, time - job.tenure.started, tolerance))
+        if self._meter.spend(_EVENT_WORK):
+            yield
+
+    def _set_late_start(self, job: RunningJob, late_start: LateStart) -> None:
+        now = self._situation.now
+        self._occupancy.retime(job.id, lambda book, it: book.set_late_start(it, late_start), now)
+        self._evictions.check_calendar(job, now)
+
+    def clock_jumped(self, seconds: float) -> Steps[None]:
+        """Keep every wait and grace time as long as it was. Only the calendar follows the clock."""
+        situation = self._situation
+        situation.rules_changed_at += seconds
+        self._awaited_until += seconds
+        if self._annotator:
+            self._annotator.shift_times(seconds)
+        yield from self._dispatcher.drop_holds(situation.holds.by_job.values())
+        yield from self._queue.shift_times(seconds)
+        yield from self._occupancy.shift_times(seconds, situation.now)
+        yield from self._evictions.shift_times(seconds, situation.now)
+        situation.calendar.forget_periods()
+        yield from self._changes.renew_calendar()
+        for book in situation.books:
+            book.break_all()
 
     @property
     def next_timer(self) -> float:
@@ -157,18 +191,36 @@ class Events:
         for stuck in (yield from self._occupancy.keep_time(now)):
             yield from dispatcher.drop_holds(holds.waiting_on.get(stuck.id, ()))
             yield from self._occupancy.give_up_on(stuck, now)
+        while late := self._occupancy.awaited_in_vain(now):
+            for hold in holds.waiting_on[late.id]:
+                hold.job.waited_in_vain = True
+            yield from dispatcher.drop_holds(holds.waiting_on[late.id])
         if self.awaited and (self._all_have_returned() or self._awaited_until <= now):
             yield from self._hold_again()
-        if self.awaited or not (holds.ready or self._evictions.by_job):
+        if self.awaited or not (holds.by_job or self._evictions.next_timer <= now):
             return
         for hold in list(holds.ready.values()):
             if not (yield from dispatcher.start_held(hold)):
                 break
+        yield from self._use_openings()
         for decision in self._evictions.due(now):
             if decision:
                 self._emit(decision)
             if self._meter.spend(4 * _EVENT_WORK):
                 yield
+
+    def _use_openings(self) -> Steps[None]:
+        """Start the jobs that wait for victims, but for which another place has come free."""
+        situation = self._situation
+        generations = [book.freed.generation for book in situation.books]
+        if generations == self._generations_seen:
+            return
+        self._generations_seen, openings = generations, attempts.Openings(situation)
+        for hold in list(situation.holds.by_job.values()):
+            found = yield from openings.find(hold)
+            if found:
+                yield from self._dispatcher.drop_hold(hold.job)
+                yield from self._dispatcher.start(hold.job, found[1], found[0])
 
     def _stop_insisting(self, job: PendingJob) -> None:
         self._dispatcher.withdraw(job)
@@ -197,7 +249,7 @@ class Events:
             if isinstance(job.job_class.verdict, Feasible):
                 closed = situation.calendar.closed(job.visitor, situation.now)
                 obstacles = Obstacles(closed=closed | (situation.cluster.ranks - ranks))
-                takeover = yield from victims.takeover(situation, job, obstacles)
+                takeover = yield from victims.takeover(situation, job, obstacles, resumed=True)
                 if takeover:
                     yield from self._dispatcher.preempt(job, takeover, obstacles)
 

@@ -70,7 +70,8 @@ class SiteHistory(History):
             preempts=rng.random() < 0.3,
         )
         others = [it for it in rig.inventory.reservations.values() if it.name != made.name]
-        if not any(it.ranks & made.ranks for it, _ in rig.ask(report.clashes, made, others)):
+        clashes = rig.ask(report.clashes, made, others)
+        if not any(it.ranks & made.ranks and it.users and made.users for it, _ in clashes):
             self.promise, self.made[made.name] = None, rig.now
             rig.inventory.set_reservations([*others, made])
 

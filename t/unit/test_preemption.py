@@ -95,14 +95,12 @@ def test_a_job_without_gpus_goes_too_if_it_has_something_that_is_needed(rig):
     assert r.victims == [gpus, fpga] and job in r.started and other in r.ledger.jobs
 
 
-def test_nobody_backfills_what_victims_free_and_the_job_keeps_its_target(rig):
-    r = rig(NODE, NODE, preempt=True)
-    elsewhere = r.submit(**whole(), **on(1))
+def test_nobody_backfills_what_victims_free(rig):
+    r = rig(NODE, preempt=True)
     quick, slow = r.submit(g=1, after=0), r.submit(g=1, after=0)
     job = r.submit(**whole())
     small = [r.submit(time=1, priority=31, **on(0)), r.submit(time=1, after=0, **on(0))]
     r.free(quick)
-    r.free(elsewhere)
     assert all(map(r.pending, (job, *small)))
     r.free(slow)
     assert r.where(job).startswith("rank0/") and r.victims == [quick, slow]

@@ -87,6 +87,11 @@ class Annotator:
             self._estimates = {}
             self._sweep.clear()
 
+    def shift_times(self, seconds: float) -> None:
+        """Keep the pace of rounds and sweeps when the clock has been moved."""
+        self._next_round += seconds
+        self._sweep_time += seconds
+
     def next_time(self) -> float:
         """When there is next something to do."""
         if self._estimates_due or self._round or self._round_newcomers:

@@ -352,6 +352,12 @@ class ReservationBook:
             if better.overlaps(eligible):
                 reservation.improvable = True
 
+    def break_all(self) -> None:
+        """Have every reservation made anew, and every sleeping job tried again."""
+        self.freed.add(self._cluster.ranks, pools=True)
+        for reservation in self.in_order:
+            reservation.broken = True
+
     def calendar_changed(self, turnover: Turnover) -> None:
         """Mark what rests on the periods of some nodes."""
         self.freed.add(turnover.opened, pools=False)

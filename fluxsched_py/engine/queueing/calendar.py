@@ -104,6 +104,15 @@ class Calendar:
     def __bool__(self) -> bool:
         return bool(self.periods)
 
+    @property
+    def preempts(self) -> bool:
+        """Whether some reservation ends the jobs that run into it."""
+        return any([kind.preempts for kind in self._closings])
+
+    def forget_periods(self) -> None:
+        """Have `renew` work them all out again, as the clock may have gone back into one."""
+        self.periods = {name: it._replace(end=-math.inf) for name, it in self.periods.items()}
+
     def renew(self, now: float) -> Steps[Turnover]:
         """Catch up with the time and the inventory."""
         periods, opened, closed = {}, 0, 0
@@ -214,7 +223,7 @@ class Calendar:
     def cut_off(self, job: RunningJob, ranks: RankSet, now: float) -> tuple[float, str] | None:
         """When a job that has some nodes must be ended, and for which reservation."""
         config, found = self._cluster.config, []
-        ripe_at = job.tenure.preemptible_at if config.preempt else math.inf
+        ripe_at = job.tenure.preemptible_at if config.preempt or job.tenure.standby else math.inf
         own = self.periods.get(job.tenure.reservation)
         for kind, closings in self._closings.items():
             period = closings.first_with(ranks, job.expiration or math.inf)
@@ -223,7 +232,8 @@ class Calendar:
             is_inside = own and own.start <= now and period.start < own.end
             if own and is_inside and kind.maintenance and not period.lies_over(own):
                 continue
-            if kind.maintenance:
+            # Those who may enter a reservation end standby jobs as they need to, if they can.
+            if kind.maintenance or not config.preempt:
                 warning = now if kind.preempts else max(now, ripe_at)
             else:
                 warning = now if kind.preempts and ripe_at > period.start else math.inf

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from fluxsched_py.engine.decisions import Preempt
+from fluxsched_py.engine.decisions import Preempt, Spare
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.queueing.calendar import Calendar
@@ -30,7 +30,7 @@ class Eviction:
         self.for_job, self.deadline = 0, math.inf
         self.reservation, self.period_starts = "", math.inf
         self.warned = self.ended = False  # the times for the two steps have come
-        self.told = False  # either was taken, since the job was not going by itself
+        self.told: Preempt | None = None  # the last word; none for a job that goes by itself
         self.timer = math.inf  # when it is next looked at
 
     @property
@@ -60,28 +60,31 @@ class Evictions:
         self._occupancy, self._meter = occupancy, meter
         self.by_job: dict[int, Eviction] = {}
         self._timers: Line[Eviction, float] = Line(min)
+        self._spared: list[Spare] = []  # that the driver has yet to hear of
+        self.revision = 0  # counts the changes of what jobs have been told
 
     @property
     def next_timer(self) -> float:
         """When `due` next has work."""
         first = self._timers.first()
+        if self._spared:
+            return -math.inf
         return first.timer if first else math.inf
 
     def _of(self, job: RunningJob) -> Eviction:
         return self.by_job.setdefault(job.id, Eviction(job))
 
-    def for_job(self, job: RunningJob, preemptor: int, now: float) -> float:
-        """End a job after the grace time, unless it ends sooner anyway. Returns when."""
+    def for_job(self, job: RunningJob, preemptor: int, now: float) -> None:
+        """End a job after the grace time, unless it ends sooner anyway."""
         eviction = self._of(job)
         eviction.for_job = preemptor
         eviction.deadline = min(job.due, now + self._cluster.config.preempt_grace)
         self.review(job, now)
-        return eviction.deadline
 
     def resume(self, warning: Preempt, job: RunningJob, now: float) -> None:
         """Go on from a warning that an earlier scheduler gave."""
         eviction = self._of(job)
-        eviction.warned = eviction.told = True
+        eviction.warned, eviction.told = True, warning
         if warning.for_job:
             eviction.for_job, eviction.deadline = warning.for_job, warning.ends_at
         elif eviction.reservation:
@@ -92,6 +95,14 @@ class Evictions:
         """No job is ended for another any more."""
         for eviction in list(self.by_job.values()):
             eviction.deadline = math.inf
+            self.review(eviction.job, now)
+            if self._meter.spend(20):
+                yield
+
+    def shift_times(self, seconds: float, now: float) -> Steps[None]:
+        """Move the deadlines, as the clock has been moved. A period still begins by the clock."""
+        for eviction in list(self.by_job.values()):
+            eviction.deadline += seconds
             self.review(eviction.job, now)
             if self._meter.spend(20):
                 yield
@@ -131,9 +142,15 @@ class Evictions:
         """Bring a job's cut-off and its timer in line with its eviction."""
         eviction, grace = self.by_job[job.id], self._cluster.config.preempt_grace
         ends_at = eviction.ends_at
-        if ends_at != job.cut_off and not eviction.ended:
+        moved = ends_at != job.cut_off
+        if moved and not eviction.ended:
             self._occupancy.set_cut_off(job.id, ends_at, now)
-            eviction.warned = eviction.warned and ends_at <= now + grace
+        is_put_off = ends_at == math.inf or (moved and ends_at > now + grace)
+        if is_put_off and eviction.warned and not eviction.ended:
+            if eviction.told:
+                self._spared.append(Spare(eviction.told))
+                self.revision += 1
+            eviction.warned, eviction.told = False, None
         if ends_at == math.inf and not eviction.ended:
             self.forget(job.id)
         elif eviction.ended:
@@ -146,6 +163,7 @@ class Evictions:
         eviction = self.by_job.pop(jobid, None)
         if eviction:
             self._set_timer(eviction, math.inf)
+            self.revision += bool(eviction.told)
         return bool(eviction and eviction.told)
 
     def _set_timer(self, eviction: Eviction, time: float) -> None:
@@ -155,17 +173,26 @@ class Evictions:
         if time < math.inf:
             self._timers.add((time, eviction.job.id), eviction, time)
 
-    def due(self, now: float) -> Iterator[Preempt | None]:
+    def due(self, now: float) -> Iterator[Preempt | Spare | None]:
         """Take each step whose time has come. It gives None where there is nothing to tell."""
+        yield from self._take_spared()
         while (eviction := self._timers.first()) and eviction.timer <= now:
             job, ends_at, word = eviction.job, eviction.ends_at, None
             is_going = job.over_at is not None or 0 < job.expiration <= ends_at
-            if eviction.deadline <= now and job.id not in self._holds.waiting_on:
+            # A warning stands for its whole time, so that a job that is updated keeps its victims.
+            is_needless = eviction.deadline < math.inf and not self._holds.is_waited_for(job.id)
+            if is_needless and (eviction.deadline <= now or not eviction.warned):
                 eviction.deadline = math.inf
             elif ends_at <= now:
                 eviction.ended, word = True, eviction.decision(final=True)
             else:
                 eviction.warned, word = True, eviction.decision(final=False)
             self.review(job, now)
-            eviction.told |= bool(word) and not is_going
+            if word and not is_going:
+                eviction.told, self.revision = word, self.revision + 1
             yield None if is_going else word
+        yield from self._take_spared()
+
+    def _take_spared(self) -> list[Spare]:
+        spared, self._spared = self._spared, []
+        return spared

@@ -29,6 +29,7 @@ class Hold:
         self.ranks = ranks_held(holdings)
         self.grants = {rank: holding.grant for holding in holdings for rank in holding.ranks}
         self.waits_for = {job.id: job for job in (*takeover.victims, *takeover.leaving)}
+        self.is_cancelled = False  # the cancel waits for its turn, but nobody is to be warned
 
 
 class Holds:
@@ -41,10 +42,12 @@ class Holds:
         self.ranks = NO_RANKS
         self.waiting_on: dict[int, list[Hold]] = {}  # by the job that they wait for
         self.ready: dict[int, Hold] = {}  # that wait for none any more
+        self.revision = 0  # counts those that have begun or ended
+        self.ignored: Hold | None = None  # by the loads below, while its own job looks elsewhere
 
     def add(self, hold: Hold) -> None:
         """Put one in force."""
-        self.by_job[hold.job.id] = hold
+        self.by_job[hold.job.id], self.revision = hold, self.revision + 1
         self.ranks |= hold.ranks
         for rank in hold.grants:
             self.on_rank.setdefault(rank, []).append(hold)
@@ -56,6 +59,7 @@ class Holds:
     def remove(self, hold: Hold) -> None:
         """End one."""
         del self.by_job[hold.job.id]
+        self.revision += 1
         self.ready.pop(hold.job.id, None)
         for rank in hold.grants:
             _take_out(self.on_rank, rank, hold)
@@ -74,11 +78,17 @@ class Holds:
                 if not hold.waits_for:
                     self.ready[hold.job.id] = hold
 
+    def is_waited_for(self, jobid: int) -> bool:
+        """Whether some job still wants a running job's place."""
+        return any([not hold.is_cancelled for hold in self.waiting_on.get(jobid, ())])
+
     def load_on(self, rank: int, load: Load) -> Load:
         """A node's load as others must see it: the most that is in use until all holds start."""
         seen, with_holds = load, load.extras
         for hold in self.on_rank.get(rank, ()):
             grant = hold.grants[rank]
+            if hold is self.ignored:
+                continue
             if grant.extras:
                 with_holds, gone = combine(with_holds, grant.extras), NO_EXTRAS
                 for job in self._ledger.on_rank.get(rank, ()):
@@ -94,7 +104,7 @@ class Holds:
         seen = with_holds = self._ledger.pools_in_use.get(kind, 0)
         for hold in self.by_job.values():
             amount = dict(hold.placement.pools).get(kind)
-            if amount:
+            if amount and hold is not self.ignored:
                 with_holds += amount
                 gone = sum([dict(job.pools).get(kind, 0) for job in hold.waits_for.values()])
                 seen = max(seen, with_holds - gone)

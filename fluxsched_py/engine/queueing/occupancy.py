@@ -41,6 +41,10 @@ class Occupancy:
         self.ledger = self.firm = self._present.ledger
         self.ripe: dict[int, float] = {}  # each such job's size, in nodes
         self._unripe: Line[RunningJob, float] = Line(min)  # by when they will be
+        # Jobs that may not be preempted, but were about to end when a hold took their place. They
+        # count as ripe while a hold waits for them, but only until a grace time after they are due.
+        self._awaited_until: dict[int, float] = {}
+        self._awaited: Line[RunningJob, float] = Line(min)
 
     def _in_use(self) -> list[ReservationBook]:
         return [book for book in self._books if book.lane.by_policy]
@@ -128,12 +132,16 @@ class Occupancy:
                 self._holds.released(job)
                 if ranks is None:
                     self._forget_standby(job)
+        if ranks is not None and jobid in self._awaited_until:
+            yield from self._stop_awaiting(self.ledger.jobs[jobid], now)
 
     def _forget_standby(self, job: RunningJob) -> None:
         place = (job.tenure.preemptible_at, job.id)
         self.ripe.pop(job.id, None)
         if self._unripe.first_from(place) is job:
             self._unripe.remove(place)
+        if job.id in self._awaited_until:
+            self._awaited.remove((self._awaited_until.pop(job.id), job.id))
 
     def _release(
         self, views: ClaimedViews, job: RunningJob, ranks: RankSet | None, now: float
@@ -174,9 +182,28 @@ class Occupancy:
 
         self.retime(jobid, change, now)
 
-    def begin_hold(self, hold: Hold, expiration: float, obstacles: Obstacles) -> Steps[None]:
+    def shift_times(self, seconds: float, now: float) -> Steps[None]:
+        """Move the times of all running jobs, as the clock has been moved. No hold may be left."""
+        waiting, self._unripe = self._unripe, Line(min)
+        for jobid in self.ledger.jobs:
+            self.retime(jobid, lambda ledger, job: ledger.shift_times(job, seconds), now)
+            if self._meter.spend(_EVENT_WORK):
+                yield
+        for job in waiting:
+            self._unripe.add((job.tenure.preemptible_at, job.id), job, job.tenure.preemptible_at)
+            if self._meter.spend(2):
+                yield
+
+    def begin_hold(
+        self, hold: Hold, expiration: float, obstacles: Obstacles, now: float
+    ) -> Steps[None]:
         """From now on, regular jobs plan as if the hold's job ran."""
         job, placement = hold.job, hold.placement
+        for leaving in [it for it in hold.waits_for.values() if it.id not in self.ripe]:
+            yield from self._ripen(leaving, now)
+            until = leaving.due + self._cluster.config.preempt_grace
+            self._awaited_until[leaving.id] = until
+            self._awaited.add((until, leaving.id), leaving, until)
         self._holds.add(hold)
         self._present.holds_changed(hold.ranks)
         twin = RunningJob(
@@ -189,6 +216,13 @@ class Occupancy:
         self._holds.remove(hold)
         self._present.holds_changed(hold.ranks)
         yield from self._release(self._firm_views, self.firm.jobs[hold.job.id], None, now)
+        for job in hold.waits_for.values():
+            yield from self._stop_awaiting(job, now)
+
+    def _stop_awaiting(self, job: RunningJob, now: float) -> Steps[None]:
+        if job.id in self._awaited_until and job.id not in self._holds.waiting_on:
+            self._forget_standby(job)
+            yield from self._enter_as_firm(job, NO_OBSTACLES, now)
 
     def fulfil_hold(self, hold: Hold, job: RunningJob, now: float) -> Steps[None]:
         """The job has started."""
@@ -203,6 +237,8 @@ class Occupancy:
         """When a standby job ripens, or a job that somebody waits for is taken to overrun."""
         first = self._unripe.first()
         time = first.tenure.preemptible_at if first else math.inf
+        if late := self._awaited.first():
+            time = min(time, self._awaited_until[late.id])
         if self._holds.by_job and self.ledger.timeline:
             time = min(time, self.ledger.timeline[0].time + OVERRUN_GRACE)
         for book in self._books:
@@ -213,20 +249,29 @@ class Occupancy:
     def keep_time(self, now: float) -> Steps[list[RunningJob]]:
         """Ripen standby jobs, and plan around overruns. Returns the ripe jobs that are stuck."""
         while (job := self._unripe.first()) and job.tenure.preemptible_at <= now:
-            self._forget_standby(job)
-            self.ripe[job.id] = self._size(job)
-            yield from self._release(self._firm_views, self.firm.jobs[job.id], None, now)
+            yield from self._ripen(job, now)
         stuck = []
         for ledger in (self.ledger,) if self.firm is self.ledger else (self.ledger, self.firm):
             timeline = ledger.timeline
             while timeline and timeline[0].time + OVERRUN_GRACE <= now:
                 job = ledger.jobs[timeline[0].job]
                 self._expect_overrun(ledger, job, now)
-                if job.id in self.ripe and job.due + _STUCK <= now:
+                is_victim = job.id in self.ripe and job.id not in self._awaited_until
+                if is_victim and job.due + _STUCK <= now:
                     stuck.append(job)
                 if self._meter.spend(_EVENT_WORK):
                     yield
         return stuck
+
+    def _ripen(self, job: RunningJob, now: float) -> Steps[None]:
+        self._forget_standby(job)
+        self.ripe[job.id] = self._size(job)
+        yield from self._release(self._firm_views, self.firm.jobs[job.id], None, now)
+
+    def awaited_in_vain(self, now: float) -> RunningJob | None:
+        """A job that holds wait for, that may not be preempted, and that is a grace time late."""
+        job = self._awaited.first()
+        return job if job and self._awaited_until[job.id] <= now else None
 
     def _expect_overrun(self, ledger: Ledger, job: RunningJob, now: float) -> None:
         """Expect it to last as long again, so that a stuck node is planned around."""

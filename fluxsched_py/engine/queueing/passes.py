@@ -14,21 +14,18 @@ import enum
 import functools
 import heapq
 import math
-from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.queueing import victims
+from fluxsched_py.engine.queueing import attempts
 from fluxsched_py.engine.queueing.book import Obstacles, ReservationBook
 from fluxsched_py.engine.queueing.holds import Takeover
-from fluxsched_py.engine.queueing.policy import KEPT_EARLIEST, MAX_PARTITIONS, Coverage, LaneName
+from fluxsched_py.engine.queueing.policy import KEPT_EARLIEST, MAX_PARTITIONS, Coverage
 from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
 from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.queueing.wakeups import Supply
 from fluxsched_py.steps import Steps
-
-T = TypeVar("T")
 
 _VISIT_WORK = 6
 
@@ -44,6 +41,9 @@ class Dispatcher(Protocol):
 
     def deny(self, job: PendingJob, reason: str) -> None:
         """Refuse a job for good."""
+
+    def is_final(self, refusal: Refusal, job: PendingJob) -> bool:
+        """Whether a refusal fails a job, or only keeps it waiting."""
 
 
 class _Purpose(enum.IntEnum):
@@ -78,7 +78,6 @@ class Pass:
         policies, self._window = self.lane.by_policy, situation.cluster.config.queue_depth
         depth = max([policy.depth for policy in policies], default=1)
         self._all_backfill = all([policy.backfills for policy in policies])
-        self._may_end_early = bool(situation.calendar) or self.lane.name is LaneName.STANDBY
         self._is_plain = depth == 1 and self._all_backfill and not self._window
         self._most_reservations = max(depth, MAX_PARTITIONS)  # that get a forecast
         self.over = False
@@ -220,11 +219,13 @@ class Pass:
         verdict = yield from situation.judge.verdict(job_class.ask, job_class.insists)
         self.on_trial = None
         if isinstance(verdict, Refusal) and not verdict.doubtful:
-            while job_class.jobs:
-                self._dispatcher.deny(job_class.head, verdict.reason)
+            for member in list(job_class.jobs):
+                if self._dispatcher.is_final(verdict, member):
+                    self._dispatcher.deny(member, verdict.reason)
                 if situation.meter.spend(25):
                     yield
-            return
+            if not job_class.jobs:
+                return
         yield from self._queue.adopt(job_class, verdict)
         if job_class.wait is not None and self._queue.next_wait_ends <= situation.now:
             self.over = self.needs_another = True
@@ -273,13 +274,14 @@ class Pass:
         arrivals, kind = self._queue.take_arrivals(job_class), job.feasible.kind
         if arrivals and kind:
             situation.demand.add(kind, job.feasible.nodes, arrivals)
-        obstacles, placement = yield from self._attempt(job, 0.0, self._place)
+        obstacles, placement = yield from attempts.on_what_is_free(situation, job)
         if obstacles.behind:
             return
         if placement:
             done: bool | None = yield from self._dispatcher.start(job, placement, obstacles)
         elif book.delay and situation.occupancy.ripe:
-            obstacles, takeover = yield from self._attempt(job, book.delay, self._take_over)
+            obstacles, takeover = yield from attempts.by_preempting(situation, job)
+            self.on_trial = None  # a takeover that has begun must be completed
             done = takeover and (yield from self._dispatcher.preempt(job, takeover, obstacles))
         else:
             done = None
@@ -296,28 +298,6 @@ class Pass:
             return
         if blocked:
             yield from self._follow_up(job, blocked)
-
-    def _attempt(
-        self, job: PendingJob, delay: float, how: Callable[[PendingJob, Obstacles], Steps[T | None]]
-    ) -> Steps[tuple[Obstacles, T | None]]:
-        """The clock moves during pauses, so the job may come to run into something further."""
-        situation, began = self._situation, self._situation.now
-        obstacles = self._book.obstacles(job, began, delay)
-        found = yield from how(job, obstacles)
-        while found and began != situation.now:
-            before, began = obstacles, situation.now
-            obstacles = self._book.obstacles(job, began, delay)
-            if obstacles != before:
-                found = yield from how(job, obstacles)
-        return obstacles, found
-
-    def _place(self, job: PendingJob, obstacles: Obstacles) -> Steps[Placement | None]:
-        if self._may_end_early:
-            return self._book.place_safely(job, obstacles, self._situation.now)
-        return self._book.place(job, obstacles)
-
-    def _take_over(self, job: PendingJob, obstacles: Obstacles) -> Steps[Takeover | None]:
-        return victims.takeover(self._situation, job, obstacles)
 
     def _deadline(self, job: PendingJob, obstacles: Obstacles) -> float:
         """Only a like job that ends by then would have fewer obstacles."""

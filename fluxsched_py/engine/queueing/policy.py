@@ -44,8 +44,10 @@ class Terms(NamedTuple):
         policy = Policy(depth, rules.queue_policy != "fcfs")
         if ask.options.reservation:
             return cls(LaneName.INSIDE, policy, None)
-        after = rules.preemptible_after if ask.preemptible_after is None else ask.preemptible_after
-        if after is None or after == math.inf:
+        # The site's figure is a ceiling, which a job can only lower.
+        given = [it for it in (rules.preemptible_after, ask.preemptible_after) if it is not None]
+        after = min(given, default=math.inf)
+        if after == math.inf:
             return cls(LaneName.REGULAR, policy, None)
         return cls(LaneName.STANDBY if config.preempt else LaneName.REGULAR, policy, after)
 

@@ -34,7 +34,7 @@ class PendingJob:
 
     __slots__ = (
         "duration", "id", "insists_until", "job_class", "note", "place", "preempts_until",
-        "priority", "submitted", "ticket", "user",
+        "priority", "submitted", "ticket", "user", "waited_in_vain",
     )  # fmt: skip
 
     job_class: JobClass
@@ -47,6 +47,7 @@ class PendingJob:
         self.ticket = ticket  # the driver's own, handed back with each decision
         self.insists_until: float | None = None  # when its `topo.wait` ends, if that is watched
         self.preempts_until: float | None = None  # when the jobs that it waits for are to end
+        self.waited_in_vain = False  # for a job that was due to end; it then counts on none again
         self.note: object = None  # what the annotator last told its user
         self.set_priority(priority)
 
@@ -237,6 +238,15 @@ class Queue:
         job.insists_until = None if wait is None else job.submitted + wait
         if job.insists_until is not None:
             self.insisting.add((job.insists_until, job.id), job, job.insists_until)
+
+    def shift_times(self, seconds: float) -> Steps[None]:
+        """Move each job's time of submission, as the clock has been moved."""
+        for job in self.jobs.values():
+            job.submitted += seconds
+            if job.insists_until is not None:
+                self._watch(job, job.job_class.wait)
+            if self._meter.spend(2):
+                yield
 
     @property
     def next_wait_ends(self) -> float:

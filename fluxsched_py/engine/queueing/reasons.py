@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from fluxsched_py.engine.decisions import Reason
-from fluxsched_py.engine.matching.feasibility import Feasible
+from fluxsched_py.engine.matching.feasibility import Feasible, Refusal
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.load import collide
@@ -39,6 +39,8 @@ class FreeTotals(NamedTuple):
 def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
     """The reason for one job. The matcher is asked again with less and less."""
     book, verdict = situation.book_of(job), job.job_class.verdict
+    if isinstance(verdict, Refusal) and not verdict.doubtful:
+        return Reason("config", f"as the site is set up now, it cannot run: {verdict.reason}")
     if not isinstance(verdict, Feasible) or not (yield from situation.judge.runnable(verdict)):
         return DOWN
     closed = situation.calendar.closed(job.visitor, situation.now)

@@ -24,6 +24,9 @@ class Situation:
 
     def __init__(self, inventory: Inventory) -> None:
         self.now = 0.0  # as the driver last said
+        # When the config, the network or the calendar last changed, or this engine began. A job
+        # that is older may have been accepted under other rules.
+        self.rules_changed_at = 0.0
         self.meter = meter = WorkMeter()
         self.cluster = cluster = Cluster(inventory, meter)
         self.ledger = Ledger(cluster.view, meter)

@@ -62,14 +62,19 @@ def work_lost(job: RunningJob, situation: Situation, now: float) -> float:
     return situation.occupancy.ripe[job.id] * max(_LEAST_RUN_TIME, now - job.tenure.started)
 
 
-def takeover(situation: Situation, job: PendingJob, obstacles: Obstacles) -> Steps[Takeover | None]:
-    """How a regular job could start by preempting. It changes nothing."""
+def takeover(
+    situation: Situation, job: PendingJob, obstacles: Obstacles, resumed: bool = False
+) -> Steps[Takeover | None]:
+    """How a regular job could start by preempting. It changes nothing.
+
+    A job that ripe jobs alone cannot make room for waits, unless a takeover of it is `resumed`.
+    """
     views = situation.book_of(job).views
     target = situation.book_of(job).target(job.feasible.least_target, obstacles, views)
     if target is None:
         return None
     firm = yield from views.beside(obstacles.keep_clear_of)
-    if not (yield from situation.matcher.fits(firm, target)):
+    if not (resumed or (yield from situation.matcher.fits(firm, target))):
         return None
     return (yield from _Choice(situation, job, obstacles, firm).make())
 
@@ -84,7 +89,7 @@ class _Choice:
         self._matcher, self._meter, self._now = situation.matcher, situation.meter, situation.now
         least = job.feasible.least_target
         self._target = least._replace(ranks=least.ranks - obstacles.closed)
-        self._claimants = obstacles.keep_clear_of
+        self._claimants, self._is_patient = obstacles.keep_clear_of, not job.waited_in_vain
         self._work: dict[RunningJob, float] = {}  # of each job whose end could be of use
         self._nodes: list[tuple[float, int]] = []  # a heap: a floor under each one's price
         self._offers: list[_Offer] = []  # a heap, of the nodes that have left the other
@@ -98,6 +103,8 @@ class _Choice:
         self._what_if = what_if = WhatIf(self._situation, self._target, self._claimants, leaving)
         yield from what_if.begin()
         if not (yield from what_if.fits()):
+            if what_if.firm_leaving:
+                self._firm = yield from what_if.without_ripe_jobs()
             yield from self._search()
             if self._best is None:
                 return None
@@ -119,9 +126,18 @@ class _Choice:
         return Takeover(placement, list(self._best or ()), in_the_way)
 
     def _leaving(self) -> Steps[list[RunningJob]]:
-        """The ripe jobs that will be gone within the grace time in any case."""
+        """The jobs that will be gone within the grace time in any case."""
         situation, found = self._situation, []
-        soon = self._now + situation.cluster.config.preempt_grace
+        grace = situation.cluster.config.preempt_grace
+        soon = self._now + grace
+        for time, jobid in situation.ledger.timeline if self._is_patient else ():
+            if time > soon:
+                break
+            job = situation.ledger.jobs[jobid]
+            if jobid not in situation.occupancy.ripe and self._now < job.due + grace:
+                found.append(job)
+            if self._meter.spend(1):
+                yield
         for jobid in situation.occupancy.ripe:
             job = situation.ledger.jobs[jobid]
             if job.due <= soon or jobid in situation.holds.waiting_on:

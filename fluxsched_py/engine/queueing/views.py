@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.queueing.holds import Holds
+from fluxsched_py.engine.queueing.holds import Hold, Holds
 from fluxsched_py.engine.queueing.reservation import Reservation, load_with_claims, pool_in_use
 from fluxsched_py.engine.state.index import Node
 from fluxsched_py.engine.state.ledger import Ledger
@@ -45,6 +46,17 @@ class ClaimedViews:
             yield from kept.view.overlay(self._loads(kept.outdated, reservations), self._meter)
             kept.outdated = NO_RANKS
         return kept.view
+
+    @contextlib.contextmanager
+    def without(self, hold: Hold) -> Iterator[None]:
+        """For a while, let the views leave one hold out."""
+        self.holds.ignored = hold
+        self.outdate(hold.ranks)
+        try:
+            yield
+        finally:
+            self.holds.ignored = None
+            self.outdate(hold.ranks)
 
     def _loads(
         self, ranks: RankSet, reservations: tuple[Reservation, ...]

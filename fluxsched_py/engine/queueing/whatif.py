@@ -43,6 +43,8 @@ class WhatIf:
     ) -> None:
         self._situation, self._target, self._claimants = situation, target, claimants
         self._leaving = dict.fromkeys(leaving)
+        ripe = situation.occupancy.ripe
+        self.firm_leaving = {job for job in leaving if job.id not in ripe}
         self._counter, self._meter = target.counter(), situation.meter
         self._view = View(situation.cluster.index)
         self._changed: dict[int, _Changed | None] = {}  # None if the job cannot use it
@@ -82,9 +84,20 @@ class WhatIf:
         firm = self._situation.occupancy.firm.view.index.find(rank)
         assert firm
         load = firm.load
+        for job in self._situation.ledger.on_rank.get(rank, ()) if self.firm_leaving else ():
+            if job in self.firm_leaving:
+                load = subtract(load, job.grants[rank])
         for job in staying:
             load = add(load, job.grants[rank])
         return load
+
+    def without_ripe_jobs(self) -> Steps[View]:
+        """The cluster as the job would find it if all jobs were gone that can be."""
+        index = self._situation.occupancy.firm.view.index
+        nodes = ((index.find(rank), rank) for rank, changed in self._changed.items() if changed)
+        view = View(index)
+        yield from view.overlay(((it, self.seen(r, ())) for it, r in nodes if it), self._meter)
+        return view
 
     def room_now(self, rank: int) -> int:
         """On one node that the job can use, by count."""

@@ -61,14 +61,15 @@ def _check_preemption(situation: Situation) -> None:
     firm, ripe = occupancy.firm, occupancy.ripe
     assert (firm is not ledger) == situation.cluster.config.preempt
     assert firm.jobs.keys() == (ledger.jobs.keys() - ripe.keys()) | holds.by_job.keys()
-    assert all(ledger.jobs[jobid].tenure.preemptible_at <= situation.now for jobid in ripe)
+    preemptible = {it for it in ripe if ledger.jobs[it].tenure.preemptible_at <= situation.now}
+    assert ripe.keys() - preemptible <= holds.waiting_on.keys()
     for jobid in firm.jobs.keys() & ledger.jobs.keys():
         assert firm.jobs[jobid].grants == ledger.jobs[jobid].grants
     preempting = {job.id for job in situation.queue.jobs.values() if job.preempts_until is not None}
     assert preempting == holds.by_job.keys()
     assert holds.ranks == RankSet.of(holds.on_rank)
     for hold in holds.by_job.values():
-        assert hold.waits_for.keys() <= ripe.keys() & situation.evictions.by_job.keys()
+        assert hold.waits_for.keys() <= ripe.keys()
         for rank, grant in hold.grants.items():
             for job in ledger.on_rank.get(rank, ()):
                 held = job.grants[rank]

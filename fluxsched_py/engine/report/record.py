@@ -39,6 +39,7 @@ from rlite.rset import ResourceSet
 
 KEY = "topo"
 VERSION = 1
+_USUAL_EXIT_TIMEOUT = 30.0  # seconds; the default of the job shell's `exit-timeout`
 
 _REMEMBERED = 2048
 _children = functools.lru_cache(maxsize=_REMEMBERED)(rset.children)
@@ -111,6 +112,8 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
         ),
         "pools": dict(start.placement.pools),
         "reservation": start.ask.options.reservation,
+        "standby": start.standby,
+        "preempt-grace": _grace(situation, start),
         "inexact": not start.placement.exact,
         "bind": start.request.bind,
         "nic-env": list(config.nic_env or ()),
@@ -128,6 +131,13 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
     if start.preemptible_after is not None:
         record["preemptible-after"] = start.preemptible_after
     return Encoded(execution, {**record, **{key: it for key, it in optional.items() if it}})
+
+
+def _grace(situation: Situation, start: Start) -> float:
+    """The grace time that the job shell must protect; 0 where its own timeout leaves enough."""
+    grace = situation.cluster.config.preempt_grace
+    may_be_ended = start.preemptible_after is not None or situation.calendar.preempts
+    return grace if may_be_ended or grace > _USUAL_EXIT_TIMEOUT else 0
 
 
 def describe(allocation: NodeAllocation) -> dict[str, Any]:
@@ -238,7 +248,8 @@ def running(
         ]
         pools = tuple(sorted((kind, int(n)) for kind, n in record.get("pools", {}).items()))
         after, inside = record.get("preemptible-after"), str(record.get("reservation", ""))
-        tenure = Tenure(resources.starttime, None if after is None else float(after), inside)
+        after = None if after is None else float(after)
+        tenure = Tenure(resources.starttime, after, inside, bool(record.get("standby")))
     except _DAMAGE as error:
         raise InputError(f"bad scheduling.{KEY} in R: {error}") from None
     holdings = []

@@ -45,6 +45,7 @@ class Tenure(NamedTuple):
     started: float = 0.0
     preemptible_after: float | None = None
     reservation: str = ""  # that it runs inside
+    standby: bool = False  # it started as a standby job, and so may be on reserved nodes
 
     @property
     def preemptible_at(self) -> float:
@@ -53,12 +54,25 @@ class Tenure(NamedTuple):
         return math.inf if after is None else self.started + after
 
 
+class LateStart(NamedTuple):
+    """A prolog has delayed a job. If by much of its limit, Flux lets it run that much longer."""
+
+    granted: float  # the expiration in R
+    delay: float
+    tolerance: float  # the part of its limit that a job must put up with losing
+
+    def expiration(self, started: float) -> float:
+        """When Flux really ends the job. As in R, 0 is never."""
+        is_much = self.granted and self.delay > self.tolerance * (self.granted - started)
+        return self.granted + self.delay if is_much else self.granted
+
+
 class RunningJob:
     """A job that holds resources. Only the ledger changes it."""
 
     __slots__ = (
-        "cut_off", "end", "expiration", "grants", "holdings", "id", "over_at", "pools", "tenure",
-        "user",
+        "cut_off", "end", "expiration", "grants", "holdings", "id", "late_start", "over_at",
+        "pools", "tenure", "user",
     )  # fmt: skip
 
     def __init__(
@@ -74,6 +88,7 @@ class RunningJob:
         self.expiration, self.tenure = expiration, tenure  # the first as in R, where 0 is none
         self.cut_off = math.inf  # when it is to be preempted
         self.over_at: float | None = None  # when its tasks ended, if it only cleans up now
+        self.late_start: LateStart | None = None
         self.end = ExpectedEnd(math.inf, jobid)
         self.grants: dict[int, Load] = {}  # by rank
 
@@ -148,6 +163,19 @@ class Ledger:
         """Change a job's limit."""
         job.expiration = expiration
         self.expect_end(job, self.expected(job.due))
+
+    def set_late_start(self, job: RunningJob, late_start: LateStart) -> None:
+        """Change a job's limit to the one that Flux keeps after a prolog."""
+        job.late_start = late_start
+        self.set_expiration(job, late_start.expiration(job.tenure.started))
+
+    def shift_times(self, job: RunningJob, seconds: float) -> None:
+        """Move all of a job's times, as the clock has been moved. Flux's own timers ignore it."""
+        job.tenure = job.tenure._replace(started=job.tenure.started + seconds)
+        job.cut_off += seconds
+        if job.over_at is not None:
+            job.over_at += seconds
+        self.set_expiration(job, job.expiration and job.expiration + seconds)
 
     def set_cut_off(self, job: RunningJob, time: float) -> None:
         """Change when a job is to be preempted."""
