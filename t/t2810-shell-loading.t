@@ -45,7 +45,10 @@ test_expect_success 'each plugin loads once, beside those of Flux and of the job
 	grep "trying to load $(dirname $STOCK)/lua.d/openmpi.lua" log
 '
 test_expect_success 'a job that needs the plugin may not replace the initrc' '
-	refused "topo.gpu-share.*userrc" flux run $SHARE -o initrc=/dev/null true
+	refused "topo.gpu-share.*userrc" flux run $SHARE -o initrc=/dev/null true &&
+	flux run --dry-run $SHARE true | jq ".attributes.system.shell.options.initrc = \"/dev/null\"" >spec &&
+	id=$(flux job submit --flags=novalidate spec) &&
+	flux job wait-event -t 30 $id exception | grep "topo.gpu-share.*userrc"
 '
 test_expect_success 'memory binding that nothing would carry out fails the job' '
 	dies "membind.*--topo-membind" env -u FLUX_CLI_PLUGINPATH flux run $BARE -S topo.membind=1 true

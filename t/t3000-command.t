@@ -71,7 +71,8 @@ test_expect_success 'simulate replays what flux jobs lists' '
 '
 test_expect_success 'doctor finds what is missing, and gives the fix' '
 	flux topo doctor >out && ! grep ^error out &&
-	refused "fix: export FLUX_SHELL_RC_PATH" env FLUX_SHELL_RC_PATH= flux topo doctor &&
+	env FLUX_SHELL_RC_PATH= flux topo doctor | grep "^ok *shell plugin" &&
+	refused "fix: export FLUX_CLI_PLUGINPATH" env FLUX_CLI_PLUGINPATH= flux topo doctor &&
 	flux module remove sched-topo && flux module load sched-simple &&
 	refused "fix: flux topo switch sched-topo$" flux topo doctor &&
 	fix=$(sed -n "s/.*fix: //p" refusal) &&

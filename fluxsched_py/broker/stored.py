@@ -39,7 +39,7 @@ class Stored:
         version = value.get("version") if isinstance(value, dict) else None
         if self.text is None or value == {}:  # an empty object has nothing that could be lost
             return None
-        if version == VERSION:
+        if value and version == VERSION:
             return dict(value)
         if isinstance(version, int) and version > VERSION:
             self.lock(f"is of a later release (version {version})")

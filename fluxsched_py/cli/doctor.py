@@ -152,14 +152,17 @@ def _fluxion(settings: Iterator[fluxion_settings.Ignored]) -> Iterator[Finding]:
 
 
 def _installation(instance: Instance) -> Iterator[Finding]:
-    """Plugins are looked for where a job that is submitted from here would look."""
+    """Plugins are looked for where this broker's job shells, and a command run here, would."""
     if reason := instance.unsupported():
         yield Finding("flux", "error", *reason.rsplit("; ", 1))
     else:
         yield Finding("flux", "ok", f"flux-core {instance.attribute('version')}")
-    etc = Path(
-        instance.attribute("conf.shell_initrc") or "/etc/flux/shell/initrc.lua"
-    ).parent.parent
+    initrc = Path(instance.attribute("conf.shell_initrc") or "/etc/flux/shell/initrc.lua")
+    plugins = ""  # the folder that every job shell loads, once sched-topo has run here
+    if initrc.with_name("site").is_file():  # see lib/flux/fluxsched/hook.py
+        plugins = f"{initrc.with_name('home').read_text('utf-8')}:{initrc.with_name('lua.d')}"
+        initrc = Path(initrc.with_name("site").read_text("utf-8"))
+    etc = initrc.parent.parent
     searches = (
         ("module", "sched-topo.py", "FLUX_MODULE_PATH", "lib/flux/modules"),
         ("shell plugin", "sched-topo.lua", "FLUX_SHELL_RC_PATH", "etc/flux/shell/lua.d"),
@@ -169,6 +172,8 @@ def _installation(instance: Instance) -> Iterator[Finding]:
         path = os.environ.get(variable, "")
         folder = shlex.quote(str(live.prefix() / home))
         fix = f"export {variable}={folder}, or start Flux with {_setting()}"
+        if check == "shell plugin":
+            path, fix = plugins or path, "flux topo switch sched-topo"
         if check == "module":
             fix = f"give the broker {_setting()}; under systemd, in a drop-in for flux.service"
             try:

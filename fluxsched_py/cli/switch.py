@@ -105,8 +105,8 @@ def _check_ours(instance: Instance, old: Scheduler) -> list[str]:
     ours = config.parse(instance.call("config.get").get(config.NAME))
     ignored = fluxion_settings.ignored_in(instance, ours) if old.name == FLUXION else ()
     notes = [f"{text}; {fix}" for text, fix in ignored]
-    if not os.environ.get("FLUX_SHELL_RC_PATH") or not os.environ.get("FLUX_CLI_PLUGINPATH"):
-        notes.append("for binding and the --topo-* options, see `flux topo doctor`")
+    if not os.environ.get("FLUX_CLI_PLUGINPATH"):
+        notes.append("for the --topo-* options, see `flux topo doctor`")
     return notes
 
 

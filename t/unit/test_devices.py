@@ -24,12 +24,14 @@ def test_a_job_for_a_whole_node_waits_for_a_sound_one(table):
     rig, _ = with_one_short(**table)
     whole = rig.submit(time=60, **WHOLE)
     assert rig.start_time(whole) == rig.now + 600
+    assert rig.reason(whole) == "too few resources: nodes with no drained GPU"
+    assert rig.pending(rig.submit(time=60, gpu_model="*", **WHOLE))
     named = rig.submit(g=1, time=60, **WHOLE)
     assert rig.where(named) == "rank1/core[0-3],gpu0"
     rig.reload()
-    rig.live(599)
+    rig.live(590)
     assert rig.pending(whole)
-    rig.live(2)
+    rig.live(10)
     assert rig.where(whole) == "rank0/core[0-3],gpu[0-1]"
     rig.check()
 

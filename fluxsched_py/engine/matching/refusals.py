@@ -133,9 +133,11 @@ class Refuser:
         sums = Sums(limits.usable(fabric, by_end))
         unsegmented = Sums(limits._replace(segment=1).usable(fabric, by_end))
         area = max(limits.areas(fabric), key=lambda area: limits.room_in(area, sums))
-        domains, room = limits.roomiest(area, sums), limits.room_in(area, sums)
+        domains, room = limits.roomiest(area, sums), limits.room(fabric, by_end)
         if not area.parent and not rule.switches:
-            domains = [max(fabric.ends, key=unsegmented.of)]
+            domains = [
+                max(fabric.segment_homes, key=lambda d: (bool(d.path[-1]), unsegmented.of(d)))
+            ]
         noun, largest = "node" if request.nodes else "slot", domains[0]
         return (
             f"need {plural(request.needed, noun)} {network_rule(rule)}, but there is room for "

@@ -140,7 +140,8 @@ class NodeType:
 
     def disappoints(self, shape: Shape) -> bool:
         """Whether it lacks a GPU that a job counts on: one for a whole node that names none."""
-        return self.key.short_of_gpus and shape.exclusive and not shape.gpus
+        names_none = not shape.gpus or shape.gpus_implied
+        return self.key.short_of_gpus and shape.exclusive and names_none
 
     def free_cores(self, load: Load) -> CoreSet:
         """The cores that nobody holds."""

@@ -32,7 +32,7 @@ class JobspecReader:
         binds_gpus = shell.get("gpu-affinity") == "per-task"
         instance = "batch" in system or _starts_flux(spec.get("tasks"))
         after, duration = system.get("preemptible-after"), jobspec.duration(spec)
-        flags = (binds_gpus, instance, not duration)
+        flags = (binds_gpus, instance, "initrc" in shell, not duration)
         try:
             key = repr((resources, topo, constraints, queue, per_resource, flags, after))
         except RecursionError:
@@ -50,6 +50,7 @@ class JobspecReader:
                 instance,
                 _preemptible_after(after),
             )
+            options.check_initrc(ask.options, shell)
             ask = _as_flux_sees_it(ask, resources)
             if ask.options.reservation and not duration:
                 ask = ask._replace(open_ended=True)

@@ -62,6 +62,7 @@ class Shape(NamedTuple):
     tasks: int = 0
     task_a_core: bool = False
     binds_gpus: bool = False
+    gpus_implied: bool = False  # it names no number of GPUs, only their model or memory
     networked: bool = False  # the job has other nodes too
     packs: bool = False  # it takes the fullest node, and not the one with the lowest cost
 
@@ -139,6 +140,7 @@ class Shape(NamedTuple):
             self.exclusive,
             units_per_bundle=self.units_per_bundle,
             slots_per_unit=self.slots_per_unit,
+            gpus_implied=self.gpus_implied,
         )
 
 

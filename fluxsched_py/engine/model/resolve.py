@@ -88,6 +88,7 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
         tasks=ask.tasks,
         task_a_core=ask.task_a_core,
         binds_gpus=exclusive and (ask.binds_gpus or bool(bind)),
+        gpus_implied=exclusive and gpus > tree.gpus and not own.gpu_share,
         networked=bool(gpus and tree.nodes and tree.nodes.most > 1),
         packs=rules.node_order == "pack",
     )

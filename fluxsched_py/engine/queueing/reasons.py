@@ -158,6 +158,8 @@ def _by_count(job: Feasible, ledger: Ledger, situation: Situation) -> Steps[Reas
         for base, shards in situation.cluster.index.families.items()
         if any([shard.members & job.eligible_ranks.in_block(shard.block) for shard in shards])
     ]
+    if any([base.disappoints(piece) for base in bases]):
+        return Reason(TOO_FEW, "nodes with no drained GPU")
     each = piece.all_cores
     if piece.exclusive:
         each = min([base.idle_counts[FREE_CORES] for base in bases], default=each)

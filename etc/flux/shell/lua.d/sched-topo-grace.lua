@@ -9,7 +9,8 @@ local GRACE = "FLUXSCHED_GRACE" -- passes the grace time down to the jobs of a n
 local THIS_FILE = debug.getinfo (1, "S").source:sub (2)
 local UNITS = { [""] = 1, ms = 0.001, s = 1, m = 60, h = 3600, d = 86400 }
 
-local scheduling = shell.info.R.scheduling
+local R = shell.info.R
+local scheduling = R.scheduling or R["scheduling-aside"] -- the latter while the module is unloaded
 local record = type (scheduling) == "table" and scheduling.topo
 local enclosing = tonumber (os.getenv (GRACE))
 if type (record) ~= "table" and not enclosing then return end
