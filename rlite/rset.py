@@ -87,7 +87,8 @@ def _decode_version_1(document: dict[str, Any]) -> ResourceSet:
             raise InputError(f"R has {len(ranks)} ranks but its nodelist has more hosts")
     if names and len(names) != len(ranks):
         raise InputError(f"R has {len(ranks)} ranks but its nodelist has {len(names)} hosts")
-    scheduling = document.get("scheduling")
+    # The key has its other name while sched-topo is unloaded.
+    scheduling = document.get("scheduling", document.get("scheduling-aside"))
     return ResourceSet(
         groups,
         dict(zip(ranks, names)),

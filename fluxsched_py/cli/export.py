@@ -99,7 +99,7 @@ def _table(tables: Json, ours: Json | None, warnings: list[str]) -> Json:
     except InputError as error:  # under another scheduler, nothing has checked it
         warnings.append(f"the config is left out: {error}")
         return {}
-    table = dict(tables.get(config.NAME, {}))
+    table = config.table_of(tables)
     for option in ours["options"] if ours else ():
         key, _, value = option.partition("=")
         if key in KEYS:

@@ -11,7 +11,7 @@ local function has_sched_topo (folder)
 end
 
 local function main ()
-    local scheduling = shell.info.R.scheduling
+    local scheduling = shell.info.R.scheduling or shell.info.R["scheduling-aside"]
     if type (scheduling) ~= "table" or not scheduling.topo then return end
 
     local folders = {}

@@ -34,7 +34,9 @@ end
 
 -- A stock scheduler passes on its parent's record, which has another job's id.
 local function our_record (R)
-    local record = type (R) == "table" and type (R.scheduling) == "table" and R.scheduling.topo
+    -- The key has its other name while sched-topo is unloaded.
+    local scheduling = type (R) == "table" and (R.scheduling or R["scheduling-aside"])
+    local record = type (scheduling) == "table" and scheduling.topo
     local job = type (record) == "table" and "job-" .. tostring (record.job)
     return job == os.getenv ("FLUX_KVS_NAMESPACE") and record
 end
