@@ -8,9 +8,9 @@ import random
 from bench.clock import Clock
 from fluxsched_py.config import Config
 from fluxsched_py.engine import JobspecReader
+from fluxsched_py.network.levels import Group, Network
 from fluxsched_py.sim import jobspecs
 from fluxsched_py.topology import models
-from fluxsched_py.topology.network import Group, Network
 
 NODES, _LEAF, _SPINE = 16_384, 16, 16
 _BUSY = 0.85

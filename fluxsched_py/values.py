@@ -11,6 +11,8 @@ from typing import Any
 
 from rlite.errors import InputError, quote, unknown
 
+Json = dict[str, Any]  # an object, as `json` reads and writes it
+
 MAX_TEXT = 1024
 MAX_AMOUNT = 1 << 62
 # One GPU in share units: divisible by 1 to 16, 64 and 1000, so that usual shares add up exactly.

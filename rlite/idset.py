@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from rlite.errors import InputError, check_length, quote
+
+T = TypeVar("T")
 
 MAX_ID = (1 << 22) - 1
 MAX_TEXT = 4 << 20
@@ -152,3 +155,13 @@ def lowest(ids: int, how_many: int) -> int:
         else:
             high = middle
     return ids & ((1 << low) - 1)
+
+
+def split(ids: int, owners: Iterable[tuple[T, int]]) -> Iterator[tuple[T, int]]:
+    """Divide ids among their owners. The first owner of an id wins, and ids with none are left."""
+    for owner, held in owners:
+        if not ids:
+            return
+        if ids & held:
+            yield owner, ids & held
+            ids &= ~held

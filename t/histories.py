@@ -9,10 +9,10 @@ from typing import ClassVar
 from rig import Rig, jobspec, machine, network
 
 from fluxsched_py.engine import Answer, JobspecReader, Start, report
+from fluxsched_py.engine.backfill.book import Obstacles
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, SHARE, subtract
 from fluxsched_py.engine.model.work import SLICE
-from fluxsched_py.engine.queueing.book import Obstacles
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import finish
 from rlite import idset
@@ -324,7 +324,7 @@ class History:
         jobs = [job for job in jobs if not self.is_ruled_out(job)]
         classes = {job.job_class for job in jobs}
         runnable = {c for c in classes if finish(matcher.fits(idle, c.verdict.least_target))}
-        return sorted((job for job in jobs if job.job_class in runnable), key=lambda j: j.place)
+        return sorted((job for job in jobs if job.job_class in runnable), key=lambda j: j.order_key)
 
     def is_ruled_out(self, job):
         """Whether a change of the rules since it was submitted keeps a job from ever running."""
@@ -347,7 +347,7 @@ class History:
         self.promise = key, start, set(self.rig.started)
 
     def check_first_start_is_earliest(self):
-        """The first job's reservation, however long it was kept, is what the plain way finds."""
+        """The first job's promise, however long it was kept, is what the plain way finds."""
         for job in self.waiting()[:1]:
             assert self.rig.start_time(job.id) == self.earliest_start(job.feasible)
 
@@ -370,14 +370,14 @@ class History:
 
     def check_reservations_hold(self):
         """No core or GPU is promised to a job while another job has it or is promised it."""
-        ledger, reservations = self.rig.ledger, self.rig.book.in_order
-        for one in (r for r in reservations if r.start < math.inf):
+        ledger, promises = self.rig.ledger, self.rig.book.in_order
+        for one in (r for r in promises if r.start < math.inf):
             for rank, claim in one.claims.items():
                 assert rank in self.rig.cluster.available
                 running = [j for j in ledger.on_rank.get(rank, ()) if j.end.time > one.start]
                 others = [job.grants[rank] for job in running] + [
                     other.claims[rank]
-                    for other in reservations
+                    for other in promises
                     if other is not one and rank in other.claims
                     if other.start < one.end and one.start < other.end
                 ]
@@ -392,7 +392,7 @@ class History:
         rig, waiting = self.rig, self.waiting()
         for job in waiting[:1] if rig.cluster.config.queue_policy == "fcfs" else waiting:
             end = rig.ledger.expected(rig.now + job.duration)
-            ahead = [r for r in rig.book.in_order if r.job.place < job.place]
+            ahead = [r for r in rig.book.in_order if r.job.order_key < job.order_key]
             obstacles = Obstacles(tuple(r for r in ahead if r.begins_before(end)))
             assert not finish(rig.book.place(job, obstacles)), f"job {job.id} could start"
 

@@ -3,6 +3,8 @@
 import itertools
 import math
 
+import audit
+
 from fluxsched_py import config
 from fluxsched_py.engine import (
     AdvanceReservation,
@@ -23,9 +25,9 @@ from fluxsched_py.engine import (
     report,
 )
 from fluxsched_py.engine.model.work import SLICE
-from fluxsched_py.engine.queueing.policy import LaneName
+from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.network.levels import Group, Network
 from fluxsched_py.topology.graph import Core, Device, Graph, Numa
-from fluxsched_py.topology.network import Group, Network
 from rlite import idset, rset
 
 
@@ -306,4 +308,4 @@ class Rig:
         return found[0] if found else math.nan
 
     def check(self):
-        self.ask(report.check)
+        self.ask(audit.check)

@@ -3,8 +3,8 @@
 import itertools
 from collections import Counter
 
+from fluxsched_py.engine.backfill.promise import load_with_claims, pool_in_use
 from fluxsched_py.engine.model.load import IDLE, SHARE, add
-from fluxsched_py.engine.queueing.reservation import load_with_claims, pool_in_use
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import finish
 from fluxsched_py.values import WHOLE_GPU
@@ -27,7 +27,9 @@ class Oracle:
 
         self.candidates = [it for it in ripe if it.due > soon]
         self.firm = [(it.grants, it.pools) for it in running if it not in ripe and stays(it)]
-        self.firm += [(h.grants, h.placement.pools) for h in rig.situation.holds.by_job.values()]
+        self.firm += [
+            (h.grants, h.placement.pools) for h in rig.situation.takeovers.by_job.values()
+        ]
 
     def work(self, jobs):
         """As the manual defines it."""
@@ -70,14 +72,14 @@ def watch(rig, most=10):
     dispatcher, choices = rig.engine._dispatcher, []
     carry_out = dispatcher.preempt
 
-    def preempt(job, takeover, obstacles):
-        oracle, victims = Oracle(rig, job, obstacles), set(takeover.victims)
+    def preempt(job, choice, obstacles):
+        oracle, victims = Oracle(rig, job, obstacles), set(choice.victims)
         assert victims <= set(oracle.candidates) and oracle.suffices(victims)
         assert not any(oracle.suffices(victims - {one}) for one in victims), "a needless victim"
         if len(oracle.candidates) <= most:
             assert oracle.work(victims) <= oracle.least_work() * (1 + 1e-9)
         choices.append(victims)
-        return carry_out(job, takeover, obstacles)
+        return carry_out(job, choice, obstacles)
 
     dispatcher.preempt = preempt
     return choices

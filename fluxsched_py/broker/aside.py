@@ -10,13 +10,11 @@ where a job's shell still finds it. Fluxion also plans by the expiration in R, w
 
 from __future__ import annotations
 
-from typing import Any
+from fluxsched_py.values import Json
 
 KEY = "scheduling-aside"
 # Stands for no time limit. Fluxion denies a job that would not fit even at the end of time.
 _CENTURY = 100 * 365 * 86400
-
-Json = dict[str, Any]
 
 
 def for_fluxion(stored: Json, expiration: float, instance_graph: object) -> Json:

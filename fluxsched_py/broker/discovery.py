@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -218,20 +219,13 @@ class Discovery:
         return (
             (alike, Sources(group.cores, group.gpus, file, grant, answer, tree))
             for group in self.inventory.resources.groups
-            for with_file, file in _split(ranks & group.ranks, self._files)
-            for with_grant, grant in _split(with_file, self._grants)
-            for with_answer, answer in _split(with_grant, self._answers)
-            for alike, tree in _split(with_answer, self._trees)
+            for file, with_file in _by_source(ranks & group.ranks, self._files)
+            for grant, with_grant in _by_source(with_file, self._grants)
+            for answer, with_answer in _by_source(with_grant, self._answers)
+            for tree, alike in _by_source(with_answer, self._trees)
         )
 
 
-def _split(ranks: int, sources: dict[T, int]) -> Iterator[tuple[int, T | None]]:
+def _by_source(ranks: int, sources: dict[T, int]) -> Iterator[tuple[T | None, int]]:
     """Divide ranks by their source. Those with none come last."""
-    for source, held in sources.items():
-        if not ranks:
-            return
-        if ranks & held:
-            yield ranks & held, source
-            ranks &= ~held
-    if ranks:
-        yield ranks, None
+    return idset.split(ranks, itertools.chain(sources.items(), [(None, ranks)]))

@@ -13,8 +13,8 @@ from flux.job import JobID
 from fluxsched_py.broker import containment, wire
 from fluxsched_py.config import Config
 from fluxsched_py.engine import InstanceInheritance, Machine, NodeInheritance, record
+from fluxsched_py.network.levels import MAX_LEVELS, Group, Network
 from fluxsched_py.topology.graph import Graph
-from fluxsched_py.topology.network import MAX_LEVELS, Group, Network
 from rlite import idset, rset
 from rlite.rset import ResourceSet
 

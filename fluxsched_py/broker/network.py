@@ -15,10 +15,11 @@ from fluxsched_py.broker.stored import Stored
 from fluxsched_py.broker.tasks import Outcome, Tasks, Work, result_of
 from fluxsched_py.config import Config, NetworkEntry
 from fluxsched_py.engine import Inventory
+from fluxsched_py.network import assembly
+from fluxsched_py.network.assembly import Description, Nodes, PropertyLevels
+from fluxsched_py.network.formats import lines
 from fluxsched_py.steps import Steps, finish
 from fluxsched_py.topology import files
-from fluxsched_py.topology.wiring import assembly, lines
-from fluxsched_py.topology.wiring.assembly import Description, Nodes, PropertyLevels
 from rlite.errors import InputError
 
 _LOOK_EVERY = 0.75  # seconds

@@ -8,8 +8,8 @@ from fluxsched_py import values
 from fluxsched_py.broker import wire
 from fluxsched_py.broker.stored import Stored
 from fluxsched_py.broker.tasks import Work
-from fluxsched_py.topology.network import MAX_LEVELS, Network
-from fluxsched_py.topology.wiring.layout import Layout
+from fluxsched_py.network.layout import Layout
+from fluxsched_py.network.levels import MAX_LEVELS, Network
 from rlite import idset
 
 KEY = "sched-topo.network"

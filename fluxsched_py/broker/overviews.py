@@ -10,10 +10,9 @@ from fluxsched_py.broker import access
 from fluxsched_py.broker.service import Inquiry, Service
 from fluxsched_py.broker.stats import Stats
 from fluxsched_py.engine import MAX_JOB_ID, Engine, report
+from fluxsched_py.values import Json
 from rlite import idset
 from rlite.errors import InputError
-
-Json = dict[str, Any]
 
 
 class Overviews:

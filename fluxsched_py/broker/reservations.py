@@ -12,6 +12,7 @@ from fluxsched_py.broker.service import Inquiry, Service
 from fluxsched_py.broker.stored import Stored
 from fluxsched_py.broker.tasks import Outcome, Tasks, Work
 from fluxsched_py.engine import AdvanceReservation, Inventory, booking, report
+from fluxsched_py.values import Json
 from rlite import idset
 from rlite.errors import InputError, quote, unknown
 from rlite.words import plural
@@ -21,8 +22,6 @@ MAX_RESERVATIONS = 10_000
 _PAGE = 250
 _BOOT_TIME = 300.0  # seconds after loading for which a node that has not come up is not replaced
 _SAME_START = 60.0  # seconds; a start is listed, and so typed again, without its fraction
-
-Json = dict[str, Any]
 
 
 class _Booked(NamedTuple):

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.engine.report import NodeState, Sums
-from fluxsched_py.topology.network import LEAF, OUTSIDE
+from fluxsched_py.network.levels import LEAF, OUTSIDE
+from fluxsched_py.values import Json
 from rlite import constraint, hostlist, idset
 from rlite.errors import InputError, unknown
-
-Json = dict[str, Any]
 
 NO_QUEUE = "(no queue)"
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from fluxsched_py.topology.network import OUTSIDE
-from fluxsched_py.topology.wiring import names
+from fluxsched_py.network.formats import names
+from fluxsched_py.network.levels import OUTSIDE
+from fluxsched_py.values import Json
 from rlite import hostlist
-
-Json = dict[str, Any]
 
 
 @dataclass

@@ -6,7 +6,6 @@ import argparse
 import json
 import time
 from datetime import datetime
-from typing import Any
 
 from fluxsched_py import config, values
 from fluxsched_py.cli.exporting import reservations
@@ -19,9 +18,8 @@ from fluxsched_py.cli.output import Output, user_name
 from fluxsched_py.config.table import KEYS
 from fluxsched_py.sim import site_config
 from fluxsched_py.sim.workload import flaw_lines
+from fluxsched_py.values import Json
 from rlite.errors import InputError
-
-Json = dict[str, Any]
 
 VERSION = 1
 _SAVED_WHOLE = ("topology", "network")  # the export has what their files say

@@ -6,16 +6,14 @@ import argparse
 import errno
 import json
 import os
-from typing import Any
 
 from fluxsched_py.cli import job_network, placement, shortfall, why
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output, add_table_options, job_name
 from fluxsched_py.engine import record
+from fluxsched_py.values import Json
 from rlite import idset, rset
 from rlite.errors import InputError
-
-Json = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

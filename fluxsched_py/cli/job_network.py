@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from fluxsched_py.cli import shortfall
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import SCREENFUL, Output
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
 from rlite.rset import ResourceSet
 from rlite.words import plural
 
-Json = dict[str, Any]
 _EVENTLOG = "guest.exec.eventlog"
 
 

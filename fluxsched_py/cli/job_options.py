@@ -11,16 +11,14 @@ import math
 import re
 import shutil
 import subprocess
-from typing import Any
 
 from fluxsched_py import options, values
 from fluxsched_py.engine import JobspecReader
 from fluxsched_py.sim import documents, jobspecs
+from fluxsched_py.values import Json
 from rlite import jobspec
 from rlite.errors import InputError
 from rlite.words import shorten
-
-Json = dict[str, Any]
 
 # By long name: the short name, the value and the help.
 _RESOURCES = {

@@ -13,8 +13,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from fluxsched_py.cli import census
 from fluxsched_py.cli.census import Census
 from fluxsched_py.cli.output import plain
+from fluxsched_py.values import Json
 
-Json = dict[str, Any]
 Samples = Iterable[tuple[Sequence[str], float]]  # label values, and a number
 
 _PREFIX = "flux_topo_"

@@ -6,10 +6,11 @@ import argparse
 import sys
 
 from fluxsched_py.cli.output import Output, plain
+from fluxsched_py.network import cabling
+from fluxsched_py.network.formats import ibnetdiscover, names, slurm_conf, slurm_yaml
+from fluxsched_py.network.formats.lines import MAX_BYTES
 from fluxsched_py.sim import documents
 from fluxsched_py.steps import finish
-from fluxsched_py.topology.wiring import cabling, ibnetdiscover, names, slurm_conf, slurm_yaml
-from fluxsched_py.topology.wiring.lines import MAX_BYTES
 from rlite.errors import InputError
 
 

@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
 
 from fluxsched_py.cli import node, shortfall
 from fluxsched_py.cli.output import SCREENFUL, Output, cost_text, some_hosts
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
 from rlite.words import plural
-
-Json = dict[str, Any]
 
 FIELDS = ("host", "rank", "slot", "numa", "cores", "cpus", "gpus", "nic", "grants")
 _NODE_FIELDS = ("host", "rank", "slots", "numa", "cores", "gpus")

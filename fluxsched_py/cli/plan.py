@@ -8,7 +8,6 @@ import math
 import string
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from fluxsched_py import values
 from fluxsched_py.cli import census, plan_reader, plan_svg, plan_text, timeline
@@ -16,11 +15,10 @@ from fluxsched_py.cli.census import Census
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import SCREENFUL, Output, clock, job_name, user_name
 from fluxsched_py.cli.timeline import Booking, Part, Timeline
+from fluxsched_py.values import Json
 from rlite import hostlist
 from rlite.errors import InputError, quote
 from rlite.words import length, shorten
-
-Json = dict[str, Any]
 
 _SHORTEST, _LONGEST = 60, 31 * 86400
 _MOST_ROWS = 32

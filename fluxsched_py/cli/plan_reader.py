@@ -6,15 +6,13 @@ import itertools
 import math
 import time
 from collections.abc import Collection
-from typing import Any
 
 from fluxsched_py.cli import census, reserve
 from fluxsched_py.cli.census import Census
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.engine import AdvanceReservation, booking
+from fluxsched_py.values import Json
 from rlite import idset
-
-Json = dict[str, Any]
 
 _MOST_NAMED = 500  # jobs whose names are looked up, the promised and the largest first
 

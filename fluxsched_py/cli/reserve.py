@@ -7,7 +7,6 @@ import math
 import pwd
 import time
 from datetime import datetime, timedelta, tzinfo
-from typing import Any
 
 from fluxsched_py import values
 from fluxsched_py.broker import queue_defaults
@@ -15,6 +14,7 @@ from fluxsched_py.cli import output, start_time
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output
 from fluxsched_py.engine import REPEATS, booking
+from fluxsched_py.values import Json
 from rlite import idset
 from rlite.errors import InputError, quote
 from rlite.words import length, plural
@@ -43,8 +43,6 @@ _SETTINGS = (
     "replace",
 )
 _YEARS_AHEAD = 20  # for which a repeating reservation follows the clock's changes
-
-Json = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

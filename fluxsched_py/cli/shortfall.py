@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from fluxsched_py.cli.output import some_hosts
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
 from rlite.words import plural
-
-Json = dict[str, Any]
 
 BEST = "best possible"
 INEXACT = "the search stopped at its work budget, so a better placement may exist"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from typing import Any
 
 from rich.text import Text
 from rich.tree import Tree
@@ -17,11 +16,10 @@ from fluxsched_py.cli.live import Instance, Unreachable
 from fluxsched_py.cli.output import Output, job_name, plain, text, user_name
 from fluxsched_py.sim import cluster
 from fluxsched_py.topology import codec, models
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
 from rlite.errors import InputError, quote
 from rlite.words import plural
-
-Json = dict[str, Any]
 
 _RANKS = re.compile(r"\[?\d[\d,-]*\]?")
 _MOST_NODES = 1024

@@ -5,16 +5,14 @@ from __future__ import annotations
 import argparse
 import errno
 from pathlib import Path
-from typing import Any
 
 from fluxsched_py import values
 from fluxsched_py.cli import census, cluster_svg
 from fluxsched_py.cli.census import Census, Group
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output, add_table_options, clock
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
-
-Json = dict[str, Any]
 
 _COUNTS = ("nodes", "up", "idle")
 _AMOUNTS = ("cores", "gpus", "shares", "stranded", "unusable", "memory", "resources")

@@ -5,16 +5,14 @@ from __future__ import annotations
 import argparse
 import errno
 import time
-from typing import Any
 
 from fluxsched_py.cli import reserve
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import Output, clock, job_name, moment, some_hosts, user_name
 from fluxsched_py.engine import Reason
+from fluxsched_py.values import Json
 from rlite.errors import InputError
 from rlite.words import length, plural
-
-Json = dict[str, Any]
 
 _STATES = {
     1: "new",

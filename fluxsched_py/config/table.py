@@ -91,11 +91,6 @@ class Config:
         return {queue: value for queue, value in found.items() if not queue or value != site}
 
     @cached_property
-    def queue_policies(self) -> frozenset[str]:
-        """All values of `queue-policy`, the site's included."""
-        return frozenset(self.in_use("queue_policy").values())
-
-    @cached_property
     def _rules(self) -> dict[str, QueueRules]:
         keys = [rule for rule in QueueRules._fields if rule != "limits"]
         site, found = {rule: getattr(self, rule) for rule in keys}, {}

@@ -23,7 +23,7 @@ from fluxsched_py.engine.model.advance import REPEATS, AdvanceReservation
 from fluxsched_py.engine.model.reader import JobspecReader
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
-from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, MAX_PRIORITY
+from fluxsched_py.engine.pending.queue import MAX_JOB_ID, MAX_PRIORITY
 from fluxsched_py.engine.report import booking, record
 from fluxsched_py.engine.state.inventory import InstanceInheritance, Inventory
 

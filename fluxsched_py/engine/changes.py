@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.decisions import Decision, Warn
 from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.queueing.holds import Hold
-from fluxsched_py.engine.queueing.policy import Terms
-from fluxsched_py.engine.queueing.queue import PendingJob
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.terms import Terms
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.cluster import Change
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.steps import Steps
@@ -40,8 +40,10 @@ class Changes:
         if config is not cluster.config or change.rewired or change.rebooked or change.properties:
             situation.rules_changed_at = situation.now
         situation.judge.take_in(change)
-        holds = situation.holds.by_job.values()
-        yield from self._dispatcher.drop_holds(it for it in holds if self._undoes(change, it))
+        takeovers = situation.takeovers.by_job.values()
+        yield from self._dispatcher.drop_takeovers(
+            it for it in takeovers if self._undoes(change, it)
+        )
         yield from self._occupancy.take_in(change, situation.now)
         if change.policy and not cluster.config.preempt:
             yield from self._evictions.spare_all(situation.now)
@@ -60,13 +62,13 @@ class Changes:
         reopened = change.policy and situation.calendar
         yield from self._unpark(cluster.ranks if reopened else change.gained | change.retyped)
 
-    def _undoes(self, change: Change, hold: Hold) -> bool:
-        insists = hold.request.network.insists or hold.request.shape.ideal
+    def _undoes(self, change: Change, takeover: Takeover) -> bool:
+        insists = takeover.request.network.insists or takeover.request.shape.ideal
         return (
             not self._situation.cluster.config.preempt
             or (change.rewired and insists)
-            or change.lost.overlaps(hold.ranks)
-            or change.retyped.overlaps(hold.ranks)
+            or change.lost.overlaps(takeover.ranks)
+            or change.retyped.overlaps(takeover.ranks)
         )
 
     def _apply_terms(self) -> Steps[None]:
@@ -78,9 +80,9 @@ class Changes:
                 moving[job_class] = terms
             if self._meter.spend(4):
                 yield
-        holds = situation.holds.by_job.values()
-        yield from self._dispatcher.drop_holds(
-            hold for hold in holds if hold.job.job_class in moving
+        takeovers = situation.takeovers.by_job.values()
+        yield from self._dispatcher.drop_takeovers(
+            takeover for takeover in takeovers if takeover.job.job_class in moving
         )
         for book in situation.books:
             for job in [r.job for r in book.in_order if r.job.job_class in moving]:
@@ -109,26 +111,28 @@ class Changes:
         """A period has begun or ended, or the reservations are others."""
         situation, calendar = self._situation, self._situation.calendar
         before = calendar.periods
-        turnover = yield from calendar.renew(situation.now)
-        yield from self._evictions.check_nodes(turnover.opened | turnover.closed, situation.now)
-        for hold in list(situation.holds.by_job.values()):
-            closed = calendar.closed(hold.job.visitor, situation.now)
-            name = hold.job.job_class.ask.options.reservation
-            if closed.overlaps(hold.ranks) or calendar.periods.get(name) is not before.get(name):
-                yield from self._dispatcher.drop_hold(hold.job)
+        change = yield from calendar.renew(situation.now)
+        yield from self._evictions.check_nodes(change.opened | change.closed, situation.now)
+        for takeover in list(situation.takeovers.by_job.values()):
+            closed = calendar.closed(takeover.job.stay, situation.now)
+            name = takeover.job.job_class.ask.options.reservation
+            if closed.overlaps(takeover.ranks) or calendar.periods.get(name) is not before.get(
+                name
+            ):
+                yield from self._dispatcher.drop_takeover(takeover.job)
             if self._meter.spend(_STEP_WORK):
                 yield
         for name, jobs in list(self._queue.inside.items()):
             if calendar.periods.get(name) is not before.get(name):
                 yield from self._admit_again(list(jobs))
         for book in situation.books:
-            book.calendar_changed(turnover)
-        yield from self._unpark(turnover.opened)
+            book.calendar_changed(change)
+        yield from self._unpark(change.opened)
 
     def _admit_again(self, jobs: list[PendingJob]) -> Steps[None]:
         """Their reservation has ended, or been changed or removed."""
         for job in jobs:
-            refusal = self._dispatcher.refusal(job, job.job_class.ask)
+            refusal = self._dispatcher.admission_error(job, job.job_class.ask)
             if refusal:
                 self._dispatcher.deny(job, refusal)
             if self._meter.spend(2 * _STEP_WORK):
@@ -138,7 +142,7 @@ class Changes:
         for lane in self._queue.lanes if ranks else ():
             place = 0
             while parked := (yield from lane.parked.find(ranks.overlaps, place, None, self._meter)):
-                place = parked.filed_at
+                place = parked.head_key
                 self._queue.park(parked, False)
                 if self._meter.spend(_STEP_WORK):
                     yield

@@ -15,10 +15,10 @@ from fluxsched_py.engine.matching.feasibility import Verdict
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.work import SLICE
-from fluxsched_py.engine.queueing.annotations import Annotator
-from fluxsched_py.engine.queueing.passes import Pass
-from fluxsched_py.engine.queueing.queue import PendingJob
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.serving.annotations import Annotator
+from fluxsched_py.engine.serving.passes import Pass
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.steps import Steps, finish
@@ -76,8 +76,8 @@ class Engine:
     def cancel(self, jobid: int) -> None:
         """Take a job out of the queue, unless it starts first. Work for it stops at once."""
         self._inbox.append(self._events.cancel(jobid))
-        if hold := self._situation.holds.by_job.get(jobid):
-            hold.is_cancelled = True
+        if takeover := self._situation.takeovers.by_job.get(jobid):
+            takeover.is_cancelled = True
         job = self._on_trial
         if job and job.id == jobid and self._round:
             self._round.close()
@@ -123,7 +123,7 @@ class Engine:
     @property
     def preemption_revision(self) -> int:
         """It changes whenever `report.preemptions` has another answer."""
-        return self._situation.evictions.revision + self._situation.holds.revision
+        return self._situation.evictions.revision + self._situation.takeovers.revision
 
     def inquire(self, ticket: Any, question: Question[Any], *arguments: Any) -> None:
         """Put a question. Its `Answer` takes account of every event so far."""

@@ -7,18 +7,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from fluxsched_py.engine.backfill.book import Obstacles
+from fluxsched_py.engine.backfill.takeovers import Takeover, VictimChoice
 from fluxsched_py.engine.decisions import Decision, Deny, Start
 from fluxsched_py.engine.matching import hardware
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.request import Ask, Request
-from fluxsched_py.engine.queueing.annotations import Annotator
-from fluxsched_py.engine.queueing.book import Obstacles
-from fluxsched_py.engine.queueing.holds import Hold, Takeover
-from fluxsched_py.engine.queueing.queue import PendingJob
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.serving.annotations import Annotator
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.inventory import Inventory
-from fluxsched_py.engine.state.ledger import RunningJob, Tenure, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob, RunTerms, ranks_held
 from fluxsched_py.steps import Steps
 from rlite.errors import InputError
 
@@ -40,7 +40,7 @@ class Dispatcher:
         self._annotator, self._encode, self._queue = annotator, encode, situation.queue
         self.counters: Counter[str] = Counter()
 
-    def refusal(self, job: PendingJob, ask: Ask) -> str:
+    def admission_error(self, job: PendingJob, ask: Ask) -> str:
         """Why a job may not enter the reservation that it names, if it may not."""
         situation, limit = self._situation, 0 if ask.open_ended else job.duration
         try:
@@ -74,7 +74,7 @@ class Dispatcher:
         job_class = job.job_class
         # It may be short enough for nodes that the calendar closes to the rest of its class.
         if (
-            job_class.turn is self._queue.lanes[job_class.terms.lane].parked
+            job_class.promise_line is self._queue.lanes[job_class.terms.lane].parked
             and self._situation.calendar
         ):
             self._queue.park(job_class, False)
@@ -101,9 +101,9 @@ class Dispatcher:
         running = yield from self._announce(job, placement, job.feasible.request, past)
         if running:
             situation = self._situation
-            yield from situation.occupancy.enter(running, obstacles, running.tenure.started)
+            yield from situation.occupancy.enter(running, obstacles, running.terms.started)
             if situation.calendar:
-                situation.evictions.check_calendar(running, running.tenure.started)
+                situation.evictions.check_calendar(running, running.terms.started)
         return running is not None
 
     def _announce(
@@ -125,8 +125,8 @@ class Dispatcher:
         self.counters["ideal"] += placement.ideal
         self.counters["inexact"] += not placement.exact
         self.counters["backfilled"] += past is not None
-        tenure = Tenure(now, after, ask.options.reservation, standby)
-        return RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration, tenure)
+        terms = RunTerms(now, after, ask.options.reservation, standby)
+        return RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration, terms)
 
     def _expiration(self, job: PendingJob, start: float) -> float:
         """As in R, where 0 is none."""
@@ -148,17 +148,17 @@ class Dispatcher:
             live.drained.get(rank) != drained.get(rank) for rank in ranks
         )
 
-    def preempt(self, job: PendingJob, takeover: Takeover, obstacles: Obstacles) -> Steps[bool]:
-        """Hold a placement and evict those in it, unless its nodes have just been lost."""
-        if self._is_outdated(takeover.placement):
+    def preempt(self, job: PendingJob, choice: VictimChoice, obstacles: Obstacles) -> Steps[bool]:
+        """Takeover a placement and evict those in it, unless its nodes have just been lost."""
+        if self._is_outdated(choice.placement):
             return False
         situation, now = self._situation, self._situation.now
-        hold, deadline = Hold(job, job.feasible.request, takeover), now
+        takeover, deadline = Takeover(job, job.feasible.request, choice), now
         situation.book_of(job).drop(job)
         expiration = self._expiration(job, now + situation.cluster.config.preempt_delay)
-        yield from situation.occupancy.begin_hold(hold, expiration, obstacles, now)
-        for victim in hold.waits_for.values():
-            if victim.tenure.preemptible_at <= now:
+        yield from situation.occupancy.begin_takeover(takeover, expiration, obstacles, now)
+        for victim in takeover.victims.values():
+            if victim.terms.preemptible_at <= now:
                 situation.evictions.for_job(victim, job.id, now)
             deadline = max(deadline, victim.due)
             if situation.meter.spend(20):
@@ -167,27 +167,27 @@ class Dispatcher:
         self.arrived(job)
         return True
 
-    def start_held(self, hold: Hold) -> Steps[bool]:
+    def finish_takeover(self, takeover: Takeover) -> Steps[bool]:
         """Start a job whose placement has come free. Returns False if it must be tried again."""
-        situation, job = self._situation, hold.job
-        if situation.calendar.closed(job.visitor, situation.now).overlaps(hold.ranks):
-            yield from self.drop_hold(job)  # its victims took so long that it no longer fits
+        situation, job = self._situation, takeover.job
+        if situation.calendar.closed(job.stay, situation.now).overlaps(takeover.ranks):
+            yield from self.drop_takeover(job)  # its victims took so long that it no longer fits
             return True
-        running = yield from self._announce(job, hold.placement, hold.request, None)
+        running = yield from self._announce(job, takeover.placement, takeover.request, None)
         if running:
-            yield from situation.occupancy.fulfil_hold(hold, running, running.tenure.started)
-            situation.evictions.check_calendar(running, running.tenure.started)
+            yield from situation.occupancy.finish_takeover(takeover, running, running.terms.started)
+            situation.evictions.check_calendar(running, running.terms.started)
         return running is not None
 
-    def drop_hold(self, job: PendingJob) -> Steps[None]:
+    def drop_takeover(self, job: PendingJob) -> Steps[None]:
         """Queue a job again if it is preempting. Victims whose grace is not over may be spared."""
-        hold = self._situation.holds.by_job.get(job.id)
-        if hold:
-            yield from self._situation.occupancy.drop_hold(hold, self._situation.now)
+        takeover = self._situation.takeovers.by_job.get(job.id)
+        if takeover:
+            yield from self._situation.occupancy.drop_takeover(takeover, self._situation.now)
             self._queue.set_aside(job, None)
             self.arrived(job)
 
-    def drop_holds(self, holds: Iterable[Hold]) -> Steps[None]:
-        """The same for the jobs of some holds."""
-        for hold in list(holds):
-            yield from self.drop_hold(hold.job)
+    def drop_takeovers(self, takeovers: Iterable[Takeover]) -> Steps[None]:
+        """The same for the jobs of some takeovers."""
+        for takeover in list(takeovers):
+            yield from self.drop_takeover(takeover.job)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
+from fluxsched_py.engine.backfill.book import NO_OBSTACLES, Obstacles
 from fluxsched_py.engine.changes import Changes
 from fluxsched_py.engine.decisions import Cancelled, Decision, Deny, Preempt, Warn
 from fluxsched_py.engine.dispatch import Dispatcher
@@ -12,11 +13,10 @@ from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.queueing import attempts, victims
-from fluxsched_py.engine.queueing.annotations import Annotator
-from fluxsched_py.engine.queueing.book import NO_OBSTACLES, Obstacles
-from fluxsched_py.engine.queueing.queue import PendingJob
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.serving import attempts, victims
+from fluxsched_py.engine.serving.annotations import Annotator
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import LateStart, RunningJob
 from fluxsched_py.steps import Steps
 
@@ -51,7 +51,7 @@ class Events:
             return
         if job.id in self._queue.jobs:
             yield from self.cancel(job.id)
-        refusal = ask.options.reservation and self._dispatcher.refusal(job, ask)
+        refusal = ask.options.reservation and self._dispatcher.admission_error(job, ask)
         if refusal:
             self._emit(Deny(job.id, job.ticket, refusal))
             self._dispatcher.counters["denied"] += 1
@@ -64,7 +64,7 @@ class Events:
         """Take a job out of the queue, if it is there."""
         job = self._queue.jobs.get(jobid)
         if job:
-            yield from self._dispatcher.drop_hold(job)
+            yield from self._dispatcher.drop_takeover(job)
             self._dispatcher.withdraw(job)
             self._emit(Cancelled(jobid, job.ticket))
         if self._meter.spend(_EVENT_WORK):
@@ -76,7 +76,7 @@ class Events:
             job = self._queue.jobs.get(jobid)
             if job and job.priority != priority:
                 if priority <= 0:
-                    yield from self._dispatcher.drop_hold(job)
+                    yield from self._dispatcher.drop_takeover(job)
                 was_held = not job.priority
                 self._situation.book_of(job).drop(job)
                 self._queue.prioritize(job, priority)
@@ -142,7 +142,7 @@ class Events:
         job = self._ledger.jobs.get(jobid)
         if job:
             granted = job.late_start.granted if job.late_start else job.expiration
-            self._set_late_start(job, LateStart(granted, time - job.tenure.started, tolerance))
+            self._set_late_start(job, LateStart(granted, time - job.terms.started, tolerance))
         if self._meter.spend(_EVENT_WORK):
             yield
 
@@ -158,7 +158,7 @@ class Events:
         self._awaited_until += seconds
         if self._annotator:
             self._annotator.shift_times(seconds)
-        yield from self._dispatcher.drop_holds(situation.holds.by_job.values())
+        yield from self._dispatcher.drop_takeovers(situation.takeovers.by_job.values())
         yield from self._queue.shift_times(seconds)
         yield from self._occupancy.shift_times(seconds, situation.now)
         yield from self._evictions.shift_times(seconds, situation.now)
@@ -174,14 +174,14 @@ class Events:
         time = min(self._queue.next_wait_ends, self._occupancy.next_timer)
         if self.awaited:
             return min(time, situation.calendar.next_change, self._awaited_until)
-        if situation.holds.ready:
+        if situation.takeovers.ready:
             return -math.inf
         return min(time, situation.calendar.next_change, self._evictions.next_timer)
 
     def keep_time(self) -> Steps[None]:
         """Do all that the time calls for, and start the jobs whose victims have gone."""
         situation, queue, dispatcher = self._situation, self._queue, self._dispatcher
-        holds, now = situation.holds, situation.now
+        takeovers, now = situation.takeovers, situation.now
         if situation.calendar.next_change <= now:
             yield from self._changes.renew_calendar()
         while queue.next_wait_ends <= now and (job := queue.insisting.first()):
@@ -189,18 +189,18 @@ class Events:
             if self._meter.spend(2 * _EVENT_WORK):
                 yield
         for stuck in (yield from self._occupancy.keep_time(now)):
-            yield from dispatcher.drop_holds(holds.waiting_on.get(stuck.id, ()))
+            yield from dispatcher.drop_takeovers(takeovers.by_victim.get(stuck.id, ()))
             yield from self._occupancy.give_up_on(stuck, now)
         while late := self._occupancy.awaited_in_vain(now):
-            for hold in holds.waiting_on[late.id]:
-                hold.job.waited_in_vain = True
-            yield from dispatcher.drop_holds(holds.waiting_on[late.id])
+            for takeover in takeovers.by_victim[late.id]:
+                takeover.job.waited_in_vain = True
+            yield from dispatcher.drop_takeovers(takeovers.by_victim[late.id])
         if self.awaited and (self._all_have_returned() or self._awaited_until <= now):
-            yield from self._hold_again()
-        if self.awaited or not (holds.by_job or self._evictions.next_timer <= now):
+            yield from self._take_over_again()
+        if self.awaited or not (takeovers.by_job or self._evictions.next_timer <= now):
             return
-        for hold in list(holds.ready.values()):
-            if not (yield from dispatcher.start_held(hold)):
+        for takeover in list(takeovers.ready.values()):
+            if not (yield from dispatcher.finish_takeover(takeover)):
                 break
         yield from self._use_openings()
         for decision in self._evictions.due(now):
@@ -216,11 +216,11 @@ class Events:
         if generations == self._generations_seen:
             return
         self._generations_seen, openings = generations, attempts.Openings(situation)
-        for hold in list(situation.holds.by_job.values()):
-            found = yield from openings.find(hold)
+        for takeover in list(situation.takeovers.by_job.values()):
+            found = yield from openings.find(takeover)
             if found:
-                yield from self._dispatcher.drop_hold(hold.job)
-                yield from self._dispatcher.start(hold.job, found[1], found[0])
+                yield from self._dispatcher.drop_takeover(takeover.job)
+                yield from self._dispatcher.start(takeover.job, found[1], found[0])
 
     def _stop_insisting(self, job: PendingJob) -> None:
         self._dispatcher.withdraw(job)
@@ -235,7 +235,7 @@ class Events:
             for jobid, ranks in self.awaited.items()
         )
 
-    def _hold_again(self) -> Steps[None]:
+    def _take_over_again(self) -> Steps[None]:
         """On the nodes that they had, their old victims are free of cost."""
         situation, awaited, self.awaited = self._situation, self.awaited, {}
         for jobid, ranks in awaited.items():
@@ -247,11 +247,11 @@ class Events:
                 self._stop_insisting(job)
                 yield from self._judge(job)
             if isinstance(job.job_class.verdict, Feasible):
-                closed = situation.calendar.closed(job.visitor, situation.now)
+                closed = situation.calendar.closed(job.stay, situation.now)
                 obstacles = Obstacles(closed=closed | (situation.cluster.ranks - ranks))
-                takeover = yield from victims.takeover(situation, job, obstacles, resumed=True)
-                if takeover:
-                    yield from self._dispatcher.preempt(job, takeover, obstacles)
+                choice = yield from victims.choose(situation, job, obstacles, resumed=True)
+                if choice:
+                    yield from self._dispatcher.preempt(job, choice, obstacles)
 
     def _judge(self, job: PendingJob) -> Steps[None]:
         """A refusal is left to the next pass."""

@@ -8,12 +8,12 @@ from typing import NamedTuple, Union
 
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Engine, Inventory, Machine
+from fluxsched_py.network.levels import Network
 from fluxsched_py.sim import network_files
 from fluxsched_py.sim.network_files import NetworkFiles
 from fluxsched_py.topology import files, models, reconcile
 from fluxsched_py.topology.devices import MAX_GPUS
 from fluxsched_py.topology.graph import Graph
-from fluxsched_py.topology.network import Network
 from rlite import idset
 from rlite.errors import InputError
 from rlite.rset import Group, ResourceSet

@@ -6,10 +6,10 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from fluxsched_py.engine import Engine, Start, report
+from fluxsched_py.network.levels import LEAF
 from fluxsched_py.sim import runs
 from fluxsched_py.sim.runs import Run, Size, mean
 from fluxsched_py.sim.workload import Job, Surplus
-from fluxsched_py.topology.network import LEAF
 
 _SAMPLES = 400
 

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fluxsched_py.config import NetworkEntry
+from fluxsched_py.network import assembly
+from fluxsched_py.network.formats import lines, names
+from fluxsched_py.network.layout import Layout, Path
+from fluxsched_py.network.levels import Network
 from fluxsched_py.steps import finish
-from fluxsched_py.topology.network import Network
-from fluxsched_py.topology.wiring import assembly, lines, names
-from fluxsched_py.topology.wiring.layout import Layout, Path
 
 
 class NetworkFiles(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from fluxsched_py import values
 from fluxsched_py.config import Config
 from fluxsched_py.config.resources import HostSets, entries
+from fluxsched_py.network.formats.names import natural
 from fluxsched_py.sim import cluster
 from fluxsched_py.sim.cluster import Cluster, NodeGroup
-from fluxsched_py.topology.wiring.names import natural
 from rlite import idset
 from rlite.errors import InputError
 

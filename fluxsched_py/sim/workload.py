@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fluxsched_py.engine import MAX_PRIORITY, AdvanceReservation, Ask, JobspecReader
+from fluxsched_py.network.levels import Network
 from fluxsched_py.sim.cluster import NodeGroup
-from fluxsched_py.topology.network import Network
 from rlite.errors import InputError
 from rlite.words import plural
 

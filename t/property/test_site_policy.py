@@ -12,8 +12,8 @@ from rig import Rig, machine
 from fluxsched_py.engine import AdvanceReservation, Preempt, Start, report
 from fluxsched_py.engine.model.advance import DAY
 from fluxsched_py.engine.model.work import SLICE
-from fluxsched_py.engine.queueing import victims
-from fluxsched_py.engine.queueing.policy import LaneName
+from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.serving import victims
 from fluxsched_py.engine.state.ledger import ranks_held
 from fluxsched_py.steps import finish
 
@@ -121,15 +121,15 @@ class SiteHistory(History):
 
     def reload(self):
         self.settle()
-        rig, held = self.rig, set(self.rig.situation.holds.by_job)
-        waited_for = {job: rig.ledger.jobs[job].due for job in rig.situation.holds.waiting_on}
+        rig, held = self.rig, set(self.rig.situation.takeovers.by_job)
+        waited_for = {job: rig.ledger.jobs[job].due for job in rig.situation.takeovers.by_victim}
         before, self.promise, self.rules_changed = len(rig.preempts), None, rig.now
         rig.reload()
         self.choices += victims_oracle.watch(rig, most=8)
         self.settle()
-        assert held <= {*rig.situation.holds.by_job, *rig.started}
+        assert held <= {*rig.situation.takeovers.by_job, *rig.started}
         assert {it.job for it in rig.preempts[before:] if it.for_job in held} <= waited_for.keys()
-        for job in waited_for.keys() & rig.situation.holds.waiting_on.keys():
+        for job in waited_for.keys() & rig.situation.takeovers.by_victim.keys():
             assert rig.ledger.jobs[job].due <= max(rig.now, waited_for[job])
 
     def check(self):
@@ -179,7 +179,7 @@ class SiteHistory(History):
                     rig.started[job.id],
                     ranks_held(job.holdings).bits() & reservation.ranks,
                 )
-                if not is_in or job.due <= rig.now or job.tenure.reservation == reservation.name:
+                if not is_in or job.due <= rig.now or job.terms.reservation == reservation.name:
                     continue
                 if start.time <= max(self.made[reservation.name], self.rules_changed):
                     continue
@@ -194,7 +194,7 @@ class SiteHistory(History):
         if self.promise:
             (jobid, priority, insists), time, started = self.promise
             job, new = rig.queue.jobs.get(jobid), rig.started.keys() - started - {jobid}
-            new |= rig.situation.holds.by_job.keys() - started - {jobid}
+            new |= rig.situation.takeovers.by_job.keys() - started - {jobid}
             ahead = any(
                 rig.asked[other][0].options.reservation
                 or (-rig.priority[other], other) < (-priority, jobid)
@@ -213,7 +213,7 @@ class SiteHistory(History):
             time = reservation and rig.book.estimate(reservation, rig.now)
             if time:
                 key = (job.id, job.priority, job.job_class.insists)
-                self.promise = key, time, {*rig.started, *rig.situation.holds.by_job}
+                self.promise = key, time, {*rig.started, *rig.situation.takeovers.by_job}
 
     def check_nobody_waits_in_vain(self):
         """No job that a pass skipped could have started, be it by preempting."""
@@ -227,7 +227,7 @@ class SiteHistory(History):
             )
             if book.delay and rig.situation.occupancy.ripe:
                 obstacles = book.obstacles(job, rig.now, book.delay)
-                assert not finish(victims.takeover(rig.situation, job, obstacles)), job.id
+                assert not finish(victims.choose(rig.situation, job, obstacles)), job.id
 
     def finish(self):
         self.settle()

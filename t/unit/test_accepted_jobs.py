@@ -3,7 +3,7 @@
 import pytest
 from rig import machine, network
 
-from fluxsched_py.topology.network import Network
+from fluxsched_py.network.levels import Network
 
 NODE = machine([4, 4], gpus=[0, 1])
 LICENCES = [{"type": "license", "count": 2}]

@@ -5,8 +5,8 @@ import math
 import pytest
 from rig import machine
 
-from fluxsched_py.engine.queueing.annotations import FRONT
-from fluxsched_py.engine.queueing.occupancy import OVERRUN_GRACE
+from fluxsched_py.engine.running.occupancy import OVERRUN_GRACE
+from fluxsched_py.engine.serving.annotations import FRONT
 
 
 @pytest.fixture

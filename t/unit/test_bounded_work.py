@@ -8,7 +8,7 @@ from rig import jobspec, machine
 from fluxsched_py.engine import JobspecReader, report
 from fluxsched_py.engine.model.memo import Memo
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.queueing.line import Line
+from fluxsched_py.engine.pending.line import Line
 from fluxsched_py.steps import finish
 from rlite.errors import InputError
 

@@ -5,6 +5,7 @@ import random
 import time
 from datetime import datetime
 
+import audit
 import pytest
 from rig import jobspec, machine, network
 
@@ -275,7 +276,7 @@ def test_a_reservation_on_other_nodes_leaves_a_promised_start_alone(rig):
     r.inventory.set_reservations(
         [AdvanceReservation("fix", 5000, 50, 0b111 & ~promised.ranks.bits())]
     )
-    r.ask(report.check)
+    r.ask(audit.check)
     assert r.book.is_settled(promised, r.now)
 
 

@@ -5,8 +5,8 @@ from rig import Rig, machine, network
 
 from fluxsched_py.cli import node
 from fluxsched_py.engine import report
+from fluxsched_py.network.levels import Group, Network
 from fluxsched_py.topology import hwloc, models
-from fluxsched_py.topology.network import Group, Network
 
 TWO_GPUS = machine([2, 2], gpus=[0, 1])
 WHOLE = {"nodes": 1, "exclusive": True}

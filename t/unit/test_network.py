@@ -3,7 +3,7 @@
 import pytest
 from rig import machine, network
 
-from fluxsched_py.topology.network import Group, Network
+from fluxsched_py.network.levels import Group, Network
 from rlite import idset
 
 NODE = machine([2])

@@ -9,9 +9,9 @@ from support import ROOT
 
 from fluxsched_py.cli.main import main
 from fluxsched_py.config import Config
+from fluxsched_py.network.formats import ibnetdiscover
 from fluxsched_py.sim import cluster
 from fluxsched_py.topology import models
-from fluxsched_py.topology.wiring import ibnetdiscover
 from rlite import hostlist
 
 FABRICS = ROOT.parent / "shared" / "fabrics"

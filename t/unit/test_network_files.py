@@ -7,8 +7,9 @@ import re
 import pytest
 
 from fluxsched_py import config
+from fluxsched_py.network import assembly
+from fluxsched_py.network.formats import lines, names, slurm_conf
 from fluxsched_py.steps import finish
-from fluxsched_py.topology.wiring import assembly, lines, names, slurm_conf
 from rlite import hostlist, idset
 from rlite.errors import InputError
 

@@ -168,7 +168,7 @@ def test_a_job_that_no_longer_insists_keeps_its_victims_over_a_reload(rig):
     job = r.submit(c=2, locality="numa", wait=10)
     r.run(15)
     r.reload()
-    assert job in r.situation.holds.by_job
+    assert job in r.situation.takeovers.by_job
 
 
 def test_turning_preemption_off_spares_the_victims(rig):

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
-
-Json = dict[str, Any]
 
 
 class Aliases:

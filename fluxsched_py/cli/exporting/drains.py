@@ -6,12 +6,10 @@ import base64
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from fluxsched_py.cli.live import Instance
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
-
-Json = dict[str, Any]
 
 _LOOKUP = {"key": "resource.eventlog", "namespace": "primary", "flags": 0}
 

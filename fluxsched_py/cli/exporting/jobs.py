@@ -11,7 +11,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.cli.exporting import preemptions
@@ -23,10 +23,9 @@ from fluxsched_py.sim.formats import flux_jobs, native
 from fluxsched_py.sim.formats.fields import STILL_RUNNING
 from fluxsched_py.sim.site_config import requires
 from fluxsched_py.sim.workload import MAX_SECONDS, URGENCY, priority_of
+from fluxsched_py.values import Json
 from rlite import jobid, jobspec, rset
 from rlite.errors import InputError
-
-Json = dict[str, Any]
 
 # The job list refuses a request that names an attribute it lacks, as t_sched before flux-core 0.87.
 _ATTRIBUTES = ["all"]

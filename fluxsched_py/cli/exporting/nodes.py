@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 from fluxsched_py.broker import containment
 from fluxsched_py.cli.exporting import drains
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Inventory
+from fluxsched_py.network import assembly
+from fluxsched_py.network.layout import some_of
 from fluxsched_py.steps import finish
 from fluxsched_py.topology import codec, devices, files, hwloc, reconcile, xmltree
 from fluxsched_py.topology.graph import Graph, flat
-from fluxsched_py.topology.wiring import assembly
-from fluxsched_py.topology.wiring.layout import some_of
+from fluxsched_py.values import Json
 from rlite import hostlist, idset, rset
 from rlite.errors import InputError
-
-Json = dict[str, Any]
 
 _RANKS_AT_ONCE = 32  # each answer may be megabytes
 

@@ -7,9 +7,7 @@ spared has only the warning too, but runs on past the grace.
 
 from __future__ import annotations
 
-from typing import Any
-
-Json = dict[str, Any]
+from fluxsched_py.values import Json
 
 _LAG = 1.0  # seconds by which an event may follow the scheduler's decision
 

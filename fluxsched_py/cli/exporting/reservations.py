@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 from fluxsched_py.cli import reserve
 from fluxsched_py.cli.live import Instance
 from fluxsched_py.cli.output import user_name
 from fluxsched_py.sim.workload import NO_RESERVATION
-
-Json = dict[str, Any]
+from fluxsched_py.values import Json
 
 _ROUNDING = 0.001  # seconds
 

@@ -129,11 +129,11 @@ class Refuser:
         ranks = yield from self._matcher.eligible_ranks(target)
         found = yield from stock.by_count(self._cluster.whole, target._replace(ranks=ranks), meter)
         limits = Limits.of(target, fabric)
-        by_end = yield from stock.by_end(found, fabric, meter)
-        sums = Sums(limits.usable(fabric, by_end))
-        unsegmented = Sums(limits._replace(segment=1).usable(fabric, by_end))
+        by_leaf = yield from stock.by_leaf(found, fabric, meter)
+        sums = Sums(limits.usable(fabric, by_leaf))
+        unsegmented = Sums(limits._replace(segment=1).usable(fabric, by_leaf))
         area = max(limits.areas(fabric), key=lambda area: limits.room_in(area, sums))
-        domains, room = limits.roomiest(area, sums), limits.room(fabric, by_end)
+        domains, room = limits.roomiest(area, sums), limits.room(fabric, by_leaf)
         if not area.parent and not rule.switches:
             domains = [
                 max(fabric.segment_homes, key=lambda d: (bool(d.path[-1]), unsegmented.of(d)))

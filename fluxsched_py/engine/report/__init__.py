@@ -2,7 +2,6 @@
 
 from fluxsched_py.engine.report import booking, record
 from fluxsched_py.engine.report.activity import activity
-from fluxsched_py.engine.report.audit import check
 from fluxsched_py.engine.report.calendar import (
     choose_nodes,
     clashes,
@@ -33,7 +32,6 @@ __all__ = [
     "Sums",
     "activity",
     "booking",
-    "check",
     "choose_nodes",
     "clashes",
     "cluster_status",

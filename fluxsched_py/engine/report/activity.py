@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fluxsched_py.engine.queueing import reasons
-from fluxsched_py.engine.queueing.annotations import Note
-from fluxsched_py.engine.queueing.queue import JobClass, PendingJob
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.pending.queue import JobClass, PendingJob
 from fluxsched_py.engine.report.status import pools
+from fluxsched_py.engine.serving import reasons
+from fluxsched_py.engine.serving.annotations import Note
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
 
 _JOBS_A_STEP = 1024
@@ -49,8 +49,8 @@ def _pending(situation: Situation) -> Iterator[tuple[JobClass, str, Iterable[Pen
     """Jobs that have one class and one reason."""
     for job_class in situation.queue.classes.values():
         yield job_class, _reason(job_class) if job_class.jobs else "", job_class.jobs
-    for hold in situation.holds.by_job.values():
-        yield hold.job.job_class, reasons.PREEMPTING.kind, [hold.job]
+    for takeover in situation.takeovers.by_job.values():
+        yield takeover.job.job_class, reasons.PREEMPTING.kind, [takeover.job]
 
 
 def _reason(job_class: JobClass) -> str:

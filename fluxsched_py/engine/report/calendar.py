@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from fluxsched_py.engine.calendar.calendar import Stay
 from fluxsched_py.engine.decisions import Preempt
 from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.advance import AdvanceReservation
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Request, Shape
-from fluxsched_py.engine.queueing.calendar import Visitor
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from fluxsched_py.steps import Steps
 from rlite import idset
@@ -102,7 +102,7 @@ def _nodes_to_keep(
         ranks &= ~taken
     for rank in RankSet.from_bits(ranks):
         jobs = situation.ledger.on_rank.get(rank, ())
-        is_used = any([job.tenure.reservation == old.name for job in jobs])
+        is_used = any([job.terms.reservation == old.name for job in jobs])
         turns.append((not is_used, taken >> rank & 1, rank))
         if situation.meter.spend(3 + len(jobs) // 2):
             yield
@@ -180,13 +180,13 @@ def _busy_at(situation: Situation, ranks: RankSet, time: float) -> Steps[RankSet
 def _nearest(situation: Situation, kept: RankSet, spare: RankSet, number: int) -> Steps[RankSet]:
     """The nodes that share the lowest domains with the most of some others."""
     fabric, under = situation.cluster.fabric, Counter[tuple[str, ...]]()
-    for end, nodes in zip(fabric.ends, (yield from fabric.count(kept, situation.meter))):
+    for end, nodes in zip(fabric.leaves, (yield from fabric.count(kept, situation.meter))):
         under.update({end.path[: level + 1]: nodes for level in range(end.level + 1)})
         if situation.meter.spend(5):
             yield
     found: list[int] = []
     for end in sorted(
-        fabric.ends, key=lambda end: [-under[end.path[:n]] for n in range(end.level + 1, 0, -1)]
+        fabric.leaves, key=lambda end: [-under[end.path[:n]] for n in range(end.level + 1, 0, -1)]
     ):
         found += fabric.ranks[end.first] & spare
         if len(found) >= number:
@@ -201,7 +201,7 @@ def overlapping(situation: Situation, name: str) -> Steps[dict[str, Any]]:
     period, jobs = situation.calendar.periods.get(name), dict[int, RunningJob]()
     for rank in RankSet.from_bits(period.reservation.ranks) if period else ():
         for job in situation.ledger.on_rank.get(rank, ()):
-            runs = job.over_at is None and job.tenure.reservation != name
+            runs = job.over_at is None and job.terms.reservation != name
             if period and runs and (job.expiration or math.inf) > period.start:
                 jobs[job.id] = job
             if situation.meter.spend(2):
@@ -230,21 +230,21 @@ def extension_refusal(situation: Situation, jobid: int, expiration: float) -> St
         yield
     if job is None or end <= (job.expiration or math.inf):
         return ""
-    if jobid in situation.holds.waiting_on:
+    if jobid in situation.takeovers.by_victim:
         return "it is being preempted"
-    own = calendar.periods.get(job.tenure.reservation)
+    own = calendar.periods.get(job.terms.reservation)
     if own and own.start <= now:
         name = quote(own.reservation.name)
         if end > own.end:
             return f"it would outlast reservation {name}"
-    after = max(0.0, job.tenure.preemptible_at - now) if _is_standby(job, situation) else None
-    visitor = Visitor(end - now, after, own.reservation.name if own and own.start <= now else "")
-    period = calendar.in_the_way(visitor, ranks_held(job.holdings), now)
+    after = max(0.0, job.terms.preemptible_at - now) if _is_standby(job, situation) else None
+    stay = Stay(end - now, after, own.reservation.name if own and own.start <= now else "")
+    period = calendar.in_the_way(stay, ranks_held(job.holdings), now)
     return f"it would run into reservation {quote(period.reservation.name)}" if period else ""
 
 
 def _is_standby(job: RunningJob, situation: Situation) -> bool:
-    return situation.cluster.config.preempt and job.tenure.preemptible_at < math.inf
+    return situation.cluster.config.preempt and job.terms.preemptible_at < math.inf
 
 
 def preemptions(situation: Situation) -> Steps[tuple[list[Preempt], dict[int, int]]]:
@@ -255,8 +255,8 @@ def preemptions(situation: Situation) -> Steps[tuple[list[Preempt], dict[int, in
             warnings.append(eviction.decision(final=False))
         if situation.meter.spend(2):
             yield
-    for jobid, hold in situation.holds.by_job.items():
-        preemptors[jobid] = hold.ranks.bits()
+    for jobid, takeover in situation.takeovers.by_job.items():
+        preemptors[jobid] = takeover.ranks.bits()
         if situation.meter.spend(3):
             yield
     return warnings, preemptors

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from fluxsched_py.engine.backfill.book import Obstacles
+from fluxsched_py.engine.backfill.promise import load_with_claims
+from fluxsched_py.engine.backfill.takeovers import VictimChoice
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
 from fluxsched_py.engine.matching.placement import Part, Placement
 from fluxsched_py.engine.model import cost, words
@@ -11,16 +12,14 @@ from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.load import Load, peak
 from fluxsched_py.engine.model.ranks import bits_at
 from fluxsched_py.engine.model.request import Ask, Shape
-from fluxsched_py.engine.queueing.book import Obstacles
-from fluxsched_py.engine.queueing.holds import Takeover
-from fluxsched_py.engine.queueing.policy import Terms
-from fluxsched_py.engine.queueing.queue import MAX_JOB_ID, JobClass, PendingJob
-from fluxsched_py.engine.queueing.reservation import load_with_claims
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.pending.queue import MAX_JOB_ID, JobClass, PendingJob
+from fluxsched_py.engine.pending.terms import Terms
 from fluxsched_py.engine.report import record, shortfall, waiting
 from fluxsched_py.engine.report.network import place_in_network
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import ranks_held
 from fluxsched_py.steps import Steps
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
 from rlite.errors import InputError
 
@@ -28,8 +27,6 @@ RUNNERS_UP = 4
 MAX_SLOTS = 4096
 
 _USABLE, _INSISTED, _NO_GPU = _FOR_LATER_JOBS = ("usable GPUs", "wanted by others", "has GPUs")
-
-Json = dict[str, Any]
 
 
 def verdict(situation: Situation, ask: Ask) -> Steps[Verdict]:
@@ -94,10 +91,10 @@ def why(situation: Situation, jobid: int) -> Steps[tuple[int, Json] | None]:
         return None
     if not real.priority:
         return real.user, waiting.held()
-    hold = situation.holds.by_job.get(jobid)
-    if hold:
-        takeover = Takeover(hold.placement, list(hold.waits_for.values()), [])
-        return real.user, waiting.preempting(situation, hold.request, takeover, real.preempts_until)
+    takeover = situation.takeovers.by_job.get(jobid)
+    if takeover:
+        choice = VictimChoice(takeover.placement, list(takeover.victims.values()), [])
+        return real.user, waiting.preempting(situation, takeover.request, choice, real.takeover_due)
     # A stand-in, because no pass may have judged the job yet, and a report changes nothing.
     ask, insists = real.job_class.ask, real.job_class.insists
     job = PendingJob(jobid, real.duration, real.priority, real.submitted, real.user, None)
@@ -156,7 +153,9 @@ def _runners_up(
     rank = worst.ranks[0]
     node = situation.cluster.index.find(rank)
     assert node
-    load = load_with_claims(situation.holds.load_on(rank, node.load), rank, obstacles.keep_clear_of)
+    load = load_with_claims(
+        situation.takeovers.load_on(rank, node.load), rank, obstacles.keep_clear_of
+    )
     for loss in _losses(winner):
         rival = yield from situation.matcher.on_node(
             rank, winner.node_type, winner.shape, peak(load, loss)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fluxsched_py.engine.model.load import ITEM, SHARE, Key, Load
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
 
 MAX_LISTED = 1000

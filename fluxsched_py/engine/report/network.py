@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.request import Request
-from fluxsched_py.engine.queueing.reasons import free_totals
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.serving.reasons import free_totals
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
-
-Json = dict[str, Any]
 
 
 def network_status(situation: Situation) -> Steps[Json]:
@@ -25,7 +22,7 @@ def network_status(situation: Situation) -> Steps[Json]:
         types = [node_type for rank in ranks if (node_type := cluster.installed.of_rank[rank])]
         groups.append(
             {
-                "path": list(fabric.ends[number].path),
+                "path": list(fabric.leaves[number].path),
                 "ranks": idset.encode(ranks.bits()),
                 "hosts": hostlist.compress(hosts[rank] for rank in ranks),
                 "nodes": len(types),
@@ -43,10 +40,10 @@ def network_status(situation: Situation) -> Steps[Json]:
 def place_in_network(situation: Situation, placement: Placement, request: Request) -> Steps[Json]:
     """A job's ranks by lowest domain, in network order, and how many domains it uses."""
     fabric, groups = situation.cluster.fabric, []
-    by_end = fabric.split(rank for part in placement.parts for rank in part.ranks)
-    for end, ranks in by_end.items():
+    by_leaf = fabric.split(rank for part in placement.parts for rank in part.ranks)
+    for end, ranks in by_leaf.items():
         encoded = idset.encode_joined(zip(ranks, ranks))
-        groups.append({"path": list(fabric.ends[end].path), "ranks": encoded})
+        groups.append({"path": list(fabric.leaves[end].path), "ranks": encoded})
         if situation.meter.spend(3 + len(ranks)):
             yield
     found: Json = {

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 from fluxsched_py.engine.model.load import COUNT, SHARE, Load
 from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, FREE_CORES, FREE_GPUS, Free, NodeType
 from fluxsched_py.engine.model.ranks import BLOCK, Positions, bits_at, ranks_at, runs_at
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
-from fluxsched_py.values import WHOLE_GPU
+from fluxsched_py.values import WHOLE_GPU, Json
 from rlite import idset
 from rlite.idset import count
-
-Json = dict[str, Any]
 
 
 class NodeState(NamedTuple):
@@ -204,7 +202,7 @@ def node_page(situation: Situation, block: int) -> Steps[Json]:
             yield
     for end, under in fabric.split(ranks).items() if fabric else ():
         encoded = idset.encode_joined(zip(under, under))
-        domains.append({"order": end, "path": fabric.ends[end].path, "ranks": encoded})
+        domains.append({"order": end, "path": fabric.leaves[end].path, "ranks": encoded})
         if meter.spend(5 + len(under)):
             yield
     meter.spend(len(ranks))

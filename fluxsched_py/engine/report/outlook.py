@@ -15,15 +15,15 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
+from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import IDLE, SHARE, Load, add, collide, peak
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import PoolAmounts
-from fluxsched_py.engine.queueing import subsets
-from fluxsched_py.engine.queueing.policy import LaneName
-from fluxsched_py.engine.queueing.reservation import Reservation
-from fluxsched_py.engine.queueing.situation import Situation
-from fluxsched_py.engine.queueing.victims import EXACT_UP_TO
+from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.serving import subsets
+from fluxsched_py.engine.serving.victims import EXACT_UP_TO
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
@@ -41,7 +41,7 @@ class Outlook(NamedTuple):
     loads: dict[int, dict[int, Load]]  # of each promise that has a time, by rank
 
 
-class _Stay(NamedTuple):
+class _Booking(NamedTuple):
     """What a pending job will hold, and when."""
 
     start: float
@@ -54,25 +54,25 @@ def foresee(situation: Situation) -> Steps[Outlook]:
     """It is empty unless the site preempts."""
     if not situation.cluster.config.preempt:
         return Outlook({}, {})
-    stays, promises, ends = {}, [], dict[int, float]()
-    for hold in situation.holds.by_job.values():
-        start = hold.job.preempts_until or situation.now
-        stays[hold.job.id] = _Stay(
-            start, start + hold.job.duration, hold.grants, hold.placement.pools
+    bookings, promises, ends = {}, [], dict[int, float]()
+    for takeover in situation.takeovers.by_job.values():
+        start = takeover.job.takeover_due or situation.now
+        bookings[takeover.job.id] = _Booking(
+            start, start + takeover.job.duration, takeover.grants, takeover.placement.pools
         )
     for book in situation.books[: LaneName.STANDBY]:
         for it in book.in_order:
             if it.claims and (time := book.estimate(it, situation.now)):
                 pools = it.feasible.request.pools
-                stays[it.job.id] = _Stay(time, time + it.job.duration, it.claims, pools)
+                bookings[it.job.id] = _Booking(time, time + it.job.duration, it.claims, pools)
                 promises.append(it)
     budget_ends = situation.meter.done + _BUDGET
     for promise in sorted(promises, key=lambda it: it.start):
-        stay = stays.pop(promise.job.id)
-        start_of = _Start(situation, promise, stay, stays.values(), ends, budget_ends)
-        stays[promise.job.id], victims = yield from start_of.foresee()
-        ends.update({job.id: stay.start for job in victims})
-    return Outlook(ends, {jobid: stay.loads for jobid, stay in stays.items()})
+        booking = bookings.pop(promise.job.id)
+        start_of = _Start(situation, promise, booking, bookings.values(), ends, budget_ends)
+        bookings[promise.job.id], victims = yield from start_of.foresee()
+        ends.update({job.id: booking.start for job in victims})
+    return Outlook(ends, {jobid: booking.loads for jobid, booking in bookings.items()})
 
 
 class _Start:
@@ -81,24 +81,24 @@ class _Start:
     def __init__(
         self,
         situation: Situation,
-        promise: Reservation,
-        stay: _Stay,
-        others: Collection[_Stay],
+        promise: Promise,
+        booking: _Booking,
+        others: Collection[_Booking],
         ends: dict[int, float],
         budget_ends: float,
     ) -> None:
-        self._situation, self._promise, self._stay = situation, promise, stay
+        self._situation, self._promise, self._booking = situation, promise, booking
         self._ledger, self._meter = situation.ledger, situation.meter
         self._ends, self._budget_ends = ends, budget_ends
-        self._beside = [it for it in others if it.start < stay.end and stay.start < it.end]
-        self._pools = dict(stay.pools)
+        self._beside = [it for it in others if it.start < booking.end and booking.start < it.end]
+        self._pools = dict(booking.pools)
         self._view = View(situation.cluster.index)
         self._ended: set[RunningJob] = set()  # for this job, as the view has it
         self._target = promise.feasible.least_target
 
-    def foresee(self) -> Steps[tuple[_Stay, list[RunningJob]]]:
+    def foresee(self) -> Steps[tuple[_Booking, list[RunningJob]]]:
         """Where the job will be, and its victims."""
-        claims, in_the_way = self._stay.loads, {}
+        claims, in_the_way = self._booking.loads, {}
         for rank, claim in claims.items():
             for job in self._ledger.on_rank.get(rank, ()):
                 if self._can_be_ended(job) and collide(job.grants[rank], claim):
@@ -109,14 +109,14 @@ class _Start:
                 yield
         if (in_the_way or self._pools) and (placement := (yield from self._place_again())):
             loads = {rank: it.grant for it in placement.holdings for rank in it.ranks}
-            return self._stay._replace(loads=loads), list(self._ended)
-        return self._stay, list(in_the_way.values())
+            return self._booking._replace(loads=loads), list(self._ended)
+        return self._booking, list(in_the_way.values())
 
     def _is_there(self, job: RunningJob) -> bool:
-        return self._ends.get(job.id, job.due) > self._stay.start
+        return self._ends.get(job.id, job.due) > self._booking.start
 
     def _can_be_ended(self, job: RunningJob) -> bool:
-        return self._is_there(job) and job.tenure.preemptible_at <= self._promise.start
+        return self._is_there(job) and job.terms.preemptible_at <= self._promise.start
 
     @property
     def _has_budget(self) -> bool:
@@ -124,7 +124,7 @@ class _Start:
 
     def _place_again(self) -> Steps[Placement | None]:
         """It leaves the victims in `_ended`."""
-        closed = self._situation.calendar.closed(self._promise.job.visitor, self._stay.start)
+        closed = self._situation.calendar.closed(self._promise.job.stay, self._booking.start)
         ranks = (self._target.ranks - closed) | self._promise.ranks
         self._target = self._target._replace(ranks=ranks)
         work: dict[RunningJob, float] = {}
@@ -178,7 +178,7 @@ class _Start:
                 shares = sum([n for key, n in grant.extras if key.kind == SHARE]) / WHOLE_GPU
                 gpus = (count(grant.gpus) + shares) / (count(node_type.any_gpus) or math.inf)
                 size += max(count(grant.cores) / (count(node_type.cores) or 1), gpus)
-        return size * (self._promise.start - job.tenure.started)
+        return size * (self._promise.start - job.terms.started)
 
     def _show(self, ranks: Collection[int]) -> Steps[None]:
         loads = []

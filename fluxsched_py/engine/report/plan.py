@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import bisect
 import math
-from typing import Any
 
+from fluxsched_py.engine.backfill.promise import Promise
+from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.model.load import SHARE, Load
 from fluxsched_py.engine.model.ranks import runs_at
-from fluxsched_py.engine.queueing.holds import Hold
-from fluxsched_py.engine.queueing.queue import PendingJob
-from fluxsched_py.engine.queueing.reservation import Reservation
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.report.outlook import foresee
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, RunningJob
 from fluxsched_py.steps import Steps
-from fluxsched_py.values import WHOLE_GPU
+from fluxsched_py.values import WHOLE_GPU, Json
 from rlite import idset
 from rlite.idset import count
 
 PAGE = 2000  # a page ends with the job that brings it to this many parts
-
-Json = dict[str, Any]
 
 
 def running_page(situation: Situation, after: ExpectedEnd | None, user: int | None) -> Steps[Json]:
@@ -35,7 +32,7 @@ def running_page(situation: Situation, after: ExpectedEnd | None, user: int | No
     for at in range(bisect.bisect_right(timeline, after) if after else 0, len(timeline)):
         job = ledger.jobs[timeline[at].job]
         if user is None or job.user == user:
-            if ends is None and job.tenure.preemptible_at < math.inf:
+            if ends is None and job.terms.preemptible_at < math.inf:
                 ends = (yield from foresee(situation)).ends
             jobs.append((yield from _running(situation, job, (ends or {}).get(job.id, math.inf))))
             parts += 1 + len(job.holdings)
@@ -54,7 +51,7 @@ def _running(situation: Situation, job: RunningJob, taken_at: float) -> Steps[Js
         "user": job.user,
         "limit": job.expiration or None,
         "end": _finite(end),
-        "standby": situation.cluster.config.preempt and job.tenure.preemptible_at < math.inf,
+        "standby": situation.cluster.config.preempt and job.terms.preemptible_at < math.inf,
         "preempted": min(job.cut_off, taken_at) == end < math.inf,
         "parts": (yield from _parts(situation, job.holdings)),
     }
@@ -77,13 +74,13 @@ def promises(situation: Situation, after: int, user: int | None) -> Steps[Json]:
 
     A page leaves out the first `after` of them, and `next` is what to give for the rest.
     """
-    everyone: list[Hold | Reservation] = [*situation.holds.by_job.values()]
+    everyone: list[Takeover | Promise] = [*situation.takeovers.by_job.values()]
     everyone += [it for book in situation.books for it in book.in_order if it.claims]
     jobs, size, loads = [], 0, (yield from foresee(situation)).loads
     for it in [it for it in everyone if user in (None, it.job.user)][after:]:
-        if isinstance(it, Hold):
+        if isinstance(it, Takeover):
             start, parts = (
-                it.job.preempts_until,
+                it.job.takeover_due,
                 (yield from _parts(situation, it.placement.holdings)),
             )
         else:

@@ -26,11 +26,11 @@ from fluxsched_py.engine.model.load import (
 from fluxsched_py.engine.model.node_type import Item, NodeType
 from fluxsched_py.engine.model.ranks import RankSet, runs_at
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
-from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import shell, shortfall
 from fluxsched_py.engine.report.network import place_in_network
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.inventory import InstanceInheritance
-from fluxsched_py.engine.state.ledger import Holding, RunningJob, Tenure
+from fluxsched_py.engine.state.ledger import Holding, RunningJob, RunTerms
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology import codec
 from rlite import hostlist, idset, rset
@@ -249,7 +249,7 @@ def running(
         pools = tuple(sorted((kind, int(n)) for kind, n in record.get("pools", {}).items()))
         after, inside = record.get("preemptible-after"), str(record.get("reservation", ""))
         after = None if after is None else float(after)
-        tenure = Tenure(resources.starttime, after, inside, bool(record.get("standby")))
+        terms = RunTerms(resources.starttime, after, inside, bool(record.get("standby")))
     except _DAMAGE as error:
         raise InputError(f"bad scheduling.{KEY} in R: {error}") from None
     holdings = []
@@ -260,7 +260,7 @@ def running(
             for block, nodes in RankSet.from_bits(members & some).blocks.items():
                 holdings.append(Holding(block, nodes, grant))
             members &= ~some
-    return RunningJob(jobid, user, holdings, pools, resources.expiration, tenure)
+    return RunningJob(jobid, user, holdings, pools, resources.expiration, terms)
 
 
 def inheritance(

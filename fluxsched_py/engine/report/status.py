@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM
 from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, NodeType
 from fluxsched_py.engine.model.ranks import Positions, RankSet, bits_at
-from fluxsched_py.engine.queueing.situation import Situation
 from fluxsched_py.engine.report import record
 from fluxsched_py.engine.report.nodes import Sums, states_in
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.engine.state.node_types import declarations
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology import codec
+from fluxsched_py.values import Json
 from rlite import hostlist, idset, rset
 from rlite.idset import count
-
-Json = dict[str, Any]
 
 
 class Totals(NamedTuple):

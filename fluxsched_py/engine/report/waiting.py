@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import math
 from itertools import islice
-from typing import Any
 
+from fluxsched_py.engine.backfill.promise import Promise
+from fluxsched_py.engine.backfill.takeovers import VictimChoice
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.matching.outages import drained_for
 from fluxsched_py.engine.model import words
 from fluxsched_py.engine.model.load import collide
 from fluxsched_py.engine.model.request import Request
-from fluxsched_py.engine.queueing import reasons, victims
-from fluxsched_py.engine.queueing.holds import Takeover
-from fluxsched_py.engine.queueing.policy import LaneName
-from fluxsched_py.engine.queueing.queue import PendingJob
-from fluxsched_py.engine.queueing.reservation import Reservation
-from fluxsched_py.engine.queueing.situation import Situation
+from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.serving import reasons, victims
+from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from fluxsched_py.steps import Steps
+from fluxsched_py.values import Json
 from rlite import hostlist
 
 MAX_LISTED = 20
 MAX_AHEAD = 5
-
-Json = dict[str, Any]
 
 
 def held() -> Json:
@@ -37,16 +35,16 @@ def would_preempt(situation: Situation, job: PendingJob) -> Steps[Json | None]:
     book, now = situation.book_of(job), situation.now
     if not (book.delay and situation.occupancy.ripe):
         return None
-    takeover = yield from victims.takeover(situation, job, book.obstacles(job, now, book.delay))
+    choice = yield from victims.choose(situation, job, book.obstacles(job, now, book.delay))
     start = now + situation.cluster.config.preempt_grace
-    return takeover and preempting(situation, job.feasible.request, takeover, start)
+    return choice and preempting(situation, job.feasible.request, choice, start)
 
 
 def preempting(
-    situation: Situation, request: Request, takeover: Takeover, start: float | None
+    situation: Situation, request: Request, choice: VictimChoice, start: float | None
 ) -> Json:
     """A job that starts when standby jobs have gone."""
-    jobs, hosts = takeover.victims + takeover.leaving, situation.cluster.inventory.hosts
+    jobs, hosts = choice.victims + choice.leaving, situation.cluster.inventory.hosts
     return {
         "reason": reasons.PREEMPTING._asdict(),
         "jobs_ahead": 0,
@@ -54,7 +52,7 @@ def preempting(
         "reserved": True,
         "estimate": start,
         "needs": words.needs(request),
-        "hosts": hostlist.compress(hosts[n] for n in ranks_held(takeover.placement.holdings)),
+        "hosts": hostlist.compress(hosts[n] for n in ranks_held(choice.placement.holdings)),
         "in_the_way": [{"id": job.id, "user": job.user, "end": start} for job in jobs[:MAX_LISTED]],
         "more_in_the_way": max(0, len(jobs) - MAX_LISTED),
     }
@@ -63,11 +61,11 @@ def preempting(
 def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
     """Any other job that cannot start now."""
     book, judged = situation.book_of(job), job.job_class.verdict
-    reservation = book.by_job.get(job.id)
+    promise = book.by_job.get(job.id)
     found: Json = {
         "reason": (yield from reasons.why(job, situation))._asdict(),
         **(yield from _jobs_ahead(situation, job)),
-        "reserved": bool(reservation and reservation.claims),
+        "reserved": bool(promise and promise.claims),
         "standby_after": job.job_class.terms.standby_after,
         "estimate": None,
         "in_the_way": [],
@@ -81,23 +79,23 @@ def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
     found["drained"] = yield from drained_for(judged, situation.cluster, situation.meter)
     if not (yield from situation.judge.runnable(judged)):
         return found
-    if not (reservation and reservation.claims and book.holds(job, situation.now)):
-        reservation = yield from book.forecast(job, situation.now)
-    found["estimate"] = book.estimate(reservation, situation.now)
+    if not (promise and promise.claims and book.can_keep(job, situation.now)):
+        promise = yield from book.forecast(job, situation.now)
+    found["estimate"] = book.estimate(promise, situation.now)
     hosts = situation.cluster.inventory.hosts
-    found["hosts"] = hostlist.compress([hosts[rank] for rank in reservation.ranks])
+    found["hosts"] = hostlist.compress([hosts[rank] for rank in promise.ranks])
     found["may_enter"] = yield from _may_enter(situation, job, found["estimate"] or math.inf)
-    return {**found, **(yield from _in_the_way(situation, reservation))}
+    return {**found, **(yield from _in_the_way(situation, promise))}
 
 
 def _may_enter(situation: Situation, job: PendingJob, start: float) -> Steps[str | None]:
-    """The first reservation for a job's user that has nodes for it before it would start."""
+    """The first promise for a job's user that has nodes for it before it would start."""
     periods, ranks = [], job.job_class.eligible_ranks.bits()
-    for period in () if job.visitor.reservation else situation.calendar.periods.values():
-        reservation = period.reservation
-        if period.start < start and reservation.ranks & ranks and job.user in reservation.users:
+    for period in () if job.stay.reservation else situation.calendar.periods.values():
+        promise = period.reservation
+        if period.start < start and promise.ranks & ranks and job.user in promise.users:
             periods.append(period)
-        if situation.meter.spend(1 + len(reservation.users) // 50):
+        if situation.meter.spend(1 + len(promise.users) // 50):
             yield
     return min(periods).reservation.name if periods else None
 
@@ -108,16 +106,16 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
     first: list[PendingJob] = []
 
     def turn(it: PendingJob) -> tuple[int, int, int]:
-        return it.preempts_until is None, it.job_class.terms.lane, it.place
+        return it.takeover_due is None, it.job_class.terms.lane, it.order_key
 
     # A job that is preempting has left its class, and has its nodes before all others.
-    for hold in list(situation.holds.by_job.values()):
-        if hold.ranks.overlaps(ranks):
-            number, first = number + 1, [*first, hold.job][:MAX_AHEAD]
+    for takeover in list(situation.takeovers.by_job.values()):
+        if takeover.ranks.overlaps(ranks):
+            number, first = number + 1, [*first, takeover.job][:MAX_AHEAD]
         if situation.meter.spend(2):
             yield
     for other in situation.queue.classes.values():
-        before = other.jobs.count_before(job.place) if other.terms.lane is lane else 0
+        before = other.jobs.count_before(job.order_key) if other.terms.lane is lane else 0
         if other.terms.lane is LaneName.REGULAR and lane is LaneName.STANDBY:
             before = len(other.jobs)
         if before and other.eligible_ranks.overlaps(ranks):
@@ -131,29 +129,29 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
 
     def start(it: PendingJob) -> float | None:
         book = situation.book_of(it)
-        reservation = book.by_job.get(it.id)
-        return book.estimate(reservation, situation.now) if reservation else it.preempts_until
+        promise = book.by_job.get(it.id)
+        return book.estimate(promise, situation.now) if promise else it.takeover_due
 
     ahead = [{"id": it.id, "user": it.user, "start": start(it)} for it in first]
     return {"jobs_ahead": number, "ahead": ahead}
 
 
-def _in_the_way(situation: Situation, reservation: Reservation) -> Steps[Json]:
+def _in_the_way(situation: Situation, promise: Promise) -> Steps[Json]:
     """The running jobs that hold some of what is claimed."""
-    ledger, meter = situation.book_of(reservation.job).ledger, situation.meter
+    ledger, meter = situation.book_of(promise.job).ledger, situation.meter
     holders: dict[int, RunningJob] = {}
-    for rank, claim in reservation.claims.items():
+    for rank, claim in promise.claims.items():
         jobs = ledger.on_rank.get(rank, ())
         holders.update({job.id: job for job in jobs if collide(job.grants[rank], claim)})
         if meter.spend(2 + len(jobs)):
             yield
-    if reservation.pools:
+    if promise.pools:
         for job in ledger.jobs.values():
-            if reservation.claims_a_pool(job.pools):
+            if promise.claims_a_pool(job.pools):
                 holders[job.id] = job
             if meter.spend(1):
                 yield
-    after = reservation.after
+    after = promise.after
     last_first = [job for job in holders.values() if after and job.end <= after]
     last_first.sort(key=lambda job: job.end, reverse=True)
     return {

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fluxsched_py.config import Config
 from fluxsched_py.engine.model.advance import AdvanceReservation
 from fluxsched_py.engine.model.site import Drained, Machine
-from fluxsched_py.topology.network import Network
+from fluxsched_py.network.levels import Network
 from rlite import hostlist, idset
 from rlite.errors import InputError, quote, unknown
 from rlite.rset import ResourceSet

@@ -39,7 +39,7 @@ def ranks_held(holdings: list[Holding]) -> RankSet:
     return RankSet.from_blocks([(holding.block, holding.positions) for holding in holdings])
 
 
-class Tenure(NamedTuple):
+class RunTerms(NamedTuple):
     """On what terms a job has its resources."""
 
     started: float = 0.0
@@ -72,7 +72,7 @@ class RunningJob:
 
     __slots__ = (
         "cut_off", "end", "expiration", "grants", "holdings", "id", "late_start", "over_at",
-        "pools", "tenure", "user",
+        "pools", "terms", "user",
     )  # fmt: skip
 
     def __init__(
@@ -82,10 +82,10 @@ class RunningJob:
         holdings: list[Holding],
         pools: PoolAmounts,
         expiration: float,
-        tenure: Tenure,
+        terms: RunTerms,
     ) -> None:
         self.id, self.user, self.holdings, self.pools = jobid, user, holdings, pools
-        self.expiration, self.tenure = expiration, tenure  # the first as in R, where 0 is none
+        self.expiration, self.terms = expiration, terms  # the first as in R, where 0 is none
         self.cut_off = math.inf  # when it is to be preempted
         self.over_at: float | None = None  # when its tasks ended, if it only cleans up now
         self.late_start: LateStart | None = None
@@ -101,7 +101,7 @@ class RunningJob:
     def copy(self) -> RunningJob:
         """For another ledger."""
         twin = RunningJob(
-            self.id, self.user, self.holdings, self.pools, self.expiration, self.tenure
+            self.id, self.user, self.holdings, self.pools, self.expiration, self.terms
         )
         twin.cut_off, twin.over_at = self.cut_off, self.over_at
         return twin
@@ -167,11 +167,11 @@ class Ledger:
     def set_late_start(self, job: RunningJob, late_start: LateStart) -> None:
         """Change a job's limit to the one that Flux keeps after a prolog."""
         job.late_start = late_start
-        self.set_expiration(job, late_start.expiration(job.tenure.started))
+        self.set_expiration(job, late_start.expiration(job.terms.started))
 
     def shift_times(self, job: RunningJob, seconds: float) -> None:
         """Move all of a job's times, as the clock has been moved. Flux's own timers ignore it."""
-        job.tenure = job.tenure._replace(started=job.tenure.started + seconds)
+        job.terms = job.terms._replace(started=job.terms.started + seconds)
         job.cut_off += seconds
         if job.over_at is not None:
             job.over_at += seconds

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from fluxsched_py.config import Declaration
 from fluxsched_py.engine.model import site
@@ -15,8 +14,6 @@ from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology import graph
 from rlite import idset
-
-T = TypeVar("T")
 
 _BASE_WORK = 300
 
@@ -90,7 +87,9 @@ class NodeTypes:
             # Until its own is known, a rank is taken to be like others with the same R.
             known = inventory.machines.items()
             alike = next((machine for machine, held in known if machine and held & everyone), None)
-            for machine, part in _split(everyone & ranks, [*known, (alike, inventory.unknown)]):
+            for machine, part in idset.split(
+                everyone & ranks, [*known, (alike, inventory.unknown)]
+            ):
                 problem = machine and machine.graph.disagreement(cores, gpus)
                 if problem:
                     self._note(f"{problem}; scheduling without topology", part & ~inventory.unknown)
@@ -115,11 +114,3 @@ class NodeTypes:
     def _note(self, text: str, ranks: int) -> None:
         if ranks:
             self.problems[text] = self.problems.get(text, 0) | ranks
-
-
-def _split(ranks: int, owners: Iterable[tuple[T, int]]) -> Iterator[tuple[T, int]]:
-    """Divide ranks among their owners. The first owner of a rank wins."""
-    for owner, held in owners:
-        if ranks & held:
-            yield owner, ranks & held
-            ranks &= ~held

@@ -12,6 +12,7 @@ from typing import Any
 
 from fluxsched_py import config, values
 from fluxsched_py.engine import MAX_PRIORITY, booking
+from fluxsched_py.network.levels import Group, Network
 from fluxsched_py.sim import cluster, jobspecs
 from fluxsched_py.sim.cluster import NodeGroup
 from fluxsched_py.sim.formats.fields import whole
@@ -29,7 +30,6 @@ from fluxsched_py.sim.workload import (
 )
 from fluxsched_py.topology import codec
 from fluxsched_py.topology.graph import Graph
-from fluxsched_py.topology.network import Group, Network
 from rlite import hostlist, idset
 from rlite.errors import InputError
 from rlite.words import shorten

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from fluxsched_py.engine.matching.network import bounds, segments
 from fluxsched_py.engine.matching.network.limits import Limits, Sums
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.state.fabric import Domain, Fabric
+from fluxsched_py.engine.state.fabric import Branch, Fabric
 from fluxsched_py.steps import Steps
 
 _LEVEL_BITS = 32
@@ -29,39 +29,39 @@ class _Option(NamedTuple):
 
     amount: int
     weight: int  # the domains of each level, and then the tie-break, as one number
-    parents: tuple[Domain, ...]  # of the ends that it uses
+    parents: tuple[Branch, ...]  # of the ends that it uses
 
 
 def fewest(
-    fabric: Fabric, by_end: list[int], wanted: int, limits: Limits, meter: WorkMeter
+    fabric: Fabric, by_leaf: list[int], wanted: int, limits: Limits, meter: WorkMeter
 ) -> Steps[tuple[Amounts, bool]]:
     """What to take from each end, if the limits allow any choice, and whether none is better."""
     if limits.spans_ends(fabric):
-        return (yield from segments.fewest(fabric, by_end, wanted, limits, meter))
-    sums = Sums(limits.usable(fabric, by_end))
-    if meter.spend(len(by_end) // 8):
+        return (yield from segments.fewest(fabric, by_leaf, wanted, limits, meter))
+    sums = Sums(limits.usable(fabric, by_leaf))
+    if meter.spend(len(by_leaf) // 8):
         yield
     if limits.within is not None or limits.most:
         areas = [area for area in limits.areas(fabric) if limits.room_in(area, sums) >= wanted]
         sums = _only(areas, sums)
-    found = yield from _Search(fabric, sums, by_end, meter).run(wanted)
+    found = yield from _Search(fabric, sums, by_leaf, meter).run(wanted)
     if not (found and 0 < limits.most < fabric.spread(found)[limits.counted]):
         return found, True
     # Too many leaves. Take the roomiest ones of the lowest domain in which that is enough.
     for areas in (*reversed(fabric.by_level[: limits.counted]), [fabric.root]):
         area = next((area for area in areas if limits.room_in(area, sums) >= wanted), None)
-        if meter.spend(len(by_end) // 4):
+        if meter.spend(len(by_leaf) // 4):
             yield
         if area:
             sums = _only(limits.roomiest(area, sums), sums)
             break
-    return (yield from _Search(fabric, sums, by_end, meter).run(wanted)), False
+    return (yield from _Search(fabric, sums, by_leaf, meter).run(wanted)), False
 
 
-def _only(domains: list[Domain], sums: Sums) -> Sums:
-    kept = [0] * len(sums.by_end)
+def _only(domains: list[Branch], sums: Sums) -> Sums:
+    kept = [0] * len(sums.by_leaf)
     for domain in domains:
-        kept[domain.first : domain.stop] = sums.by_end[domain.first : domain.stop]
+        kept[domain.first : domain.stop] = sums.by_leaf[domain.first : domain.stop]
     return Sums(kept)
 
 
@@ -69,7 +69,7 @@ class _Search:
     def __init__(self, fabric: Fabric, sums: Sums, free: list[int], meter: WorkMeter) -> None:
         self._free = free  # by end, with what is left over from whole segments
         self._fabric, self._sums, self._meter = fabric, sums, meter
-        self._rooms, self._lowest = sums.by_end, len(fabric.levels) - 1
+        self._rooms, self._lowest = sums.by_leaf, len(fabric.levels) - 1
 
     def run(self, wanted: int) -> Steps[Amounts]:
         fabric, rooms = self._fabric, self._rooms
@@ -94,7 +94,7 @@ class _Search:
     def _weight(self, level: int) -> int:
         return 1 << _TIE_BITS + _LEVEL_BITS * (self._lowest - level)
 
-    def _options(self, domain: Domain, least: int, most: int) -> Steps[list[_Option]]:
+    def _options(self, domain: Branch, least: int, most: int) -> Steps[list[_Option]]:
         """The best ways to get from `least` to `most` out of a domain that has `least`."""
         if domain.level + 1 == self._lowest:
             if self._meter.spend(4 + len(domain.children) // 4):
@@ -123,7 +123,7 @@ class _Search:
         return _pareto(options)
 
     def _knapsack(
-        self, children: list[Domain], certain: set[Domain], least: int, most: int
+        self, children: list[Branch], certain: set[Branch], least: int, most: int
     ) -> Steps[list[_Option]]:
         """The same, from some children, the roomiest first. Those that are `certain` are used."""
         rooms = list(map(self._sums.of, children))
@@ -180,7 +180,7 @@ class _Search:
                 self._meter.spend(1 + len(found))
         return merged
 
-    def _from_ends(self, domain: Domain, least: int, most: int) -> list[_Option]:
+    def _from_ends(self, domain: Branch, least: int, most: int) -> list[_Option]:
         rooms = sorted(self._rooms[domain.first : domain.stop], reverse=True)
         before, each = [0, *itertools.accumulate(rooms)], self._weight(self._lowest)
         found = []

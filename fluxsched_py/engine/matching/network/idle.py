@@ -37,7 +37,7 @@ class IdleNodes:
             if nodes:
                 nodes = self._gauges[shard.block].lowest(nodes)
                 first = nodes & -nodes
-                end = self.fabric.end_of[ranks_at(shard.block, first)[0]]
+                end = self.fabric.leaf_of[ranks_at(shard.block, first)[0]]
                 number = self._numbers[end]
                 if best is None or number < best[0]:
                     best = (number, shard, first)
@@ -50,13 +50,13 @@ class IdleNodes:
         for block in self._gauges:
             changed = idle.get(block, 0) ^ self._seen.get(block, 0)
             if changed:
-                self._stale.update(map(self.fabric.end_of.__getitem__, ranks_at(block, changed)))
+                self._stale.update(map(self.fabric.leaf_of.__getitem__, ranks_at(block, changed)))
         self._seen = idle
         while self._stale:
             end = self._stale.pop()
             blocks = self.fabric.ranks[end].blocks.items()
             number = sum([count(nodes & idle.get(block, 0)) for block, nodes in blocks])
-            if not any(self.fabric.ends[end].path):
+            if not any(self.fabric.leaves[end].path):
                 number = 0  # nodes that the network does not name are no loss to wider jobs
             for block, nodes in blocks:
                 self._gauges[block].flip(nodes, number ^ self._numbers[end])

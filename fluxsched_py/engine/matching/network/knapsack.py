@@ -15,7 +15,7 @@ from fluxsched_py.engine.matching.network.fewest import Amounts
 from fluxsched_py.engine.matching.network.limits import Limits, Sums
 from fluxsched_py.engine.model.cost import Cost
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.state.fabric import Domain, Fabric
+from fluxsched_py.engine.state.fabric import Branch, Fabric
 from fluxsched_py.steps import Steps
 
 MAX_STEPS = 40_000
@@ -72,7 +72,7 @@ class Knapsack:
             is_bound = is_bound and (spread_is_best or before[self._known[term] - 1] < wanted)
             if term:
                 viable = [c for d in viable for c in d.children if sums.of(c) >= least]
-        self._meter.spend(len(sums.by_end))
+        self._meter.spend(len(sums.by_leaf))
         return [domain.first for domain in viable]
 
     def solve(self, nodes: dict[int, list[Prices]]) -> Steps[tuple[Amounts, bool]]:
@@ -85,7 +85,7 @@ class Knapsack:
         better = [state for state in whole if state.weight < self._known]
         return dict(min(better).amounts) if better else {}, True
 
-    def _states(self, domain: Domain, nodes: dict[int, list[Prices]]) -> Steps[_States]:
+    def _states(self, domain: Branch, nodes: dict[int, list[Prices]]) -> Steps[_States]:
         states: _States = {}
         if not domain.children:
             states = yield from self._of_end(nodes.get(domain.first, ()))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fluxsched_py.engine.matching.target import Target
-from fluxsched_py.engine.state.fabric import Domain, Fabric, Spread
+from fluxsched_py.engine.state.fabric import Branch, Fabric, Spread
 
 _PARTS = 16  # prices are in parts of a node
 
@@ -17,11 +17,11 @@ _PARTS = 16  # prices are in parts of a node
 class Sums:
     """Some amount for each end, summed over any domain."""
 
-    def __init__(self, by_end: list[int]) -> None:
-        self.by_end = by_end
-        self._before = [0, *itertools.accumulate(by_end)]
+    def __init__(self, by_leaf: list[int]) -> None:
+        self.by_leaf = by_leaf
+        self._before = [0, *itertools.accumulate(by_leaf)]
 
-    def of(self, domain: Domain) -> int:
+    def of(self, domain: Branch) -> int:
         """The sum over one domain."""
         return self._before[domain.stop] - self._before[domain.first]
 
@@ -68,38 +68,38 @@ class Limits(NamedTuple):
         """Whether one of its segments may lie in several ends."""
         return self.segment > 1 and bool(fabric.split_blocks)
 
-    def usable(self, fabric: Fabric, by_end: list[int]) -> list[int]:
+    def usable(self, fabric: Fabric, by_leaf: list[int]) -> list[int]:
         """The room in each end that the job can make use of, perhaps with others of its block."""
         if self.segment > 1:
-            by_end = [
+            by_leaf = [
                 room if home.children else room - room % self.segment if home.path[-1] else 0
-                for room, home in zip(by_end, fabric.segment_homes)
+                for room, home in zip(by_leaf, fabric.segment_homes)
             ]
         for domain in [d for level in self.named for d in fabric.unnamed[level]]:
-            by_end = by_end.copy()
-            by_end[domain.first : domain.stop] = [0] * (domain.stop - domain.first)
-        return by_end
+            by_leaf = by_leaf.copy()
+            by_leaf[domain.first : domain.stop] = [0] * (domain.stop - domain.first)
+        return by_leaf
 
-    def areas(self, fabric: Fabric) -> list[Domain]:
+    def areas(self, fabric: Fabric) -> list[Branch]:
         """The job lies inside one of these."""
         return [fabric.root] if self.within is None else fabric.by_level[self.within]
 
-    def roomiest(self, area: Domain, sums: Sums) -> list[Domain]:
+    def roomiest(self, area: Branch, sums: Sums) -> list[Branch]:
         """The domains of an area that give the job the most room."""
         if not self.most or area.level >= self.counted:
             return [area]
         return heapq.nlargest(self.most, _below(area, self.counted), key=sums.of)
 
-    def room_in(self, area: Domain, sums: Sums) -> int:
+    def room_in(self, area: Branch, sums: Sums) -> int:
         """The most that the job can have in an area, if no block of it has nodes left over."""
         return sum(map(sums.of, self.roomiest(area, sums))) // self.segment * self.segment
 
-    def room(self, fabric: Fabric, by_end: list[int]) -> int:
+    def room(self, fabric: Fabric, by_leaf: list[int]) -> int:
         """The most that it can have anywhere. If it `spans_ends` and has a `most`, no more."""
-        sums = Sums(self.usable(fabric, by_end))
+        sums = Sums(self.usable(fabric, by_leaf))
         rooms = {area: self.room_in(area, sums) for area in self.areas(fabric)}
         if self.spans_ends(fabric):
-            left_over = [0] * len(by_end)
+            left_over = [0] * len(by_leaf)
             for block in fabric.split_blocks:
                 if self.within is None or self.within <= block.level:
                     left_over[block.first] = sums.of(block) % self.segment
@@ -109,15 +109,15 @@ class Limits(NamedTuple):
                 rooms = {a: min(n, self._bound(a, fabric, sums)) for a, n in rooms.items() if n}
         return max(rooms.values(), default=0)
 
-    def _bound(self, area: Domain, fabric: Fabric, sums: Sums) -> int:
+    def _bound(self, area: Branch, fabric: Fabric, sums: Sums) -> int:
         """Nearly the most that `most` ends give in whole segments, and never less.
 
         At any price for an end, they give no more than their price and what each block can give
         over the price of the ends that it uses. That sum is convex in the price.
         """
-        by_home: dict[Domain, list[int]] = {}
+        by_home: dict[Branch, list[int]] = {}
         for end in range(area.first, area.stop):
-            by_home.setdefault(fabric.segment_homes[end], []).append(sums.by_end[end])
+            by_home.setdefault(fabric.segment_homes[end], []).append(sums.by_leaf[end])
         alike = Counter(tuple(sorted(rooms, reverse=True)) for rooms in by_home.values())
         gives = [
             (times, [_PARTS * (n - n % self.segment) for n in (0, *itertools.accumulate(rooms))])
@@ -135,7 +135,7 @@ class Limits(NamedTuple):
         return at(low) // _PARTS // self.segment * self.segment
 
 
-def _below(domain: Domain, level: int) -> Iterator[Domain]:
+def _below(domain: Branch, level: int) -> Iterator[Branch]:
     if domain.level + 1 == level:
         return iter(domain.children)
     return itertools.chain.from_iterable(_below(child, level) for child in domain.children)

@@ -37,11 +37,11 @@ def place(picker: Picker, target: Target, fabric: Fabric) -> Steps[Division]:
     for is_exact in (False, True):
         room = sum([pieces * len(ranks) for pieces, ranks in stock.items()])
         if room >= request.needed and limits.any:
-            by_end = yield from stocks.by_end(stock, fabric, picker.meter)
-            room = limits.room(fabric, by_end)
+            by_leaf = yield from stocks.by_leaf(stock, fabric, picker.meter)
+            room = limits.room(fabric, by_leaf)
             most = request.pieces.up_to(room)
             if most > request.needed and limits.most and limits.spans_ends(fabric):
-                room = yield from segments.room(fabric, by_end, most, limits, picker.meter)
+                room = yield from segments.room(fabric, by_leaf, most, limits, picker.meter)
         wanted = request.pieces.up_to(room)
         if not wanted:
             break
@@ -117,8 +117,8 @@ class _Search:
             pool |= stocks.at_least(stock, rooms[-1] + 1)
         options = [(yield from self._divide(pool, wanted)), unbound]
         if limits.any and not any(map(self._is_allowed, options)):
-            by_end = yield from stocks.by_end(stock, self._fabric, self._meter)
-            amounts, _ = yield from fewest(self._fabric, by_end, wanted, limits, self._meter)
+            by_leaf = yield from stocks.by_leaf(stock, self._fabric, self._meter)
+            amounts, _ = yield from fewest(self._fabric, by_leaf, wanted, limits, self._meter)
             options.append((yield from self._divide(self._ranks_of(amounts), wanted)))
         found = min(filter(self._is_allowed, options), key=_weight, default=_NOTHING)
         if found.picks and nodes_in(found.picks) == nodes and found.spread[-1] > 1:
@@ -151,8 +151,8 @@ class _Search:
         return not (unnamed and self._fabric.ranks_under(unnamed).overlaps(ranks_of(found.picks)))
 
     def _fewest(self, ranks: RankSet, nodes: int) -> Steps[tuple[Amounts, bool]]:
-        by_end = yield from self._fabric.count(ranks, self._meter)
-        return (yield from fewest(self._fabric, by_end, nodes, self._limits, self._meter))
+        by_leaf = yield from self._fabric.count(ranks, self._meter)
+        return (yield from fewest(self._fabric, by_leaf, nodes, self._limits, self._meter))
 
     def _ranks_of(self, ends: Iterable[int]) -> RankSet:
         return RankSet.union([self._fabric.ranks[end] for end in ends]) & self._picker.ranks
@@ -166,7 +166,7 @@ class _Search:
 
     def _with_spread(self, found: Division) -> Division:
         self._meter.spend(nodes_in(found.picks) // 2)
-        ends = {self._fabric.end_of[rank] for rank in ranks_of(found.picks)}
+        ends = {self._fabric.leaf_of[rank] for rank in ranks_of(found.picks)}
         return found._replace(spread=self._fabric.spread(ends))
 
     def _take(self, amounts: Amounts, ranks: RankSet, as_counted: bool) -> Steps[Division]:
@@ -197,9 +197,9 @@ class _Search:
         """Beat a placement, or prove that nothing does. No node holds under `least` pieces."""
         fabric, picker, request = self._fabric, self._picker, self._target.request
         stock = {room: ranks for room, ranks in self._stock.items() if room >= least}
-        by_end = yield from stocks.by_end(stock, fabric, self._meter)
+        by_leaf = yield from stocks.by_leaf(stock, fabric, self._meter)
         knapsack = Knapsack(fabric, self._limits, self._wanted, _weight(found), self._meter)
-        sums = Sums(self._limits.usable(fabric, by_end))
+        sums = Sums(self._limits.usable(fabric, by_leaf))
         viable = self._ranks_of(knapsack.ends(self._node_rooms(), sums, is_fewest))
         stock = {room: ranks & viable for room, ranks in stock.items()}
         nodes = yield from stocks.prices(picker, self._target, stock, least, fabric, _MAX_SOLVED)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.matching.network.limits import Limits
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.state.fabric import Domain, Fabric
+from fluxsched_py.engine.state.fabric import Branch, Fabric
 from fluxsched_py.steps import Steps
 
 _LEVEL_BITS = 32
@@ -44,10 +44,10 @@ class _OutOfStepsError(Exception):
 
 
 def fewest(
-    fabric: Fabric, by_end: list[int], wanted: int, limits: Limits, meter: WorkMeter
+    fabric: Fabric, by_leaf: list[int], wanted: int, limits: Limits, meter: WorkMeter
 ) -> Steps[tuple[dict[int, int], bool]]:
     """What to take from each end, if the limits allow any choice, and whether none is better."""
-    rooms = limits.usable(fabric, by_end)
+    rooms = limits.usable(fabric, by_leaf)
     # A limit multiplies the work, and the best choice without it usually keeps to it.
     found = yield from _Search(fabric, rooms, wanted, limits._replace(most=0), meter).best()
     if not (found and 0 < limits.most < fabric.spread(found)[limits.counted]):
@@ -64,10 +64,10 @@ def fewest(
 
 
 def room(
-    fabric: Fabric, by_end: list[int], most: int, limits: Limits, meter: WorkMeter
+    fabric: Fabric, by_leaf: list[int], most: int, limits: Limits, meter: WorkMeter
 ) -> Steps[int]:
     """Just how many nodes the job can have, up to a multiple of its segment."""
-    search = _Search(fabric, limits.usable(fabric, by_end), most, limits, meter)
+    search = _Search(fabric, limits.usable(fabric, by_leaf), most, limits, meter)
     return most - min([way.lacks for way in (yield from search.ways(fabric.root))])
 
 
@@ -98,7 +98,7 @@ class _Search:
             yield
         return _amounts(chosen, self._rooms, self._wanted, self._fabric, self._limits.segment)
 
-    def ways(self, domain: Domain, alone: bool = True) -> Steps[list[_Way]]:
+    def ways(self, domain: Branch, alone: bool = True) -> Steps[list[_Way]]:
         """The ways that no other beats, the lightest first. That one takes nothing.
 
         A domain is `alone` if the job, should it use that one, can use no other of its level.
@@ -145,7 +145,7 @@ class _Search:
         before = [0, *itertools.accumulate(rooms)]
         return before[min(bisect.bisect_left(before, self._wanted), len(rooms)) :: -1]
 
-    def _completable(self, ways: list[_Way], needs: list[int], domain: Domain) -> list[_Way]:
+    def _completable(self, ways: list[_Way], needs: list[int], domain: Branch) -> list[_Way]:
         """Those of a domain's ways that the roomiest children could complete, given `needs`."""
         if not needs:
             return ways
@@ -207,7 +207,7 @@ def _amounts(
     ends: list[int], rooms: list[int], wanted: int, fabric: Fabric, segment: int
 ) -> dict[int, int]:
     """Take whole segments from the chosen ends of each block, the roomiest ends first."""
-    by_home: dict[Domain, list[int]] = {}
+    by_home: dict[Branch, list[int]] = {}
     for end in sorted(ends, key=lambda end: (-rooms[end], end)):
         by_home.setdefault(fabric.segment_homes[end], []).append(end)
     found = {}

@@ -62,7 +62,7 @@ def prices(
         costs = yield from _prices(picker, target, node_type, load, numbers)
         if costs:
             for rank in ranks_at(block, nodes):
-                found.setdefault(fabric.end_of[rank], []).append(costs)
+                found.setdefault(fabric.leaf_of[rank], []).append(costs)
     return found
 
 
@@ -89,7 +89,7 @@ def at_least(stock: Stock, pieces: int) -> RankSet:
     return RankSet.union([ranks for room, ranks in stock.items() if room >= pieces])
 
 
-def by_end(stock: Stock, fabric: Fabric, meter: WorkMeter) -> Steps[list[int]]:
+def by_leaf(stock: Stock, fabric: Fabric, meter: WorkMeter) -> Steps[list[int]]:
     """The room in each end."""
     found = [0] * len(fabric.ranks)
     for room, ranks in stock.items():

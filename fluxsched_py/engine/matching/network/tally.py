@@ -17,31 +17,31 @@ class NetworkTally:
     def __init__(self, fabric: Fabric, target: Target, meter: WorkMeter) -> None:
         self._fabric, self._target, self._meter = fabric, target, meter
         self._limits = Limits.of(target, fabric) if fabric else None
-        self._by_end: list[int] = []  # empty if the job does not insist
+        self._by_leaf: list[int] = []  # empty if the job does not insist
         self._short = 0  # it lacks at least so many pieces
 
     def begin(self, view: View) -> Steps[None]:
         """Count what is free now."""
         if self._limits and self._limits.any and self._target.request.needed > 1:
             found = yield from stock.by_count(view, self._target, self._meter)
-            self._by_end = yield from stock.by_end(found, self._fabric, self._meter)
+            self._by_leaf = yield from stock.by_leaf(found, self._fabric, self._meter)
 
     def add(self, rank: int, pieces: int) -> None:
         """A node's room has grown, or with a negative number shrunk."""
-        if self._limits and self._by_end:
-            end, segment = self._fabric.end_of[rank], self._limits.segment
-            had = self._by_end[end]
-            self._by_end[end] += pieces
+        if self._limits and self._by_leaf:
+            end, segment = self._fabric.leaf_of[rank], self._limits.segment
+            had = self._by_leaf[end]
+            self._by_leaf[end] += pieces
             if self._fabric.segment_homes[end].children:
                 had = segment - 1  # any node may be the one that its block lacked
             self._short -= max(0, (had + pieces) // segment - had // segment) * segment
 
     def may_fit(self) -> bool:
         """Whether there is room within the job's limits."""
-        if not (self._limits and self._by_end):
+        if not (self._limits and self._by_leaf):
             return True
         if self._short <= 0:
-            room = self._limits.room(self._fabric, self._by_end)
+            room = self._limits.room(self._fabric, self._by_leaf)
             self._short = self._target.request.needed - room
-            self._meter.spend(len(self._by_end) // 4)
+            self._meter.spend(len(self._by_leaf) // 4)
         return self._short <= 0

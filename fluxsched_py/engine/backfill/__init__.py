@@ -1,0 +1,1 @@
+"""What is promised to blocked jobs, and what that leaves for the others."""

@@ -1,0 +1,403 @@
+"""The promises of one lane, kept true as jobs start and end and nodes come and go.
+
+A job may start if it ends before an earlier job's promise begins, or fits beside its claims.
+An event only marks the promises that rest on it. A pass then renews those.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fluxsched_py.engine.backfill.forecast import Forecast
+from fluxsched_py.engine.backfill.freed import FreedSinceLastPass
+from fluxsched_py.engine.backfill.promise import Promise
+from fluxsched_py.engine.backfill.tier import Tier
+from fluxsched_py.engine.calendar.calendar import Calendar, CalendarChange
+from fluxsched_py.engine.matching.matcher import Matcher
+from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.matching.target import Target
+from fluxsched_py.engine.model.load import IDLE, add, combine
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
+from fluxsched_py.engine.model.request import Request
+from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.engine.pending.queue import Lane, PendingJob
+from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.state.cluster import Change, Cluster
+from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, Ledger, RunningJob, ranks_held
+from fluxsched_py.steps import Steps
+
+_MAX_FREED_EARLY = 64  # nodes; past this, a new forecast is quicker than a look at each
+
+
+class Obstacles(NamedTuple):
+    """What stands between a job and a start now."""
+
+    keep_clear_of: tuple[Promise, ...] = ()
+    earlier: tuple[Promise, ...] = ()  # those, and the others that it would start ahead of
+    behind: Promise | None = None  # under fcfs, a job that it may not pass at all
+    closed: RankSet = NO_RANKS  # by advance reservations
+
+
+NO_OBSTACLES = Obstacles()
+
+
+class PromiseBook:
+    """Owns the promises."""
+
+    def __init__(
+        self,
+        lane: Lane,
+        cluster: Cluster,
+        calendar: Calendar,
+        present: Tier,
+        matcher: Matcher,
+        meter: WorkMeter,
+    ) -> None:
+        self.lane, self._cluster, self._calendar = lane, cluster, calendar
+        self._matcher, self._meter = matcher, meter
+        self.by_job: dict[int, Promise] = {}
+        self.in_order: list[Promise] = []
+        self._places: list[int] = []  # of their jobs in the queue
+        self.freed = FreedSinceLastPass()
+        self._present = present  # of what is free now
+        self.views = present  # of what its jobs can have, be it by preempting
+        self._above: PromiseBook | None = None
+        self._below: PromiseBook | None = None
+
+    def yield_to(self, above: PromiseBook) -> None:
+        """Its jobs may not delay those of another book."""
+        self._above, above._below = above, self
+
+    @property
+    def ledger(self) -> Ledger:
+        """The jobs that its own must wait for."""
+        return self.views.ledger
+
+    @property
+    def delay(self) -> float:
+        """How long its jobs may take to start by preempting; 0 if they cannot."""
+        return 0.0 if self.lane.name is LaneName.STANDBY else self._cluster.config.preempt_delay
+
+    def before(self, place: int) -> list[Promise]:
+        """The promises of the jobs ahead of a place in the queue."""
+        return self.in_order[: bisect.bisect_left(self._places, place)]
+
+    def _after(self, place: int) -> list[Promise]:
+        return self.in_order[bisect.bisect_right(self._places, place) :]
+
+    def obstacles(self, job: PendingJob, now: float, delay: float = 0.0) -> Obstacles:
+        """What a job must keep clear of to start within a delay. Nothing else decides that."""
+        ahead, closed, end = self.before(job.order_key), NO_RANKS, now + delay + job.duration
+        if self._calendar.periods or self.lane.name is LaneName.INSIDE:
+            stay = job.stay
+            closed = self._calendar.closed(stay, now, delay)
+            period = self._calendar.periods.get(stay.reservation)
+            end = min(end, period.end) if period else end
+        if not (ahead or self._above) and closed is NO_RANKS:
+            return NO_OBSTACLES
+        self._meter.spend(len(ahead))
+        feasible, end = job.feasible, self.ledger.expected(end)
+        earlier = tuple([r for r in ahead if r.overlaps_in_resources(feasible)])
+        claimants = tuple([r for r in earlier if r.begins_before(end)])
+        if self._above:
+            firm_for = min(job.duration, job.job_class.terms.standby_after or 0)
+            claimants += self._claimants_above(job, now + firm_for)
+        behind = None
+        if not job.job_class.terms.policy.backfills:
+            ranks, blockers = (
+                feasible.eligible_ranks,
+                (r for r in ahead if not r.waits_for_calendar),
+            )
+            behind = next((r for r in blockers if ranks.overlaps(r.feasible.eligible_ranks)), None)
+        return Obstacles(claimants, earlier, behind, closed)
+
+    def _claimants_above(self, job: PendingJob, until: float) -> tuple[Promise, ...]:
+        theirs, end = self._above.in_order if self._above else [], self.ledger.expected(until)
+        self._meter.spend(len(theirs))
+        return tuple(
+            [r for r in theirs if r.begins_before(end) and r.overlaps_in_resources(job.feasible)]
+        )
+
+    def free_pools(self, request: Request, claimed_by: Sequence[Promise]) -> dict[str, int]:
+        """What its jobs could have of the pools that a request draws on."""
+        return self._free_pools(request, claimed_by, self.views)
+
+    def _free_pools(
+        self, request: Request, claimed_by: Sequence[Promise], views: Tier
+    ) -> dict[str, int]:
+        totals = self._cluster.catalog.pools
+        return {
+            kind: max(0, totals.get(kind, 0) - views.pool_in_use(kind, claimed_by))
+            for kind, _ in request.pools
+        }
+
+    def target(self, wanted: Target, obstacles: Obstacles, views: Tier) -> Target | None:
+        """A job's target, cut to the nodes and pools that it may have, unless that is nothing."""
+        if obstacles.behind:
+            return None
+        if obstacles.closed:
+            wanted = wanted._replace(ranks=wanted.ranks - obstacles.closed)
+        if wanted.request.pools:
+            free = self._free_pools(wanted.request, obstacles.keep_clear_of, views)
+            request = wanted.request.within(free)
+            if request is None:
+                return None
+            wanted = wanted._replace(request=request)
+        return wanted if wanted.ranks else None
+
+    def place(
+        self, job: PendingJob, obstacles: Obstacles, views: Tier | None = None
+    ) -> Steps[Placement | None]:
+        """Where a job would start now; by default, on what is free."""
+        views = views or self._present
+        target = self.target(job.feasible.target, obstacles, views)
+        if target is None:
+            return None
+        view = yield from views.beside(obstacles.keep_clear_of)
+        return (yield from self._matcher.place(view, target))
+
+    def place_safely(
+        self, job: PendingJob, obstacles: Obstacles, now: float
+    ) -> Steps[Placement | None]:
+        """The same, but if it can be, where nothing that is planned will end the job early."""
+        placement = yield from self.place(job, obstacles)
+        if placement and (self._calendar or self._above):
+            claimants = (*obstacles.keep_clear_of, *self._claimants_above(job, now + job.duration))
+            safe = obstacles._replace(
+                keep_clear_of=tuple(dict.fromkeys(claimants)),
+                closed=obstacles.closed | self._calendar.run_into(job.stay, now),
+            )
+            if safe != obstacles:
+                return (yield from self.place(job, safe)) or placement
+        return placement
+
+    def forecast(self, job: PendingJob, now: float) -> Steps[Promise]:
+        """The earliest promise that a job could have. It is not entered."""
+        return self._forecast(job).promise(self.obstacles(job, now).earlier, now)
+
+    def _forecast(self, job: PendingJob) -> Forecast:
+        return Forecast(
+            job, self.delay, self._cluster, self._calendar, self.ledger, self._matcher, self._meter
+        )
+
+    def estimate(self, promise: Promise, now: float) -> float | None:
+        """The start to tell users. None if it rests on an overrun, or a higher lane has jobs."""
+        last = promise.after and self.ledger.jobs.get(promise.after.job)
+        is_outranked = self._above and (self._above.in_order or self._present.takeovers.by_job)
+        is_guess = (last and last.due <= now) or is_outranked
+        if is_guess or not now < promise.start < math.inf:
+            return None
+        return promise.start + (self._cluster.config.preempt_grace if self.delay else 0)
+
+    def can_keep(self, job: PendingJob, now: float) -> bool:
+        """Whether a job has a promise that can still be kept."""
+        promise, timeline = self.by_job.get(job.id), self.ledger.timeline
+        if promise is None or promise.broken:
+            return False
+        if promise.feasible is not job.job_class.verdict and promise.feasible != job.feasible:
+            return False
+        # A start that has passed is in order only while some job is overdue.
+        return promise.start >= now or bool(timeline and timeline[0].time <= promise.start)
+
+    def is_settled(self, promise: Promise, now: float) -> bool:
+        """Whether nothing has happened that calls for another look at a promise."""
+        marked = promise.broken or promise.improvable or promise.freed_early
+        same_job = promise.feasible is promise.job.job_class.verdict
+        return not (marked or promise.waits_for_calendar) and same_job and promise.start >= now
+
+    def promise(self, job: PendingJob, earliest: bool, now: float) -> Steps[None]:
+        """See that a blocked job has a promise; with `earliest`, the earliest there is.
+
+        Any other keeps clear of later jobs' too, so that one change does not topple them all.
+        """
+        old = self.by_job[job.id] if self.can_keep(job, now) else None
+        if old and earliest and old.freed_early and old.after and not old.improvable:
+            old.improvable = yield from self._forecast(job).helped_by(old.freed_early, old.after)
+            old.freed_early = {}
+        if old and not (earliest and old.improvable):
+            return
+        rivals = list(self.obstacles(job, now).earlier)
+        if not earliest:
+            later = self._after(job.order_key)
+            rivals += [r for r in later if not r.broken and r.overlaps_in_resources(job.feasible)]
+        new = yield from self._forecast(job).promise(rivals, now)
+        new.improvable = not earliest
+        if old and _serves_as_well(old, new, now):
+            old.after = new.after if new.start == old.start else old.after
+            old.improvable, old.freed_early, old.had_rivals = False, {}, new.had_rivals
+            return
+        self._enter(new)
+        if earliest:
+            for other in self._after(job.order_key):
+                if other.overlaps_in_time(new.start, new.end) and (
+                    other.claims_a_pool(new.pools.items())
+                    or other.collides_with(new.ranks, new.claims)
+                ):
+                    other.broken = True
+
+    def stand_in_line(self, job: PendingJob, now: float) -> None:
+        """Keep a job's place under fcfs, with no forecast."""
+        if not self.can_keep(job, now) or self.by_job[job.id].claims:
+            self._enter(Promise(job, self.delay))
+            self.by_job[job.id].improvable = True
+
+    def _enter(self, promise: Promise) -> None:
+        job = promise.job
+        self.drop(job)
+        at = bisect.bisect_left(self._places, job.order_key)
+        self._places.insert(at, job.order_key)
+        self.in_order.insert(at, promise)
+        self.by_job[job.id] = promise
+
+    def drop(self, job: PendingJob) -> None:
+        """End a job's promise, if it has one, and offer what it claimed to others."""
+        promise = self.by_job.pop(job.id, None)
+        if promise:
+            at = bisect.bisect_left(self._places, job.order_key)
+            del self._places[at], self.in_order[at]
+            self.freed.add(promise.ranks, bool(promise.pools))
+            if self._below:
+                self._below.freed.add(promise.ranks, bool(promise.pools))
+            self.views.forget(promise)
+            if self.views is not self._present:
+                self._present.forget(promise)
+            for other in self.in_order[at:]:
+                if other.had_rivals and not other.improvable:
+                    other.improvable = promise.overlaps_in_resources(other.feasible)
+            self._meter.spend(len(self.in_order) // 2)
+
+    def started(
+        self, ledger: Ledger, job: RunningJob, ranks: RankSet, obstacles: Obstacles
+    ) -> None:
+        """Take note of a start, which kept clear of some promises and ignored the others."""
+        if self.in_order and ledger is self.ledger:
+            for promise in self.in_order:
+                if promise in obstacles.keep_clear_of:
+                    _make_room(promise, job, ranks)
+                elif _is_in_the_way(job, ranks, promise):
+                    promise.broken = True
+            self._meter.spend(len(self.in_order))
+        # Taking a GPU releases the cores that were held back for it.
+        unguarded = self._with_guards(job.holdings)
+        if unguarded:
+            self.freed.add(unguarded, pools=False)
+            for promise in self.in_order:
+                if unguarded.overlaps(promise.feasible.eligible_ranks):
+                    promise.improvable = True
+
+    def _with_guards(self, holdings: list[Holding]) -> RankSet:
+        """The nodes on which some holdings keep `cores-per-gpu` from holding cores back."""
+        if not self._cluster.config.cores_per_gpu:
+            return NO_RANKS
+        return ranks_held([held for held in holdings if held.grant.gpus or held.grant.extras])
+
+    def released(
+        self, ledger: Ledger, job: RunningJob, holdings: list[Holding], pools: bool, now: float
+    ) -> None:
+        """Take note that resources came back."""
+        self.freed.add(ranks_held(holdings), pools)
+        if self.in_order and ledger is self.ledger:
+            self._ends_early(job, job.end, holdings, pools, now)
+
+    def end_moved(self, job: RunningJob, was: ExpectedEnd, now: float) -> None:
+        """Take note that a running job is expected to end at another time."""
+        if job.end < was and self.in_order:
+            self._ends_early(job, was, job.holdings, bool(job.pools), now)
+        elif job.end > was:
+            ranks = ranks_held(job.holdings)
+            for promise in self.in_order:
+                waits_for_it = promise.after == was
+                if waits_for_it or _is_in_the_way(job, ranks, promise):
+                    promise.broken = True
+            self._meter.spend(len(self.in_order))
+
+    def _ends_early(
+        self, job: RunningJob, was: ExpectedEnd, holdings: list[Holding], pools: bool, now: float
+    ) -> None:
+        ranks, guarded = ranks_held(holdings), self._with_guards(holdings)
+        self._meter.spend(len(self.in_order))
+        for promise in self.in_order:
+            after, wanted = promise.after, promise.feasible
+            if after and was > after and guarded.overlaps(promise.ranks):
+                promise.broken = True
+            if promise.improvable or after is None:
+                continue
+            same_pool = pools and promise.claims_a_pool(job.pools)
+            if not (same_pool or after == was or ranks.overlaps(wanted.eligible_ranks)):
+                continue
+            if after == was or (promise.had_rivals and was.time > now):
+                promise.improvable = True
+            elif was > after:
+                # Its claims count what the job would have held of a pool or a shared resource.
+                counted = ranks.overlaps(promise.ranks) and any(h.grant.extras for h in holdings)
+                too_many = len(promise.freed_early) + len(ranks) > _MAX_FREED_EARLY
+                promise.improvable = same_pool or counted or too_many
+                if not promise.improvable:
+                    _note_freed_early(promise, holdings)
+
+    def take_in(self, change: Change) -> None:
+        """Mark what rests on a change of the cluster."""
+        worse, better = change.lost | change.retyped, change.gained | change.retyped
+        self.freed.add(self._cluster.ranks if change.policy else better, change.policy)
+        for promise in self.in_order:
+            eligible = promise.feasible.eligible_ranks
+            rests_on = promise.ranks or eligible
+            if change.policy or worse.overlaps(rests_on) or (change.rules and promise.pools):
+                promise.broken = True
+            if better.overlaps(eligible):
+                promise.improvable = True
+
+    def break_all(self) -> None:
+        """Have every promise made anew, and every sleeping job tried again."""
+        self.freed.add(self._cluster.ranks, pools=True)
+        for promise in self.in_order:
+            promise.broken = True
+
+    def calendar_changed(self, change: CalendarChange) -> None:
+        """Mark what rests on the periods of some nodes."""
+        self.freed.add(change.opened, pools=False)
+        for promise in self.in_order:
+            promise.broken |= change.closed.overlaps(promise.ranks)
+            if change.opened.overlaps(promise.feasible.eligible_ranks):
+                promise.improvable = True
+                promise.broken |= promise.waits_for_calendar
+
+
+def _serves_as_well(old: Promise, new: Promise, now: float) -> bool:
+    """Whether to keep a promise that holds, so that those around it are not disturbed."""
+    if (old.start, old.claims, old.pools) == (new.start, new.claims, new.pools):
+        return True
+    shape = old.feasible.request.shape
+    counts_others = old.pools or shape.wants or shape.memory or shape.gpu_share
+    return not counts_others and now < old.start <= new.start and old.start < math.inf
+
+
+def _is_in_the_way(job: RunningJob, ranks: RankSet, promise: Promise) -> bool:
+    if not promise.begins_before(job.end.time):
+        return False
+    if promise.after and job.end < promise.after:  # behind jobs that have no limit
+        return False
+    return promise.claims_a_pool(job.pools) or promise.collides_with(ranks, job.grants)
+
+
+def _make_room(promise: Promise, job: RunningJob, ranks: RankSet) -> None:
+    """Count a job that starts now and will still run when the promise begins."""
+    for kind, amount in job.pools:
+        if kind in promise.pools:
+            promise.pools[kind] += amount
+    if any([holding.grant.extras for holding in job.holdings]):
+        for rank in promise.ranks & ranks:
+            claim = promise.claims[rank]
+            keys = dict(claim.extras).keys()
+            shared = frozenset((key, n) for key, n in job.grants[rank].extras if key in keys)
+            promise.claims[rank] = claim._replace(extras=combine(claim.extras, shared))
+
+
+def _note_freed_early(promise: Promise, holdings: list[Holding]) -> None:
+    freed = promise.freed_early
+    for holding in holdings:
+        for rank in holding.ranks:
+            freed[rank] = add(freed.get(rank, IDLE), holding.grant)

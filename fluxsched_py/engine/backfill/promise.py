@@ -1,0 +1,76 @@
+"""A blocked job's hold on the future: the specific resources that it will get, and when."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from fluxsched_py.engine.matching.feasibility import Feasible
+from fluxsched_py.engine.model.load import Load, collide, peak
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
+from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.state.ledger import ExpectedEnd
+
+
+class Promise:
+    """A forecast fills it in. From then on only the book changes it.
+
+    It has no claims if no start was found, or if its job only stands in line under fcfs.
+    """
+
+    def __init__(self, job: PendingJob, delay: float) -> None:
+        self.job, self.feasible = job, job.feasible
+        self.length = delay + job.duration  # the delay is for ending standby jobs first
+        self.after: ExpectedEnd | None = None  # the last end that it waits for
+        self.start = math.inf  # also behind jobs that have no limit
+        # By rank: its own cores and GPUs, and all that is then in use of its other resources.
+        self.claims: dict[int, Load] = {}
+        self.pools: dict[str, int] = {}  # likewise all that is then in use
+        self.ranks: RankSet = NO_RANKS  # of the claims
+        self.had_rivals = False  # it was planned around other promises
+        self.waits_for_calendar = (
+            False  # its job waits for an advance reservation, and so blocks nobody
+        )
+        self.broken = False  # its claims may not be free in time
+        self.improvable = False  # it holds, but an earlier start may be possible
+        self.freed_early: dict[int, Load] = {}  # by rank; whether that helps is yet to be seen
+
+    @property
+    def end(self) -> float:
+        """When its job is to end."""
+        return self.start + self.length
+
+    def begins_before(self, end: float) -> bool:
+        """Whether a job that runs until then is still there when the promise begins."""
+        return end > self.start or end == math.inf
+
+    def overlaps_in_time(self, start: float, end: float) -> bool:
+        """Whether a job over this time would run beside it."""
+        return self.begins_before(end) and (start < self.end or self.end == math.inf)
+
+    def overlaps_in_resources(self, job: Feasible) -> bool:
+        """Whether a job could use anything that is claimed."""
+        return self.ranks.overlaps(job.eligible_ranks) or self.claims_a_pool(job.request.pools)
+
+    def claims_a_pool(self, pools: Iterable[tuple[str, int]]) -> bool:
+        """Whether it claims some of any of these pools."""
+        return bool(self.pools) and any([kind in self.pools for kind, _ in pools])
+
+    def collides_with(self, ranks: RankSet, loads: dict[int, Load]) -> bool:
+        """Whether loads on some ranks draw on anything that is claimed."""
+        return self.ranks.overlaps(ranks) and any(
+            collide(self.claims[rank], loads[rank]) for rank in self.ranks & ranks
+        )
+
+
+def load_with_claims(load: Load, rank: int, promises: Iterable[Promise]) -> Load:
+    """A node's load as a job must see it that has to keep clear of these promises."""
+    for promise in promises:
+        if rank in promise.claims:
+            load = peak(load, promise.claims[rank])
+    return load
+
+
+def pool_in_use(kind: str, used: dict[str, int], promises: Iterable[Promise]) -> int:
+    """The same for a pool."""
+    return max([used.get(kind, 0), *[r.pools.get(kind, 0) for r in promises]])

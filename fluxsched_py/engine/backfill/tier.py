@@ -1,0 +1,93 @@
+"""Views of what one ledger leaves free, less what holds and some promises claim."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from fluxsched_py.engine.backfill.promise import Promise, load_with_claims, pool_in_use
+from fluxsched_py.engine.backfill.takeovers import Takeover, Takeovers
+from fluxsched_py.engine.model.load import Load
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
+from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.engine.state.index import Node
+from fluxsched_py.engine.state.ledger import Ledger
+from fluxsched_py.engine.state.view import View
+from fluxsched_py.steps import Steps
+
+_MAX_VIEWS = 8
+
+
+class _ClaimedView:
+    def __init__(self, view: View, ranks: RankSet) -> None:
+        self.view, self.ranks = view, ranks
+        self.outdated = ranks  # the claimed ranks that it may show wrongly
+
+
+class Tier:
+    """Keeps the last few that were used, and brings one up to date when it is used again."""
+
+    def __init__(self, ledger: Ledger, takeovers: Takeovers, meter: WorkMeter) -> None:
+        self.ledger, self.takeovers, self._meter = ledger, takeovers, meter
+        self._views: dict[tuple[Promise, ...], _ClaimedView] = {}  # the last used last
+
+    def beside(self, promises: tuple[Promise, ...]) -> Steps[View]:
+        """The view for a job that must keep clear of these."""
+        held = self.takeovers.ranks
+        if not promises and not held:
+            return self.ledger.view
+        kept = self._views.pop(promises, None) or _ClaimedView(
+            View(self.ledger.view.index), RankSet.union([held, *[r.ranks for r in promises]])
+        )
+        self._views[promises] = kept
+        if len(self._views) > _MAX_VIEWS:
+            del self._views[next(iter(self._views))]
+        if kept.outdated:
+            yield from kept.view.overlay(self._loads(kept.outdated, promises), self._meter)
+            kept.outdated = NO_RANKS
+        return kept.view
+
+    @contextlib.contextmanager
+    def without(self, takeover: Takeover) -> Iterator[None]:
+        """For a while, let the views leave one takeover out."""
+        self.takeovers.ignored = takeover
+        self.outdate(takeover.ranks)
+        try:
+            yield
+        finally:
+            self.takeovers.ignored = None
+            self.outdate(takeover.ranks)
+
+    def _loads(self, ranks: RankSet, promises: tuple[Promise, ...]) -> Iterator[tuple[Node, Load]]:
+        index, held = self.ledger.view.index, self.takeovers.on_rank
+        for rank in ranks:
+            node = index.find(rank)
+            if node:
+                load = self.takeovers.load_on(rank, node.load) if rank in held else node.load
+                yield node, load_with_claims(load, rank, promises)
+
+    def pool_in_use(self, kind: str, promises: Sequence[Promise]) -> int:
+        """What such a job finds taken of a pool."""
+        used = pool_in_use(kind, self.ledger.pools_in_use, promises)
+        return max(used, self.takeovers.pool_in_use(kind)) if self.takeovers.by_job else used
+
+    def outdate(self, ranks: RankSet) -> None:
+        """Some nodes' loads or claims have changed, or they have gone up or down."""
+        for kept in self._views.values():
+            if kept.ranks.overlaps(ranks):
+                kept.outdated |= kept.ranks & ranks
+
+    def takeovers_changed(self, ranks: RankSet) -> None:
+        """A takeover on some nodes has begun or ended."""
+        if not self.takeovers.by_job:
+            self.clear()
+        for kept in self._views.values():
+            kept.ranks, kept.outdated = kept.ranks | ranks, kept.outdated | ranks
+
+    def forget(self, promise: Promise) -> None:
+        """A promise has ended."""
+        self._views = {key: kept for key, kept in self._views.items() if promise not in key}
+
+    def clear(self) -> None:
+        """Nodes have moved to other shards."""
+        self._views.clear()

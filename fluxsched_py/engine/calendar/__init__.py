@@ -1,0 +1,1 @@
+"""Which nodes the reservations close to a job, and when."""

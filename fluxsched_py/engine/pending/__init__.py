@@ -1,0 +1,1 @@
+"""The jobs that wait, in classes and lines."""

@@ -1,0 +1,1 @@
+"""The jobs that hold resources, and those of them that must make way."""

@@ -1,0 +1,1 @@
+"""Which job goes next: passes over the queue, the choice of victims, and why jobs wait."""

@@ -1,0 +1,96 @@
+"""Look for a way to start one job, beside what it must keep clear of. Nothing here commits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from fluxsched_py.engine.backfill.book import Obstacles
+from fluxsched_py.engine.backfill.takeovers import Takeover, VictimChoice
+from fluxsched_py.engine.matching import counting
+from fluxsched_py.engine.matching.feasibility import Feasible
+from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.serving import victims
+from fluxsched_py.engine.situation import Situation
+from fluxsched_py.steps import Steps
+
+T = TypeVar("T")
+
+
+def on_what_is_free(
+    situation: Situation, job: PendingJob
+) -> Steps[tuple[Obstacles, Placement | None]]:
+    """Where a job could start now, and the obstacles that it keeps clear of there."""
+    return _attempt(situation, job, 0.0, _place)
+
+
+def by_preempting(
+    situation: Situation, job: PendingJob
+) -> Steps[tuple[Obstacles, VictimChoice | None]]:
+    """Whom a job would end to start after the grace time, and the obstacles at that time."""
+    return _attempt(situation, job, situation.book_of(job).delay, victims.choose)
+
+
+def _attempt(
+    situation: Situation,
+    job: PendingJob,
+    delay: float,
+    how: Callable[[Situation, PendingJob, Obstacles], Steps[T | None]],
+) -> Steps[tuple[Obstacles, T | None]]:
+    """The clock moves during pauses, so the job may come to run into something further."""
+    book, began = situation.book_of(job), situation.now
+    obstacles = book.obstacles(job, began, delay)
+    found = yield from how(situation, job, obstacles)
+    while found and began != situation.now:
+        before, began = obstacles, situation.now
+        obstacles = book.obstacles(job, began, delay)
+        if obstacles != before:
+            found = yield from how(situation, job, obstacles)
+    return obstacles, found
+
+
+def _place(situation: Situation, job: PendingJob, obstacles: Obstacles) -> Steps[Placement | None]:
+    book = situation.book_of(job)
+    if situation.calendar or book.lane.name is LaneName.STANDBY:
+        return book.place_safely(job, obstacles, situation.now)
+    return book.place(job, obstacles)
+
+
+class Openings:
+    """Finds places that have come free for jobs that are waiting for their victims.
+
+    It serves for one look at all such jobs, and remembers the classes for which nothing is left.
+    """
+
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        self._without_room: set[JobClass] = set()
+
+    def find(self, takeover: Takeover) -> Steps[tuple[Obstacles, Placement] | None]:
+        """Where a job could start now. What is free of its own placement counts too."""
+        situation = self._situation
+        if situation.meter.spend(2):
+            yield
+        if not (yield from self._is_worth_a_try(takeover)):
+            return None
+        with situation.present.without(takeover):
+            obstacles, placement = yield from on_what_is_free(situation, takeover.job)
+        return (obstacles, placement) if placement else None
+
+    def _is_worth_a_try(self, takeover: Takeover) -> Steps[bool]:
+        situation, job_class = self._situation, takeover.job.job_class
+        freed, verdict = situation.book_of(takeover.job).freed, job_class.verdict
+        if not isinstance(verdict, Feasible):
+            return False
+        if freed.ranks.overlaps(takeover.ranks) or (freed.pools and verdict.request.pools):
+            return True
+        if job_class in self._without_room:
+            return False
+        target = verdict.least_target._replace(ranks=verdict.eligible_ranks & freed.ranks)
+        view = yield from situation.present.beside(())
+        if counting.total((yield from situation.matcher.rooms(view, target))):
+            return True
+        self._without_room.add(job_class)
+        return False

@@ -1,0 +1,147 @@
+"""Whether what has come free could meet a sleeping job's need. Only then is it tried again."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fluxsched_py.engine.backfill.book import PromiseBook
+from fluxsched_py.engine.backfill.promise import Promise, pool_in_use
+from fluxsched_py.engine.calendar.calendar import Stay
+from fluxsched_py.engine.matching import counting
+from fluxsched_py.engine.model.load import Load, peak
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.pending.need import Need, NeedKind, Needs, free_amount
+from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.situation import Situation
+from fluxsched_py.steps import Steps, finish
+from rlite.count import MAX_COUNT
+
+_MAX_HOLES = 32
+_CHEAP = 100  # the work of one needless try
+
+
+class _Hole(NamedTuple):
+    """What is free on some freed nodes, for a job that ends before a promise begins."""
+
+    amounts: dict[str, int]
+    ranks: RankSet
+    until: Promise | None
+
+
+class Supply:
+    """What has come free, as jobs behind some promises see it.
+
+    Starts and further promises only take from it, so an old measure is too generous at worst.
+    """
+
+    def __init__(self, situation: Situation, book: PromiseBook, earlier: list[Promise]) -> None:
+        self._situation, self._book, self._earlier = situation, book, earlier
+        self._paid_off_at = 0  # on the work meter
+        self._holes: list[_Hole] = []
+        self._first = next((r for r in earlier if r.claims), None)
+        self._view_beside_first = book.ledger.view
+        self._room: dict[tuple[NeedKind, tuple[int, ...], bool, RankSet], int] = {}
+
+    def measure(self) -> Steps[None]:
+        """Look at each freed node."""
+        cluster, meter = self._situation.cluster, self._situation.meter
+        began, index = meter.done, self._book.ledger.view.index
+        freed, kinds = self._book.freed.ranks, self._book.lane.asleep
+        claimants = [r for r in self._earlier if r.ranks.overlaps(freed)]
+        claimants.sort(key=lambda promise: promise.start)
+        meter.spend(len(self._earlier) // 2)
+        states: dict[tuple[NodeType, Load, Promise | None], list[int]] = {}
+        for rank in freed:
+            node, node_type = index.find(rank), cluster.usable.of_rank[rank]
+            if node and node_type and node.up:
+                load = node.load
+                for claimant in [r for r in claimants if rank in r.claims]:
+                    states.setdefault((node_type, load, claimant), []).append(rank)
+                    load = peak(load, claimant.claims[rank])
+                states.setdefault((node_type, load, None), []).append(rank)
+            if meter.spend(3 + len(claimants) // 8):
+                yield
+        names = {name for kind in kinds for name in kind.on_node}
+        for (node_type, load, until), ranks in states.items():
+            if node_type.free_cores(load):
+                amounts = {name: free_amount(name, node_type, load) for name in names}
+                self._holes.append(_Hole(amounts, RankSet.of(ranks), until))
+            if len(self._holes) > _MAX_HOLES + len(claimants):
+                self._holes = _merged(self._holes)
+            if meter.spend(3 * len(names) + len(ranks) // 4):
+                yield
+        if self._first and any([kind.several_pieces or kind.pools for kind in kinds]):
+            self._view_beside_first = yield from self._book.views.beside((self._first,))
+        self._paid_off_at = meter.done + max(0, meter.done - began - _CHEAP)
+
+    @property
+    def has_paid_off(self) -> bool:
+        """Whether to measure again, so that measuring never takes most of a pass's work."""
+        return self._situation.meter.done >= self._paid_off_at
+
+    def meets(self, needs: Needs) -> bool:
+        """Whether a job with one of these needs might start now."""
+        freed = self._book.freed
+        could_help = needs[0].ranks.overlaps(freed.ranks) or (freed.pools and needs[0].pools)
+        return bool(could_help) and any(map(self._meets, needs))
+
+    def _meets(self, need: Need) -> bool:
+        situation = self._situation
+        end = situation.ledger.expected(situation.now + need.duration)
+        if situation.calendar and self._book.lane.name is not LaneName.INSIDE:
+            after = 0.0 if self._book.lane.name is LaneName.STANDBY else None
+            closed = situation.calendar.closed(Stay(need.duration, after), situation.now)
+            need = need._replace(ranks=need.ranks - closed) if closed else need
+        if need.pools and not self._pools_suffice(need, end):
+            return False
+        if self._has_hole_for(need, end):
+            return need.pieces == 1 or self._room_for(need, end) >= need.pieces
+        pool_grew = bool(need.pools) and self._book.freed.pools
+        return pool_grew and self._room_for(need, end) >= need.pieces
+
+    def _pools_suffice(self, need: Need, end: float) -> bool:
+        totals, used = self._situation.cluster.catalog.pools, self._book.ledger.pools_in_use
+        claimants = [r for r in self._earlier if r.pools and r.begins_before(end)]
+        return all(
+            pool_in_use(kind, used, claimants) + amount <= totals.get(kind, 0)
+            for kind, amount in zip(need.kind.pools, need.pools)
+        )
+
+    def _has_hole_for(self, need: Need, end: float) -> bool:
+        for amounts, ranks, until in self._holes:
+            if (until and until.begins_before(end)) or not ranks.overlaps(need.ranks):
+                continue
+            for name, amount in zip(need.kind.on_node, need.on_node):
+                # A kind that fell asleep after the measure has been tried since.
+                if amounts.get(name, amount) < amount:
+                    break
+            else:
+                return True
+        return False
+
+    def _room_for(self, need: Need, end: float) -> int:
+        """By count, on all nodes. Of the promises, only the first is kept clear of."""
+        beside = self._first is not None and self._first.begins_before(end)
+        key = (need.kind, need.on_node, beside, need.ranks)
+        if key not in self._room:
+            view = self._view_beside_first if beside else self._book.ledger.view
+            counter = counting.PieceCounter(need.piece, 1 if need.kind.counts_nodes else MAX_COUNT)
+            steps = counter.in_view(view, view.usable, need.ranks, self._situation.meter)
+            self._room[key] = counting.total(finish(steps))
+        return self._room[key]
+
+
+def _merged(holes: list[_Hole]) -> list[_Hole]:
+    """One hole for each promise, with the most of everything."""
+    alike: dict[Promise | None, list[_Hole]] = {}
+    for hole in holes:
+        alike.setdefault(hole.until, []).append(hole)
+    return [
+        _Hole(
+            {name: max(hole.amounts[name] for hole in some) for name in some[0].amounts},
+            RankSet.union(hole.ranks for hole in some),
+            until,
+        )
+        for until, some in alike.items()
+    ]

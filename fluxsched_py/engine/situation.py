@@ -1,0 +1,50 @@
+"""All the state that decisions and answers rest on."""
+
+from __future__ import annotations
+
+from fluxsched_py.engine.backfill.book import PromiseBook
+from fluxsched_py.engine.backfill.takeovers import Takeovers
+from fluxsched_py.engine.backfill.tier import Tier
+from fluxsched_py.engine.calendar.calendar import Calendar
+from fluxsched_py.engine.matching.feasibility import Judge
+from fluxsched_py.engine.matching.matcher import Matcher
+from fluxsched_py.engine.model.demand import Demand
+from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.engine.pending.queue import PendingJob, Queue
+from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.running.evictions import Evictions
+from fluxsched_py.engine.running.occupancy import Occupancy
+from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine.state.inventory import Inventory
+from fluxsched_py.engine.state.ledger import Ledger
+
+
+class Situation:
+    """One piece of work uses it at a time. While that is paused, only `now` moves."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self.now = 0.0  # as the driver last said
+        # When the config, the network or the calendar last changed, or this engine began. A job
+        # that is older may have been accepted under other rules.
+        self.rules_changed_at = 0.0
+        self.meter = meter = WorkMeter()
+        self.cluster = cluster = Cluster(inventory, meter)
+        self.ledger = Ledger(cluster.view, meter)
+        self.demand = Demand()
+        self.matcher = Matcher(cluster, self.demand, meter)
+        self.judge = Judge(cluster, self.matcher, meter)
+        self.queue = Queue(meter)
+        self.calendar = Calendar(cluster, meter)
+        self.takeovers = Takeovers(self.ledger)
+        self.present = present = Tier(self.ledger, self.takeovers, meter)
+        self.books = [
+            PromiseBook(lane, cluster, self.calendar, present, self.matcher, meter)
+            for lane in self.queue.lanes
+        ]
+        self.books[LaneName.STANDBY].yield_to(self.books[LaneName.REGULAR])
+        self.occupancy = Occupancy(cluster, self.takeovers, self.books, meter)
+        self.evictions = Evictions(cluster, self.calendar, self.takeovers, self.occupancy, meter)
+
+    def book_of(self, job: PendingJob) -> PromiseBook:
+        """The book of a job's lane."""
+        return self.books[job.job_class.terms.lane]

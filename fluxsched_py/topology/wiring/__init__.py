@@ -1,1 +1,0 @@
-"""Read how nodes are wired together, and make a `Network` of it."""

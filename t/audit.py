@@ -1,0 +1,185 @@
+"""The engine's invariants. Every engine test ends with this check."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from fluxsched_py.engine.backfill.book import PromiseBook
+from fluxsched_py.engine.matching.feasibility import Feasible
+from fluxsched_py.engine.model.load import IDLE, ITEM, SHARE, Load, add, shared_gpus
+from fluxsched_py.engine.model.ranks import RankSet, ranks_at
+from fluxsched_py.engine.pending.line import Line
+from fluxsched_py.engine.pending.need import need_of
+from fluxsched_py.engine.pending.queue import JobClass, Lane, Queue
+from fluxsched_py.engine.situation import Situation
+from fluxsched_py.engine.state.gauges import Gauges
+from fluxsched_py.engine.state.index import Index, Shard
+from fluxsched_py.engine.state.ledger import Ledger
+from fluxsched_py.steps import Steps
+from fluxsched_py.values import WHOLE_GPU
+
+
+def check(situation: Situation) -> Steps[None]:
+    """Raise AssertionError unless nothing is held twice and every index agrees with the facts."""
+    loads = _check_ledger(situation.ledger)
+    yield
+    _check_cluster(situation, loads)
+    yield
+    _check_preemption(situation)
+    _check_queue(situation.queue)
+    for book in situation.books:
+        _check_book(situation, book)
+    assert not situation.queue.jobs.keys() & situation.ledger.jobs.keys()
+
+
+def _check_ledger(ledger: Ledger) -> dict[int, Load]:
+    loads: dict[int, Load] = {}
+    pools: Counter[str] = Counter()
+    for job in ledger.jobs.values():
+        pools.update(dict(job.pools))
+        assert job.grants == {rank: h.grant for h in job.holdings for rank in h.ranks}
+        for rank, grant in job.grants.items():
+            load = loads.get(rank, IDLE)
+            assert not load.cores & grant.cores, f"rank {rank}: a core is held twice"
+            assert not load.gpus & grant.gpus, f"rank {rank}: a GPU is held twice"
+            assert not grant.exclusive or ledger.on_rank[rank] == [job], f"rank {rank} is shared"
+            assert job in ledger.on_rank[rank]
+            loads[rank] = add(load, grant)
+    for rank, load in loads.items():
+        assert not load.gpus & shared_gpus(load.extras), f"rank {rank}: a whole GPU is shared"
+        for key, amount in load.extras:
+            assert amount <= {ITEM: 1, SHARE: WHOLE_GPU}.get(key.kind, amount), f"{key}: held twice"
+    assert ledger.on_rank.keys() == loads.keys()
+    assert dict(+pools) == {kind: n for kind, n in ledger.pools_in_use.items() if n}
+    assert ledger.timeline == sorted(job.end for job in ledger.jobs.values())
+    return loads
+
+
+def _check_preemption(situation: Situation) -> None:
+    ledger, occupancy, takeovers = situation.ledger, situation.occupancy, situation.takeovers
+    firm, ripe = occupancy.firm, occupancy.ripe
+    assert (firm is not ledger) == situation.cluster.config.preempt
+    assert firm.jobs.keys() == (ledger.jobs.keys() - ripe.keys()) | takeovers.by_job.keys()
+    preemptible = {it for it in ripe if ledger.jobs[it].terms.preemptible_at <= situation.now}
+    assert ripe.keys() - preemptible <= takeovers.by_victim.keys()
+    for jobid in firm.jobs.keys() & ledger.jobs.keys():
+        assert firm.jobs[jobid].grants == ledger.jobs[jobid].grants
+    preempting = {job.id for job in situation.queue.jobs.values() if job.takeover_due is not None}
+    assert preempting == takeovers.by_job.keys()
+    assert takeovers.ranks == RankSet.of(takeovers.on_rank)
+    for takeover in takeovers.by_job.values():
+        assert takeover.victims.keys() <= ripe.keys()
+        for rank, grant in takeover.grants.items():
+            for job in ledger.on_rank.get(rank, ()):
+                held = job.grants[rank]
+                shares = grant.cores & held.cores or grant.gpus & held.gpus or grant.exclusive
+                assert job.id in takeover.victims or not shares, (
+                    f"rank {rank}: a takeover was backfilled"
+                )
+    for jobid, eviction in situation.evictions.by_job.items():
+        assert ledger.jobs[jobid] is eviction.job
+
+
+def _check_cluster(situation: Situation, loads: dict[int, Load]) -> None:
+    cluster, firm = situation.cluster, situation.occupancy.firm
+    for index, typing, its_loads, up in (
+        (cluster.index, cluster.usable, loads, cluster.available),
+        (firm.view.index, cluster.usable, _check_ledger(firm), cluster.available),
+        (cluster.idle.index, cluster.usable, {}, cluster.available),
+        (cluster.whole.index, cluster.installed, {}, cluster.ranks),
+    ):
+        types = {rank: node_type for node_type, ranks in typing.ranks.items() for rank in ranks}
+        assert types == {rank: found for rank, found in enumerate(typing.of_rank) if found}
+        assert RankSet.of(types) == cluster.ranks
+        gauges = {block: Gauges() for block in index.gauges}
+        for base, shards in index.families.items():
+            members = RankSet.from_blocks((shard.block, shard.members) for shard in shards)
+            assert members == RankSet.union(index.variants[base].values())
+            for shard in shards:
+                assert shard.up == shard.members & up.in_block(shard.block)
+                _check_shard(index, shard, its_loads, gauges[shard.block])
+        assert all(gauges[block].values() == kept.values() for block, kept in index.gauges.items())
+        assert index.families.keys() == index.variants.keys()
+
+
+def _check_shard(index: Index, shard: Shard, loads: dict[int, Load], gauges: Gauges) -> None:
+    assert index.blocks[shard.block][shard.node_type] is shard
+    fresh = Shard(shard.node_type, shard.block, gauges)
+    for nodes, load in shard.by_load(shard.members):
+        for rank in ranks_at(shard.block, nodes):
+            assert load == loads.get(rank, IDLE), f"rank {rank}: the index and the ledger differ"
+        fresh.insert(nodes, load)
+    for field in ("at_least", "idle", "alike"):
+        assert getattr(fresh, field) == getattr(shard, field), field
+
+
+def _check_queue(queue: Queue) -> None:
+    members = Counter(job.job_class for job in queue.jobs.values())
+    assert members == {job_class: job_class.members for job_class in queue.classes.values()}
+    queued = {job.order_key: job for job in queue.jobs.values() if job.is_queued}
+    for (ask, insists), job_class in queue.classes.items():
+        assert (ask, insists) == (job_class.ask, job_class.insists)
+        for place, job, duration in job_class.jobs.entries():
+            assert queued.pop(place) is job and job.job_class is job_class
+            assert duration == job.duration
+            wait = job_class.wait
+            assert job.insists_until == (None if wait is None else job.submitted + wait)
+        _check_filing(queue, job_class)
+    assert not queued
+    watched = {job for job in queue.jobs.values() if job.insists_until is not None}
+    assert {((j.insists_until, j.id), j) for j in watched} == {
+        (place, job) for place, job, _ in queue.insisting.entries()
+    }
+    assert all(job.is_queued for job in watched)
+    inside = {job for job in queue.jobs.values() if job.job_class.ask.options.reservation}
+    assert inside == {job for jobs in queue.inside.values() for job in jobs}
+    for lane in queue.lanes:
+        _check_lane(queue, lane)
+
+
+def _check_lane(queue: Queue, lane: Lane) -> None:
+    policies = Counter(c.terms.policy for c in queue.classes.values() if c.terms.lane is lane.name)
+    assert policies == {policy: lines.classes for policy, lines in lane.by_policy.items()}
+    assert all(lane.asleep.values())
+    lines: list[Line[JobClass, Any]] = [lane.unjudged, lane.doubtful, lane.parked]
+    lines += [line for it in lane.by_policy.values() for line in (it.awake, it.in_turn)]
+    for line in (*lines, *lane.asleep.values()):
+        filed = [c for c in queue.classes.values() if c.try_line is line or c.promise_line is line]
+        assert line.entries() == [
+            (c.head.order_key, c, (c.need,) if c.need and c.try_line is line else c.eligible_ranks)
+            for c in sorted(filed, key=lambda each: each.head_key)
+        ]
+
+
+def _check_filing(queue: Queue, job_class: JobClass) -> None:
+    verdict, state, turn, need = (
+        job_class.verdict,
+        job_class.try_line,
+        job_class.promise_line,
+        job_class.need,
+    )
+    lane = queue.lanes[job_class.terms.lane]
+    lines = lane.by_policy[job_class.terms.policy]
+    if not job_class.jobs:
+        assert state is None and turn is None and need is None
+    elif not isinstance(verdict, Feasible):
+        assert state is (lane.doubtful if verdict else lane.unjudged)
+        assert turn is None and need is None
+    else:
+        assert turn is lines.in_turn or turn is lane.parked
+        assert state is (lane.asleep[need.kind] if need else lines.awake)
+        assert job_class.wait == verdict.request.wait
+        if need:
+            assert need == need_of(verdict, need.duration)
+            assert need.duration <= min(job.duration for job in job_class.jobs)
+
+
+def _check_book(situation: Situation, book: PromiseBook) -> None:
+    assert book.in_order == sorted(book.by_job.values(), key=lambda r: r.job.order_key)
+    for number, promise in enumerate(book.in_order):
+        job = promise.job
+        assert situation.queue.jobs[job.id] is job and book.by_job[job.id] is promise
+        assert situation.book_of(job) is book
+        assert job.is_queued and len(book.before(job.order_key)) == number
+        assert promise.ranks == RankSet.of(promise.claims)
