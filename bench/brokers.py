@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from fluxsched_py.cli import live
+from fluxsched_py.cli.instance import live
 from fluxsched_py.sim import generate
 from fluxsched_py.topology import models
 

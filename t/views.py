@@ -3,7 +3,7 @@
 import json
 from xml.etree import ElementTree
 
-from fluxsched_py.cli.census import Census
+from fluxsched_py.cli.instance.census import Census
 from fluxsched_py.engine import report
 
 HOSTILE = '<b a="\\n">&\x1b[2J'

@@ -10,18 +10,21 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fluxsched_py import __version__
-from fluxsched_py.cli.output import Output, plain
-from rlite.errors import InputError
+from fluxsched_py.cli.text.output import Output
+from rlite.errors import InputError, printable
 
 # By name: its module, and what it does.
 COMMANDS = {
     "show": ("show", "draw nodes: their NUMA nodes, GPUs, NICs and who holds what"),
     "status": ("status", "what is free, by type of node, queue, switch or node; draws the cluster"),
-    "plan": ("plan", "what runs and what is reserved over the coming hours"),
-    "metrics": ("metrics", "figures for Prometheus, once or served over HTTP"),
-    "network": ("network", "the tree of switches and blocks, with what is free in each"),
-    "network import": ("network_import", "make topology.conf of ibnetdiscover or topology.yaml"),
-    "network reload": ("network_reload", "read the network's files again, and say if one is bad"),
+    "plan": ("plan.command", "what runs and what is reserved over the coming hours"),
+    "metrics": ("metrics.command", "figures for Prometheus, once or served over HTTP"),
+    "network": ("network.command", "the tree of switches and blocks, with what is free in each"),
+    "network import": ("network.importing", "make topology.conf of ibnetdiscover or topology.yaml"),
+    "network reload": (
+        "network.reloading",
+        "read the network's files again, and say if one is bad",
+    ),
     "drain": ("drain", "take devices out of service"),
     "undrain": ("drain", "put drained devices back"),
     "reserve": ("reserve", "set nodes aside for some users or for maintenance, or list that"),
@@ -29,18 +32,21 @@ COMMANDS = {
     "job": ("job", "where a job's tasks are, and how good that is"),
     "why": ("why", "why a job waits, who is in its way and when it should start"),
     "explain": ("explain", "a dry run: where a job would go, and what came second"),
-    "export": ("export", "save this instance and its past jobs as a workload"),
-    "simulate": ("simulate", "replay a workload and compare policies"),
-    "switch": ("switch", "change the scheduler of a running instance, and keep its jobs"),
+    "export": ("export.command", "save this instance and its past jobs as a workload"),
+    "simulate": ("simulate.command", "replay a workload and compare policies"),
+    "switch": ("switch.command", "change the scheduler of a running instance, and keep its jobs"),
     "doctor": ("doctor", "check the installation, the config and the topologies"),
-    "demo": ("demo", "place a few jobs on built-in machines, or open a shell in a pretend cluster"),
+    "demo": (
+        "demo.command",
+        "place a few jobs on built-in machines, or open a shell in a pretend cluster",
+    ),
 }
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """The message may repeat an argument, such as the name of someone else's file."""
-        super().error(plain(message))
+        super().error(printable(message))
 
 
 def top_parser() -> argparse.ArgumentParser:
@@ -62,7 +68,7 @@ def declare(parser: argparse.ArgumentParser, name: str) -> None:
         "--color", choices=("auto", "always", "never"), default="auto", metavar="WHEN",
         help="auto, always or never; alone, always",
     )  # fmt: skip
-    module = importlib.import_module(f"fluxsched_py.cli.{file}")
+    module = importlib.import_module(f"fluxsched_py.cli.commands.{file}")
     module.add_arguments(parser)
     parser.set_defaults(run=module.run)
 
@@ -95,11 +101,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except InputError as error:
-        print(f"flux-topo: {plain(error)}", file=sys.stderr)
+        print(f"flux-topo: {printable(error)}", file=sys.stderr)
         return 1
     except OSError as error:
         name = f"{error.filename}: " if error.filename else ""
-        print(f"flux-topo: {plain(name + str(error.strerror or error))}", file=sys.stderr)
+        print(f"flux-topo: {printable(name + str(error.strerror or error))}", file=sys.stderr)
         return 1
     except MemoryError:
         print("flux-topo: out of memory", file=sys.stderr)

@@ -9,8 +9,9 @@ from rich.text import Text
 from rich.tree import Tree
 
 from fluxsched_py.cli.main import main
-from fluxsched_py.cli.output import Output
-from fluxsched_py.sim import documents, formats
+from fluxsched_py.cli.text.output import Output
+from fluxsched_py.files import documents
+from fluxsched_py.sim import formats
 from fluxsched_py.topology import files, models
 from rlite.errors import InputError
 

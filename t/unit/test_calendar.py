@@ -9,7 +9,7 @@ import audit
 import pytest
 from rig import jobspec, machine, network
 
-from fluxsched_py.cli.reserve import clock_changes
+from fluxsched_py.cli.commands.reserve import clock_changes
 from fluxsched_py.engine import AdvanceReservation, JobspecReader, booking, report
 from fluxsched_py.engine.model.advance import DAY
 from rlite import idset

@@ -3,7 +3,7 @@
 import pytest
 from rig import Rig, machine, network
 
-from fluxsched_py.cli import node
+from fluxsched_py.cli.inputs import node
 from fluxsched_py.engine import report
 from fluxsched_py.network.levels import Group, Network
 from fluxsched_py.topology import hwloc, models

@@ -10,7 +10,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from rig import machine, network
 from views import HOSTILE, census_of, texts
 
-from fluxsched_py.cli import census, cluster_svg, metric_families, metrics
+from fluxsched_py.cli.commands.metrics import command as metrics
+from fluxsched_py.cli.commands.metrics import families as metric_families
+from fluxsched_py.cli.drawing import cluster as cluster_drawing
+from fluxsched_py.cli.instance import census
 from fluxsched_py.engine import report
 from fluxsched_py.engine.model.ranks import BLOCK
 from rlite.errors import InputError
@@ -136,7 +139,7 @@ def test_a_long_hostlist_is_cut_and_counted():
 def test_the_picture_has_every_node_on_the_page_and_none_under_another(rig, size):
     wiring = network([[32] * 8] * 16) if size > 16 else None
     nodes = census_of(rig(*[NODE] * size, network=wiring))
-    root = ElementTree.fromstring(cluster_svg.draw(nodes, nodes.domains() or nodes.by("queue")))
+    root = ElementTree.fromstring(cluster_drawing.draw(nodes, nodes.domains() or nodes.by("queue")))
     tiles = [it for it in root if "cores and 2/2 GPUs free" in it.findtext("{*}title", "")]
     boxes = [it if it.get("x") else it[0] for it in tiles]
     [(width, height)] = {(int(it.get("width")), int(it.get("height"))) for it in boxes}
@@ -155,7 +158,7 @@ def test_the_picture_counts_nodes_by_what_is_amiss(rig):
     r.drain(4, ("gpu", "1"))
     r.up("5-6", False)
     nodes = census_of(r)
-    assert set(texts(cluster_svg.draw(nodes, nodes.by("queue")))) >= {
+    assert set(texts(cluster_drawing.draw(nodes, nodes.by("queue")))) >= {
         "200 nodes: 4 in use, 194 idle, 2 down or drained",
         "idle (193)", "up to half in use (1)", "over half in use (1)", "stranded GPUs (1)",
         "all cores or all GPUs in use (1)", "drained device (1)", "down or drained (2)",
@@ -174,7 +177,7 @@ def test_names_stay_text(rig):
     r.inventory.hosts[0] = HOSTILE
     r.drain(0, ("gpu", "0"))
     nodes, shown = census_of(r, {HOSTILE: {}}), HOSTILE.replace("\x1b", "\\x1b")
-    assert shown in texts(cluster_svg.draw(nodes, nodes.by("queue")))
+    assert shown in texts(cluster_drawing.draw(nodes, nodes.by("queue")))
     found = samples(r, nodes)
     assert found["flux_topo_drained_devices", shown, "gpu:0"] == 1
     assert found["flux_topo_queue_nodes", shown, "idle"] == 1

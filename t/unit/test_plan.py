@@ -10,9 +10,12 @@ import pytest
 from rig import machine, network
 from views import HOSTILE, census_of, texts
 
-from fluxsched_py.cli import plan_reader, plan_svg, plan_text, timeline
-from fluxsched_py.cli.output import Output
-from fluxsched_py.cli.timeline import Booking, Part, Timeline
+from fluxsched_py.cli.commands.plan import terminal
+from fluxsched_py.cli.drawing import plan as plan_drawing
+from fluxsched_py.cli.drawing import timeline
+from fluxsched_py.cli.drawing.timeline import Booking, Part, Timeline
+from fluxsched_py.cli.instance import plan_reader
+from fluxsched_py.cli.text.output import Output
 from fluxsched_py.engine import AdvanceReservation, report
 from fluxsched_py.engine.report import outlook, plan
 
@@ -183,7 +186,7 @@ def drawn(rig, by):
 
 def printed(capsys, monkeypatch, line):
     monkeypatch.setenv("COLUMNS", "30")
-    plan_text.show(Output(argparse.Namespace(json=False, color="never")), line)
+    terminal.show(Output(argparse.Namespace(json=False, color="never")), line)
     return capsys.readouterr().out.splitlines()[1:-2]
 
 
@@ -211,13 +214,13 @@ def test_a_row_of_several_nodes_has_the_part_that_each_kind_takes(rig):
 
 @pytest.mark.parametrize("by", ["node", "switch"])
 def test_the_picture_explains_its_keys(rig, zone, by):
-    said = texts(plan_svg.draw(drawn(rig, by)))
+    said = texts(plan_drawing.draw(drawn(rig, by)))
     assert "A: next, promised from Thu Jan 01 02:00 until Thu Jan 01 04:00" in said
     assert "1: class, reserved from Thu Jan 01 04:00" in said
 
 
 def test_a_bar_spans_its_nodes_and_its_time_and_its_name_stays_text(rig, zone):
-    root = ElementTree.fromstring(plan_svg.draw(drawn(rig, "node")))
+    root = ElementTree.fromstring(plan_drawing.draw(drawn(rig, "node")))
     bars = {it[0].text.split(",")[0]: it[1].attrib for it in root.findall("{*}g")}
     wide, whole = bars["wide " + HOSTILE.replace("\x1b", "\\x1b")], bars["down"]
     assert float(wide["width"]) == float(whole["width"]) / 3

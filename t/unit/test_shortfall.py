@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from fluxsched_py.cli import shortfall
 from fluxsched_py.cli.main import main
+from fluxsched_py.cli.text import shortfall
 
 CASES = {
     "gpu4 -c12 -g1": [],

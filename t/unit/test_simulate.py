@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from fluxsched_py.cli import plot
-from fluxsched_py.cli.exporting import drains, preemptions
-from fluxsched_py.cli.exporting.jobs import History
+from fluxsched_py.cli.commands.export import drains, preemptions
+from fluxsched_py.cli.commands.export.jobs import History
+from fluxsched_py.cli.drawing import plot
 from fluxsched_py.cli.main import main
 from fluxsched_py.sim import generate, jobspecs
 from fluxsched_py.sim.runs import Run, Size

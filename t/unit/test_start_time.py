@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from fluxsched_py.cli import start_time
-from fluxsched_py.cli.reserve import clock_changes
+from fluxsched_py.cli.commands.reserve import clock_changes
+from fluxsched_py.cli.inputs import start_time
 from rlite.errors import InputError
 
 NOW = datetime.fromisoformat("2027-01-06T12:00:00+01:00").timestamp()  # a Wednesday

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from fluxsched_py.cli import output
+from fluxsched_py.cli.text import output, times
 from rlite.errors import quote
 from rlite.words import length, plural, shorten
 
@@ -44,10 +44,10 @@ def test_length(seconds, text):
 
 def test_clock():
     nine = datetime.now().replace(hour=9, minute=5)
-    days = [output.clock((nine + timedelta(days=n)).timestamp()) for n in (-1, 0, 1)]
+    days = [times.clock((nine + timedelta(days=n)).timestamp()) for n in (-1, 0, 1)]
     assert days == ["yesterday 09:05", "today 09:05", "tomorrow 09:05"]
-    assert output.clock(datetime(2001, 1, 4, 9, 5).timestamp()) == "Thu Jan 4 2001 09:05"
-    assert "(in " in output.moment(1e300)
+    assert times.clock(datetime(2001, 1, 4, 9, 5).timestamp()) == "Thu Jan 4 2001 09:05"
+    assert "(in " in times.moment(1e300)
 
 
 def test_a_long_hostlist_is_cut_and_counted():

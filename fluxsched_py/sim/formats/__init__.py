@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from fluxsched_py.sim import documents
+from fluxsched_py.files import documents
 from fluxsched_py.sim.formats import flux_jobs, native, sacct_json, sacct_text, swf
 from fluxsched_py.sim.formats.sacct import Units
 from fluxsched_py.sim.workload import Workload

@@ -1,0 +1,87 @@
+"""The results of `flux topo simulate`, as rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fluxsched_py.cli.text.times import span
+from fluxsched_py.sim import runs
+from fluxsched_py.sim.runs import Run
+
+Row = dict[str, Any]
+
+RECORDED = "recorded"
+BY = ("queue", "user", "job")
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:.0f}" if hours >= 100 else f"{hours:.3g}"
+
+
+# Each column's key in a summary, and how it is shown.
+_COLUMNS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "policy": ("policy", str),
+    **{by: (by, str) for by in BY},
+    "jobs": ("jobs", int),
+    "refused": ("refused", int),
+    "start": ("start", span),
+    "wait": ("mean_wait", span),
+    "p95_wait": ("p95_wait", span),
+    "slowdown": ("mean_slowdown", "{:.2f}".format),
+    "cores": ("core_utilisation", "{:.1%}".format),
+    "gpus": ("gpu_utilisation", "{:.1%}".format),
+    "gpu_hours": ("gpu_hours", _hours),
+    "preempted": ("preempted", int),
+    "lost_core_hours": ("lost_core_hours", _hours),
+    "lost_gpu_hours": ("lost_gpu_hours", _hours),
+    "reach": ("mean_reach", "{:.2f}".format),
+    "ideal": ("ideal_share", "{:.1%}".format),
+    "stranded": ("stranded_gpus", "{:.1f}".format),
+    "unusable": ("unusable_gpus", "{:.1f}".format),
+    "leaves": ("mean_leaves", "{:.2f}".format),
+    "least": ("mean_least_leaves", "{:.2f}".format),
+}
+FIELDS = tuple(_COLUMNS)
+
+
+def shown(summaries: Sequence[Row], every_field: bool) -> list[Row]:
+    """The rows of the table. Unless the user names fields, those that say nothing are empty."""
+    quiet = set()
+    if not every_field:
+        quiet = {"lost_core_hours"}
+        if not any(summary["preempted"] for summary in summaries):
+            quiet |= {"preempted", "lost_gpu_hours"}
+        elif not any(summary["gpu_hours"] for summary in summaries):
+            quiet = {"lost_gpu_hours"}
+        # All policies replay the same work, so hours tell most beside a record or a loss.
+        if not any(s["policy"] == RECORDED or s["preempted"] for s in summaries) or not any(
+            summary["gpu_hours"] for summary in summaries
+        ):
+            quiet.add("gpu_hours")
+    return [
+        {
+            name: None if name in quiet or summary.get(key) is None else form(summary[key])
+            for name, (key, form) in _COLUMNS.items()
+        }
+        for summary in summaries
+    ]
+
+
+def divided(by: str, results: Mapping[str, Sequence[Run]], began: float) -> list[Row]:
+    """A row for each policy and each queue, user or job. Jobs are in the order of their starts."""
+    rows = []
+    for policy, all_runs in results.items():
+        if by == "job":
+            for run in sorted(all_runs, key=lambda run: run.start):
+                whose = {"queue": run.job.ask.queue, "user": run.job.user, "job": run.job.name}
+                times = {"start": round(run.start - began, 3), "mean_wait": round(run.wait, 3)}
+                rows.append({"policy": policy, **whose, **times, **runs.work([run])})
+            continue
+        groups: dict[str, list[Run]] = {}
+        for run in all_runs:
+            groups.setdefault(run.job.user if by == "user" else run.job.ask.queue, []).append(run)
+        for name, some in groups.items():
+            figures = {"jobs": len(some), **runs.waiting(some), **runs.work(some)}
+            rows.append({"policy": policy, by: name, **figures})
+    return rows if by == "job" else sorted(rows, key=lambda row: str(row[by]))

@@ -1,1 +1,0 @@
-"""Change the scheduler of a running instance, and lose no job."""

@@ -1,0 +1,1 @@
+"""What the commands print: tables, times, and placements and waits in words."""

@@ -1,0 +1,1 @@
+"""Read YAML, JSON and TOML files within limits."""
