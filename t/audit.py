@@ -11,7 +11,7 @@ from fluxsched_py.engine.model.load import IDLE, ITEM, SHARE, Load, add, shared_
 from fluxsched_py.engine.model.ranks import RankSet, ranks_at
 from fluxsched_py.engine.pending.line import Line
 from fluxsched_py.engine.pending.need import need_of
-from fluxsched_py.engine.pending.queue import JobClass, Lane, Queue
+from fluxsched_py.engine.pending.queue import JobClass, JobState, LaneLines, Queue
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.gauges import Gauges
 from fluxsched_py.engine.state.index import Index, Shard
@@ -65,7 +65,9 @@ def _check_preemption(situation: Situation) -> None:
     assert ripe.keys() - preemptible <= takeovers.by_victim.keys()
     for jobid in firm.jobs.keys() & ledger.jobs.keys():
         assert firm.jobs[jobid].grants == ledger.jobs[jobid].grants
-    preempting = {job.id for job in situation.queue.jobs.values() if job.takeover_due is not None}
+    jobs = situation.queue.jobs.values()
+    assert all((job.state is JobState.HELD) == (not job.priority) for job in jobs)
+    preempting = {job.id for job in jobs if job.state is JobState.TAKING_OVER}
     assert preempting == takeovers.by_job.keys()
     assert takeovers.ranks == RankSet.of(takeovers.on_rank)
     for takeover in takeovers.by_job.values():
@@ -134,12 +136,12 @@ def _check_queue(queue: Queue) -> None:
     assert all(job.is_queued for job in watched)
     inside = {job for job in queue.jobs.values() if job.job_class.ask.options.reservation}
     assert inside == {job for jobs in queue.inside.values() for job in jobs}
-    for lane in queue.lanes:
-        _check_lane(queue, lane)
+    for lines in queue.lanes:
+        _check_lane(queue, lines)
 
 
-def _check_lane(queue: Queue, lane: Lane) -> None:
-    policies = Counter(c.terms.policy for c in queue.classes.values() if c.terms.lane is lane.name)
+def _check_lane(queue: Queue, lane: LaneLines) -> None:
+    policies = Counter(c.terms.policy for c in queue.classes.values() if queue.lines_of(c) is lane)
     assert policies == {policy: lines.classes for policy, lines in lane.by_policy.items()}
     assert all(lane.asleep.values())
     lines: list[Line[JobClass, Any]] = [lane.unjudged, lane.doubtful, lane.parked]
@@ -159,7 +161,7 @@ def _check_filing(queue: Queue, job_class: JobClass) -> None:
         job_class.promise_line,
         job_class.need,
     )
-    lane = queue.lanes[job_class.terms.lane]
+    lane = queue.lines_of(job_class)
     lines = lane.by_policy[job_class.terms.policy]
     if not job_class.jobs:
         assert state is None and turn is None and need is None

@@ -25,7 +25,7 @@ from fluxsched_py.engine import (
     report,
 )
 from fluxsched_py.engine.model.work import SLICE
-from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.pending.terms import REGULAR
 from fluxsched_py.network.levels import Group, Network
 from fluxsched_py.topology.graph import Core, Device, Graph, Numa
 from rlite import idset, rset
@@ -125,7 +125,7 @@ class Rig:
         self.engine = Engine(self.inventory, encode=record.encode, turn=self.turn)
         self.situation = self.engine._situation
         self.queue, self.ledger = self.situation.queue, self.situation.ledger
-        self.cluster, self.book = self.situation.cluster, self.situation.books[LaneName.REGULAR]
+        self.cluster, self.book = self.situation.cluster, self.situation.books[REGULAR.number]
 
     def configure(self, **table):
         self.table.update({key.replace("_", "-"): value for key, value in table.items()})

@@ -70,7 +70,7 @@ class Oracle:
 def watch(rig, most=10):
     """Check each choice of victims that a rig's engine makes. Returns the list of them."""
     dispatcher, choices = rig.engine._dispatcher, []
-    carry_out = dispatcher.preempt
+    carry_out = dispatcher._take_over
 
     def preempt(job, choice, obstacles):
         oracle, victims = Oracle(rig, job, obstacles), set(choice.victims)
@@ -81,5 +81,5 @@ def watch(rig, most=10):
         choices.append(victims)
         return carry_out(job, choice, obstacles)
 
-    dispatcher.preempt = preempt
+    dispatcher._take_over = preempt
     return choices

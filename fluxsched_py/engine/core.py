@@ -21,6 +21,7 @@ from fluxsched_py.engine.serving.passes import Pass
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.ledger import RunningJob
+from fluxsched_py.engine.timers import Timers
 from fluxsched_py.steps import Steps, finish
 
 T = TypeVar("T")
@@ -51,7 +52,8 @@ class Engine:
         self._annotator = Annotator(situation, emit) if annotate else None
         self._dispatcher = Dispatcher(situation, inventory, emit, self._annotator, encode)
         self._changes = Changes(situation, inventory, emit, self._dispatcher)
-        self._events = Events(situation, self._changes, emit, self._annotator, self._dispatcher)
+        self._events = Events(situation, emit, self._annotator, self._dispatcher)
+        self._timers = Timers(situation, self._changes, emit, self._dispatcher)
         self._inbox: deque[Steps[None]] = deque()
         self._questions: deque[tuple[Any, Steps[Any]]] = deque()  # each with its ticket
         self._round: Steps[None] | None = None  # one that is paused
@@ -78,7 +80,7 @@ class Engine:
         self._inbox.append(self._events.cancel(jobid))
         if takeover := self._situation.takeovers.by_job.get(jobid):
             takeover.is_cancelled = True
-        job = self._on_trial
+        job = self._pass and self._pass.on_trial
         if job and job.id == jobid and self._round:
             self._round.close()
             self._round = self._pass = None
@@ -97,7 +99,7 @@ class Engine:
         No job starts until those that were preempting have been submitted again, or are overdue.
         """
         ranks = {jobid: RankSet.from_bits(bits) for jobid, bits in preemptors.items()}
-        self._inbox.append(self._events.resume(warnings, ranks))
+        self._inbox.append(self._timers.resume(warnings, ranks))
 
     def job_over(self, jobid: int) -> None:
         """A running job's tasks have ended, so it should soon free all that it holds."""
@@ -118,7 +120,9 @@ class Engine:
 
     def clock_jumped(self, seconds: float) -> None:
         """The clock has been set forward by so much, or back. Say so before the next `schedule`."""
-        self._inbox.appendleft(self._events.clock_jumped(seconds))
+        self._inbox.appendleft(self._timers.clock_jumped(seconds))
+        if self._annotator:
+            self._annotator.shift_times(seconds)
 
     @property
     def preemption_revision(self) -> int:
@@ -171,8 +175,8 @@ class Engine:
         if self._round or self._pass or self._questions or self._decisions or self._has_events:
             return -math.inf
         if self._annotator:
-            return min(self._events.next_timer, self._annotator.next_time())
-        return self._events.next_timer
+            return min(self._timers.next_time, self._annotator.next_time())
+        return self._timers.next_time
 
     def schedule(self, now: float, work: float = SLICE) -> list[Decision]:
         """Do about this much work, and return what was decided."""
@@ -199,21 +203,15 @@ class Engine:
             return True
         now = self._situation.now
         notes_due = self._annotator is not None and self._annotator.next_time() <= now
-        return notes_due or self._events.next_timer <= now
+        return notes_due or self._timers.next_time <= now
 
     @property
     def _has_events(self) -> bool:
         return bool(self._inbox) or self._inventory.revision != self._situation.cluster.revision
 
-    @property
-    def _on_trial(self) -> PendingJob | None:
-        """The pending job for which work is under way that changes nothing."""
-        job = self._pass.on_trial if self._pass else None
-        return job if job and self._situation.queue.jobs.get(job.id) is job else None
-
     def _one_round(self) -> Steps[None]:
         questions = len(self._questions)  # later ones may follow events that this round lacks
-        if self._has_events or self._events.next_timer <= self._situation.now:
+        if self._has_events or self._timers.next_time <= self._situation.now:
             yield from self._apply_events()
         if self._pass:
             yield from self._continue_pass()
@@ -225,12 +223,12 @@ class Engine:
             yield
 
     def _apply_events(self) -> Steps[None]:
-        inbox, events = self._inbox, self._events
-        if not self._has_events and events.next_timer > self._situation.now:
+        inbox = self._inbox
+        if not self._has_events and self._timers.next_time > self._situation.now:
             return
         if self._inventory.revision != self._situation.cluster.revision:
             inbox.appendleft(self._changes.take_in_inventory())
-        inbox.append(events.keep_time())
+        inbox.append(self._timers.keep_time())
         for _ in range(len(inbox)):
             try:
                 yield from inbox.popleft()
@@ -241,7 +239,7 @@ class Engine:
         self._begin_pass()
 
     def _begin_pass(self) -> None:
-        if self._situation.queue.jobs and not self._events.awaited:
+        if self._situation.queue.jobs and not self._timers.awaited:
             self._dispatcher.counters["passes"] += 1
             self._pass_on(0)
         else:
@@ -250,10 +248,10 @@ class Engine:
     def _pass_on(self, first: int) -> None:
         """Go on to the next lane that has jobs."""
         books = self._situation.books
-        book = next((book for book in books[first:] if book.lane.by_policy), None)
+        book = next((book for book in books[first:] if book.lines.by_policy), None)
         if book:
-            self._pass = Pass(self._situation, book, self._dispatcher)
-        elif first and any([book.freed and book.lane.by_policy for book in books]):
+            self._pass = Pass(self._situation, book)
+        elif first and any([book.freed and book.lines.by_policy for book in books]):
             self._begin_pass()  # a later lane has freed something for an earlier one
         else:
             self._end_pass()
@@ -267,25 +265,27 @@ class Engine:
         situation = self._situation
         turn_ends = situation.meter.done + self._turn
         while self._pass and situation.meter.done < turn_ends:
-            current = self._pass
+            current, action = self._pass, None
             try:
-                yield from current.visit()
+                action = yield from current.visit()
+                if action:
+                    succeeded = yield from self._dispatcher.commit(action)
+                    yield from current.committed(action, succeeded)
             except Exception as error:
-                self._recover_from(error)
+                self._recover_from(error, action.job if action else current.on_trial)
                 continue
             situation.matcher.cache.trim()
             if current.over and current.needs_another:
                 self._begin_pass()
-                if self._has_events or self._events.next_timer <= situation.now:
+                if self._has_events or self._timers.next_time <= situation.now:
                     return
             elif current.over:
-                self._pass_on(current.lane.name + 1)
+                self._pass_on(current.book.lane.number + 1)
 
-    def _recover_from(self, error: Exception) -> None:
+    def _recover_from(self, error: Exception, job: PendingJob | None) -> None:
         """Refuse the one job that caused an error. With none to blame, wait for the next event."""
         self._decisions.append(Fault(error))
-        job = self._on_trial
-        if job:
+        if job and self._situation.queue.jobs.get(job.id) is job and job.is_queued:
             self._dispatcher.deny(job, f"internal error while placing this job: {error!r}")
             self._begin_pass()
         else:

@@ -14,7 +14,8 @@ from fluxsched_py.engine.matching import hardware
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.request import Ask, Request
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.serving.actions import Action, StartNow, TakeOver
 from fluxsched_py.engine.serving.annotations import Annotator
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.inventory import Inventory
@@ -26,7 +27,7 @@ Encoder = Callable[[Situation, Start], Steps[Any]]
 
 
 class Dispatcher:
-    """`inventory` is the live one, so that no job starts on a node that has just been lost."""
+    """Commits actions. It checks the live `inventory`, lest a job start on a node just lost."""
 
     def __init__(
         self,
@@ -56,12 +57,12 @@ class Dispatcher:
         known = situation.judge.known(ask, insists)
         self._queue.add(job, ask, insists, known, situation.cluster.config)
         verdict = job.job_class.verdict
-        if isinstance(verdict, Refusal) and self.is_final(verdict, job):
+        if isinstance(verdict, Refusal) and self._is_final(verdict, job):
             self.deny(job, verdict.reason)
         else:
             self.arrived(job)
 
-    def is_final(self, refusal: Refusal, job: PendingJob) -> bool:
+    def _is_final(self, refusal: Refusal, job: PendingJob) -> bool:
         """Whether a refusal fails a job. One that earlier rules may have accepted waits instead."""
         situation = self._situation
         return not refusal.doubtful and (
@@ -70,11 +71,11 @@ class Dispatcher:
         )
 
     def arrived(self, job: PendingJob) -> None:
-        """A job is new, or has been held, released or set aside."""
+        """Take note of a job that is new, or whose state has changed."""
         job_class = job.job_class
         # It may be short enough for nodes that the calendar closes to the rest of its class.
         if (
-            job_class.promise_line is self._queue.lanes[job_class.terms.lane].parked
+            job_class.promise_line is self._queue.lines_of(job_class).parked
             and self._situation.calendar
         ):
             self._queue.park(job_class, False)
@@ -94,8 +95,30 @@ class Dispatcher:
         self._emit(Deny(job.id, job.ticket, reason))
         self.counters["denied"] += 1
 
-    def start(self, job: PendingJob, placement: Placement, obstacles: Obstacles) -> Steps[bool]:
-        """Start a job, unless its nodes have just been lost. Returns whether it started."""
+    def stop_insisting(self, job: PendingJob) -> None:
+        """Move a job whose `topo.wait` is over to the class that takes what is free."""
+        self.withdraw(job)
+        self.enqueue(job, job.job_class.ask, insists=False)
+
+    def commit(self, action: Action) -> Steps[bool]:
+        """Carry an action out. Returns False, and changes nothing, if its nodes were just lost."""
+        if isinstance(action, StartNow):
+            return self._start(*action)
+        if isinstance(action, TakeOver):
+            return self._take_over(*action)
+        return self._refuse(action.job.job_class, action.refusal)
+
+    def _refuse(self, job_class: JobClass, refusal: Refusal) -> Steps[bool]:
+        for job in () if refusal.doubtful else list(job_class.jobs):
+            if self._is_final(refusal, job):
+                self.deny(job, refusal.reason)
+            if self._situation.meter.spend(25):
+                yield
+        if job_class.jobs:
+            yield from self._queue.adopt(job_class, refusal)
+        return True
+
+    def _start(self, job: PendingJob, placement: Placement, obstacles: Obstacles) -> Steps[bool]:
         passed = obstacles.keep_clear_of or obstacles.earlier
         past = passed[0].job.id if passed else None
         running = yield from self._announce(job, placement, job.feasible.request, past)
@@ -129,7 +152,7 @@ class Dispatcher:
         return RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration, terms)
 
     def _expiration(self, job: PendingJob, start: float) -> float:
-        """As in R, where 0 is none."""
+        """When a job that starts at a time must end. As in R, 0 is never."""
         situation, name = self._situation, job.job_class.ask.options.reservation
         horizon = situation.cluster.inventory.expiration
         end = start + job.duration if job.duration < math.inf else horizon
@@ -148,8 +171,9 @@ class Dispatcher:
             live.drained.get(rank) != drained.get(rank) for rank in ranks
         )
 
-    def preempt(self, job: PendingJob, choice: VictimChoice, obstacles: Obstacles) -> Steps[bool]:
-        """Takeover a placement and evict those in it, unless its nodes have just been lost."""
+    def _take_over(
+        self, job: PendingJob, choice: VictimChoice, obstacles: Obstacles
+    ) -> Steps[bool]:
         if self._is_outdated(choice.placement):
             return False
         situation, now = self._situation, self._situation.now
@@ -163,14 +187,14 @@ class Dispatcher:
             deadline = max(deadline, victim.due)
             if situation.meter.spend(20):
                 yield
-        self._queue.set_aside(job, deadline)
+        self._queue.begin_takeover(job, deadline)
         self.arrived(job)
         return True
 
     def finish_takeover(self, takeover: Takeover) -> Steps[bool]:
         """Start a job whose placement has come free. Returns False if it must be tried again."""
         situation, job = self._situation, takeover.job
-        if situation.calendar.closed(job.stay, situation.now).overlaps(takeover.ranks):
+        if situation.book_of(job).closed_to(job, situation.now).overlaps(takeover.ranks):
             yield from self.drop_takeover(job)  # its victims took so long that it no longer fits
             return True
         running = yield from self._announce(job, takeover.placement, takeover.request, None)
@@ -184,10 +208,10 @@ class Dispatcher:
         takeover = self._situation.takeovers.by_job.get(job.id)
         if takeover:
             yield from self._situation.occupancy.drop_takeover(takeover, self._situation.now)
-            self._queue.set_aside(job, None)
+            self._queue.drop_takeover(job)
             self.arrived(job)
 
     def drop_takeovers(self, takeovers: Iterable[Takeover]) -> Steps[None]:
-        """The same for the jobs of some takeovers."""
+        """Queue the jobs of some takeovers again."""
         for takeover in list(takeovers):
             yield from self.drop_takeover(takeover.job)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.backfill.takeovers import Takeovers
-from fluxsched_py.engine.backfill.tier import Tier
+from fluxsched_py.engine.backfill.tier import Tier, Tiers
 from fluxsched_py.engine.calendar.calendar import Calendar
 from fluxsched_py.engine.matching.feasibility import Judge
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.model.demand import Demand
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.queue import PendingJob, Queue
-from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.pending.terms import LANES
 from fluxsched_py.engine.running.evictions import Evictions
 from fluxsched_py.engine.running.occupancy import Occupancy
 from fluxsched_py.engine.state.cluster import Cluster
@@ -20,7 +20,7 @@ from fluxsched_py.engine.state.ledger import Ledger
 
 
 class Situation:
-    """One piece of work uses it at a time. While that is paused, only `now` moves."""
+    """The engine's state. One piece of work uses it at a time; in a pause, only `now` moves."""
 
     def __init__(self, inventory: Inventory) -> None:
         self.now = 0.0  # as the driver last said
@@ -36,15 +36,15 @@ class Situation:
         self.queue = Queue(meter)
         self.calendar = Calendar(cluster, meter)
         self.takeovers = Takeovers(self.ledger)
-        self.present = present = Tier(self.ledger, self.takeovers, meter)
-        self.books = [
-            PromiseBook(lane, cluster, self.calendar, present, self.matcher, meter)
-            for lane in self.queue.lanes
-        ]
-        self.books[LaneName.STANDBY].yield_to(self.books[LaneName.REGULAR])
-        self.occupancy = Occupancy(cluster, self.takeovers, self.books, meter)
+        self.present = Tier(self.ledger, self.takeovers, meter)
+        tiers = Tiers(self.present)
+        self.books: list[PromiseBook] = []  # by the numbers of their lanes
+        for lane, lines in zip(LANES, self.queue.lanes):
+            parts = (tiers, cluster, self.calendar, self.matcher, meter)
+            self.books.append(PromiseBook(lane, lines, self.books, *parts))
+        self.occupancy = Occupancy(cluster, tiers, self.books, meter)
         self.evictions = Evictions(cluster, self.calendar, self.takeovers, self.occupancy, meter)
 
     def book_of(self, job: PendingJob) -> PromiseBook:
         """The book of a job's lane."""
-        return self.books[job.job_class.terms.lane]
+        return self.books[job.job_class.terms.lane.number]

@@ -12,7 +12,7 @@ from rig import Rig, machine
 from fluxsched_py.engine import AdvanceReservation, Preempt, Start, report
 from fluxsched_py.engine.model.advance import DAY
 from fluxsched_py.engine.model.work import SLICE
-from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.pending.terms import REGULAR
 from fluxsched_py.engine.serving import victims
 from fluxsched_py.engine.state.ledger import ranks_held
 from fluxsched_py.steps import finish
@@ -113,7 +113,7 @@ class SiteHistory(History):
                 return
             if not over:
                 dues = [job.due for job in rig.ledger.jobs.values()]
-                rig.now = min(until, rig.engine._events.next_timer, *dues)
+                rig.now = min(until, rig.engine._timers.next_time, *dues)
 
     def next_day(self):
         if self.rng.random() < 0.5:
@@ -186,7 +186,7 @@ class SiteHistory(History):
                 assert reservation.users and job.id in rig.situation.occupancy.ripe, job.id
 
     def regular(self):
-        return [job for job in self.waiting() if job.job_class.terms.lane is LaneName.REGULAR]
+        return [job for job in self.waiting() if job.job_class.terms.lane is REGULAR]
 
     def check_promise(self):
         """Unless it is overtaken, the first regular job starts by the time that it was told."""

@@ -1,7 +1,21 @@
 """The promises of one lane, kept true as jobs start and end and nodes come and go.
 
-A job may start if it ends before an earlier job's promise begins, or fits beside its claims.
-An event only marks the promises that rest on it. A pass then renews those.
+A job may start if it ends before an earlier job's promise begins, or fits beside its claims. These
+hold throughout:
+
+- Only the book changes a promise that it has entered, and only it says what is in a job's way.
+- The claims of a promise that is not `broken` will be free by its start, if jobs keep their limits.
+- An event only marks the promises that rest on it. The next pass renews those.
+
+| event                                              | mark                                  |
+|----------------------------------------------------|---------------------------------------|
+| a job starts in its claims, or is to end later     | `broken`                              |
+| one of its nodes is lost, retyped or reserved      | `broken`                              |
+| an earlier job is promised some of its claims      | `broken`                              |
+| the policy, the network or the clock is changed    | `broken`                              |
+| the last job that it waits for ends early          | `improvable`                          |
+| a node comes up or is opened, or a rival is gone   | `improvable`                          |
+| a job that it does not wait for ends early         | `freed_early`, or else `improvable`   |
 """
 
 from __future__ import annotations
@@ -14,8 +28,8 @@ from typing import NamedTuple
 from fluxsched_py.engine.backfill.forecast import Forecast
 from fluxsched_py.engine.backfill.freed import FreedSinceLastPass
 from fluxsched_py.engine.backfill.promise import Promise
-from fluxsched_py.engine.backfill.tier import Tier
-from fluxsched_py.engine.calendar.calendar import Calendar, CalendarChange
+from fluxsched_py.engine.backfill.tier import Tier, Tiers
+from fluxsched_py.engine.calendar.calendar import Calendar, CalendarChange, Stay
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
@@ -23,8 +37,8 @@ from fluxsched_py.engine.model.load import IDLE, add, combine
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.pending.queue import Lane, PendingJob
-from fluxsched_py.engine.pending.terms import LaneName
+from fluxsched_py.engine.pending.queue import LaneLines, PendingJob
+from fluxsched_py.engine.pending.terms import Lane
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, Ledger, RunningJob, ranks_held
 from fluxsched_py.steps import Steps
@@ -38,110 +52,148 @@ class Obstacles(NamedTuple):
     keep_clear_of: tuple[Promise, ...] = ()
     earlier: tuple[Promise, ...] = ()  # those, and the others that it would start ahead of
     behind: Promise | None = None  # under fcfs, a job that it may not pass at all
-    closed: RankSet = NO_RANKS  # by advance reservations
+    closed: RankSet = NO_RANKS  # by reservations
+
+    def of_calendar(self) -> Obstacles:
+        """Only the nodes that are closed, and no promise."""
+        return Obstacles(closed=self.closed)
 
 
 NO_OBSTACLES = Obstacles()
 
 
 class PromiseBook:
-    """Owns the promises."""
+    """The promises of one lane, and what has come free for it. `books` has those of all lanes."""
 
     def __init__(
         self,
         lane: Lane,
+        lines: LaneLines,
+        books: Sequence[PromiseBook],
+        tiers: Tiers,
         cluster: Cluster,
         calendar: Calendar,
-        present: Tier,
         matcher: Matcher,
         meter: WorkMeter,
     ) -> None:
-        self.lane, self._cluster, self._calendar = lane, cluster, calendar
-        self._matcher, self._meter = matcher, meter
+        self.lane, self.lines, self._books, self._tiers = lane, lines, books, tiers
+        self._cluster, self._calendar, self._matcher, self._meter = (
+            cluster,
+            calendar,
+            matcher,
+            meter,
+        )
+        self._above = books[lane.yields_to.number] if lane.yields_to else None
         self.by_job: dict[int, Promise] = {}
         self.in_order: list[Promise] = []
-        self._places: list[int] = []  # of their jobs in the queue
+        self._keys: list[int] = []  # the order keys of their jobs
         self.freed = FreedSinceLastPass()
-        self._present = present  # of what is free now
-        self.views = present  # of what its jobs can have, be it by preempting
-        self._above: PromiseBook | None = None
-        self._below: PromiseBook | None = None
 
-    def yield_to(self, above: PromiseBook) -> None:
-        """Its jobs may not delay those of another book."""
-        self._above, above._below = above, self
+    @property
+    def tier(self) -> Tier:
+        """What the lane's jobs can have, be it by preempting."""
+        return self._tiers.firm if self.lane.preempts else self._tiers.present
 
     @property
     def ledger(self) -> Ledger:
-        """The jobs that its own must wait for."""
-        return self.views.ledger
+        """The running jobs that the lane's jobs must wait for."""
+        return self.tier.ledger
 
     @property
     def delay(self) -> float:
-        """How long its jobs may take to start by preempting; 0 if they cannot."""
-        return 0.0 if self.lane.name is LaneName.STANDBY else self._cluster.config.preempt_delay
+        """How long the lane's jobs may take to start by preempting; 0 if they cannot."""
+        return self._cluster.config.preempt_delay if self.lane.preempts else 0.0
 
-    def before(self, place: int) -> list[Promise]:
-        """The promises of the jobs ahead of a place in the queue."""
-        return self.in_order[: bisect.bisect_left(self._places, place)]
+    def before(self, order_key: int) -> list[Promise]:
+        """The promises of the jobs ahead of an order key."""
+        return self.in_order[: bisect.bisect_left(self._keys, order_key)]
 
-    def _after(self, place: int) -> list[Promise]:
-        return self.in_order[bisect.bisect_right(self._places, place) :]
+    def _after(self, order_key: int) -> list[Promise]:
+        return self.in_order[bisect.bisect_right(self._keys, order_key) :]
 
     def obstacles(self, job: PendingJob, now: float, delay: float = 0.0) -> Obstacles:
-        """What a job must keep clear of to start within a delay. Nothing else decides that."""
+        """What a job must keep clear of to start within a delay."""
         ahead, closed, end = self.before(job.order_key), NO_RANKS, now + delay + job.duration
-        if self._calendar.periods or self.lane.name is LaneName.INSIDE:
-            stay = job.stay
-            closed = self._calendar.closed(stay, now, delay)
-            period = self._calendar.periods.get(stay.reservation)
+        if self._calendar.periods or self.lane.is_inside:
+            closed = self.closed_to(job, now, delay)
+            period = self._calendar.periods.get(job.job_class.ask.options.reservation)
             end = min(end, period.end) if period else end
         if not (ahead or self._above) and closed is NO_RANKS:
             return NO_OBSTACLES
         self._meter.spend(len(ahead))
         feasible, end = job.feasible, self.ledger.expected(end)
-        earlier = tuple([r for r in ahead if r.overlaps_in_resources(feasible)])
-        claimants = tuple([r for r in earlier if r.begins_before(end)])
+        earlier = tuple([it for it in ahead if it.overlaps_in_resources(feasible)])
+        claimants = tuple([it for it in earlier if it.begins_before(end)])
         if self._above:
             firm_for = min(job.duration, job.job_class.terms.standby_after or 0)
             claimants += self._claimants_above(job, now + firm_for)
-        behind = None
-        if not job.job_class.terms.policy.backfills:
-            ranks, blockers = (
-                feasible.eligible_ranks,
-                (r for r in ahead if not r.waits_for_calendar),
-            )
-            behind = next((r for r in blockers if ranks.overlaps(r.feasible.eligible_ranks)), None)
+        behind = None if job.job_class.terms.policy.backfills else self.first_ahead(job)
         return Obstacles(claimants, earlier, behind, closed)
+
+    def first_ahead(self, job: PendingJob) -> Promise | None:
+        """The promise of the first job that is blocked on nodes that a later job could use."""
+        ranks = job.feasible.eligible_ranks
+        blockers = (it for it in self.before(job.order_key) if not it.waits_for_calendar)
+        return next((it for it in blockers if ranks.overlaps(it.feasible.eligible_ranks)), None)
+
+    def closed_to(self, job: PendingJob, now: float, delay: float = 0.0) -> RankSet:
+        """The nodes that the calendar closes to a job that starts within a delay."""
+        return self._calendar.closed(job.stay, now, delay)
+
+    def closed_to_all(self, duration: float, now: float) -> RankSet:
+        """The nodes that the calendar closes to every job of the lane that lasts so long."""
+        if self.lane.is_inside or not self._calendar:
+            return NO_RANKS
+        return self._calendar.closed(Stay(duration, 0.0 if self.lane.yields_to else None), now)
+
+    def confining(self, job: PendingJob, ranks: RankSet, now: float) -> Obstacles:
+        """Obstacles that leave a job just these nodes, which were once kept for it."""
+        return Obstacles(closed=self.closed_to(job, now) | (self._cluster.ranks - ranks))
+
+    def deadline(self, job: PendingJob, obstacles: Obstacles, now: float) -> float:
+        """Only a like job that ends by this time would have fewer obstacles than a job has."""
+        times = [promise.start for promise in obstacles.keep_clear_of]
+        if obstacles.closed:
+            times.append(self.calendar_deadline(job, now))
+        return max(times, default=-math.inf)
+
+    def calendar_deadline(self, job: PendingJob, now: float) -> float:
+        """Only to a like job that ends by this time would the calendar close fewer nodes."""
+        return self._calendar.must_end_by(job.stay, job.feasible.eligible_ranks, now, self.delay)
+
+    def all_had_their_chance(self) -> None:
+        """Forget what has come free, since a pass has offered it to every job."""
+        self.freed.clear()
 
     def _claimants_above(self, job: PendingJob, until: float) -> tuple[Promise, ...]:
         theirs, end = self._above.in_order if self._above else [], self.ledger.expected(until)
         self._meter.spend(len(theirs))
         return tuple(
-            [r for r in theirs if r.begins_before(end) and r.overlaps_in_resources(job.feasible)]
+            [
+                it
+                for it in theirs
+                if it.begins_before(end) and it.overlaps_in_resources(job.feasible)
+            ]
         )
 
-    def free_pools(self, request: Request, claimed_by: Sequence[Promise]) -> dict[str, int]:
-        """What its jobs could have of the pools that a request draws on."""
-        return self._free_pools(request, claimed_by, self.views)
-
-    def _free_pools(
-        self, request: Request, claimed_by: Sequence[Promise], views: Tier
+    def free_pools(
+        self, request: Request, claimed_by: Sequence[Promise], tier: Tier
     ) -> dict[str, int]:
+        """What a tier has left of the pools that a request draws on, beside some promises."""
         totals = self._cluster.catalog.pools
         return {
-            kind: max(0, totals.get(kind, 0) - views.pool_in_use(kind, claimed_by))
+            kind: max(0, totals.get(kind, 0) - tier.pool_in_use(kind, claimed_by))
             for kind, _ in request.pools
         }
 
-    def target(self, wanted: Target, obstacles: Obstacles, views: Tier) -> Target | None:
+    def target(self, wanted: Target, obstacles: Obstacles, tier: Tier) -> Target | None:
         """A job's target, cut to the nodes and pools that it may have, unless that is nothing."""
         if obstacles.behind:
             return None
         if obstacles.closed:
             wanted = wanted._replace(ranks=wanted.ranks - obstacles.closed)
         if wanted.request.pools:
-            free = self._free_pools(wanted.request, obstacles.keep_clear_of, views)
+            free = self.free_pools(wanted.request, obstacles.keep_clear_of, tier)
             request = wanted.request.within(free)
             if request is None:
                 return None
@@ -149,20 +201,20 @@ class PromiseBook:
         return wanted if wanted.ranks else None
 
     def place(
-        self, job: PendingJob, obstacles: Obstacles, views: Tier | None = None
+        self, job: PendingJob, obstacles: Obstacles, tier: Tier | None = None
     ) -> Steps[Placement | None]:
         """Where a job would start now; by default, on what is free."""
-        views = views or self._present
-        target = self.target(job.feasible.target, obstacles, views)
+        tier = tier or self._tiers.present
+        target = self.target(job.feasible.target, obstacles, tier)
         if target is None:
             return None
-        view = yield from views.beside(obstacles.keep_clear_of)
+        view = yield from tier.beside(obstacles.keep_clear_of)
         return (yield from self._matcher.place(view, target))
 
     def place_safely(
         self, job: PendingJob, obstacles: Obstacles, now: float
     ) -> Steps[Placement | None]:
-        """The same, but if it can be, where nothing that is planned will end the job early."""
+        """Where a job would start now; if it can be, where nothing planned will end it early."""
         placement = yield from self.place(job, obstacles)
         if placement and (self._calendar or self._above):
             claimants = (*obstacles.keep_clear_of, *self._claimants_above(job, now + job.duration))
@@ -186,7 +238,9 @@ class PromiseBook:
     def estimate(self, promise: Promise, now: float) -> float | None:
         """The start to tell users. None if it rests on an overrun, or a higher lane has jobs."""
         last = promise.after and self.ledger.jobs.get(promise.after.job)
-        is_outranked = self._above and (self._above.in_order or self._present.takeovers.by_job)
+        is_outranked = self._above and (
+            self._above.in_order or self._tiers.present.takeovers.by_job
+        )
         is_guess = (last and last.due <= now) or is_outranked
         if is_guess or not now < promise.start < math.inf:
             return None
@@ -213,6 +267,15 @@ class PromiseBook:
 
         Any other keeps clear of later jobs' too, so that one change does not topple them all.
         """
+        yield from self._renew(job, earliest, now)
+        self.by_job[job.id].waits_for_calendar = False
+
+    def promise_after_calendar(self, job: PendingJob, now: float) -> Steps[None]:
+        """See that a job that waits for a reservation has a promise, which blocks nobody."""
+        yield from self._renew(job, False, now)
+        self.by_job[job.id].waits_for_calendar = True
+
+    def _renew(self, job: PendingJob, earliest: bool, now: float) -> Steps[None]:
         old = self.by_job[job.id] if self.can_keep(job, now) else None
         if old and earliest and old.freed_early and old.after and not old.improvable:
             old.improvable = yield from self._forecast(job).helped_by(old.freed_early, old.after)
@@ -222,7 +285,9 @@ class PromiseBook:
         rivals = list(self.obstacles(job, now).earlier)
         if not earliest:
             later = self._after(job.order_key)
-            rivals += [r for r in later if not r.broken and r.overlaps_in_resources(job.feasible)]
+            rivals += [
+                it for it in later if not it.broken and it.overlaps_in_resources(job.feasible)
+            ]
         new = yield from self._forecast(job).promise(rivals, now)
         new.improvable = not earliest
         if old and _serves_as_well(old, new, now):
@@ -239,16 +304,17 @@ class PromiseBook:
                     other.broken = True
 
     def stand_in_line(self, job: PendingJob, now: float) -> None:
-        """Keep a job's place under fcfs, with no forecast."""
+        """Keep a job's turn under fcfs, with no forecast."""
         if not self.can_keep(job, now) or self.by_job[job.id].claims:
             self._enter(Promise(job, self.delay))
             self.by_job[job.id].improvable = True
+        self.by_job[job.id].waits_for_calendar = False
 
     def _enter(self, promise: Promise) -> None:
         job = promise.job
         self.drop(job)
-        at = bisect.bisect_left(self._places, job.order_key)
-        self._places.insert(at, job.order_key)
+        at = bisect.bisect_left(self._keys, job.order_key)
+        self._keys.insert(at, job.order_key)
         self.in_order.insert(at, promise)
         self.by_job[job.id] = promise
 
@@ -256,14 +322,13 @@ class PromiseBook:
         """End a job's promise, if it has one, and offer what it claimed to others."""
         promise = self.by_job.pop(job.id, None)
         if promise:
-            at = bisect.bisect_left(self._places, job.order_key)
-            del self._places[at], self.in_order[at]
-            self.freed.add(promise.ranks, bool(promise.pools))
-            if self._below:
-                self._below.freed.add(promise.ranks, bool(promise.pools))
-            self.views.forget(promise)
-            if self.views is not self._present:
-                self._present.forget(promise)
+            at = bisect.bisect_left(self._keys, job.order_key)
+            del self._keys[at], self.in_order[at]
+            for book in self._books:
+                if self.lane in (book.lane, book.lane.yields_to):
+                    book.freed.add(promise.ranks, bool(promise.pools))
+            for tier in self._tiers.each:
+                tier.forget(promise)
             for other in self.in_order[at:]:
                 if other.had_rivals and not other.improvable:
                     other.improvable = promise.overlaps_in_resources(other.feasible)
@@ -367,7 +432,7 @@ class PromiseBook:
 
 
 def _serves_as_well(old: Promise, new: Promise, now: float) -> bool:
-    """Whether to keep a promise that holds, so that those around it are not disturbed."""
+    """Whether to keep a promise that is not broken, so that those around it are not disturbed."""
     if (old.start, old.claims, old.pools) == (new.start, new.claims, new.pools):
         return True
     shape = old.feasible.request.shape

@@ -1,4 +1,4 @@
-"""A blocked job's hold on the future: the specific resources that it will get, and when."""
+"""What a blocked job is promised: the specific resources that it will get, and when."""
 
 from __future__ import annotations
 
@@ -28,16 +28,14 @@ class Promise:
         self.pools: dict[str, int] = {}  # likewise all that is then in use
         self.ranks: RankSet = NO_RANKS  # of the claims
         self.had_rivals = False  # it was planned around other promises
-        self.waits_for_calendar = (
-            False  # its job waits for an advance reservation, and so blocks nobody
-        )
+        self.waits_for_calendar = False  # its job waits for a reservation, and blocks nobody
         self.broken = False  # its claims may not be free in time
-        self.improvable = False  # it holds, but an earlier start may be possible
+        self.improvable = False  # it can be kept, but an earlier start may be possible
         self.freed_early: dict[int, Load] = {}  # by rank; whether that helps is yet to be seen
 
     @property
     def end(self) -> float:
-        """When its job is to end."""
+        """When the promised job is to end."""
         return self.start + self.length
 
     def begins_before(self, end: float) -> bool:
@@ -45,7 +43,7 @@ class Promise:
         return end > self.start or end == math.inf
 
     def overlaps_in_time(self, start: float, end: float) -> bool:
-        """Whether a job over this time would run beside it."""
+        """Whether a job over this time would run beside the promised one."""
         return self.begins_before(end) and (start < self.end or self.end == math.inf)
 
     def overlaps_in_resources(self, job: Feasible) -> bool:
@@ -53,7 +51,7 @@ class Promise:
         return self.ranks.overlaps(job.eligible_ranks) or self.claims_a_pool(job.request.pools)
 
     def claims_a_pool(self, pools: Iterable[tuple[str, int]]) -> bool:
-        """Whether it claims some of any of these pools."""
+        """Whether the promise claims some of any of these pools."""
         return bool(self.pools) and any([kind in self.pools for kind, _ in pools])
 
     def collides_with(self, ranks: RankSet, loads: dict[int, Load]) -> bool:
@@ -72,5 +70,5 @@ def load_with_claims(load: Load, rank: int, promises: Iterable[Promise]) -> Load
 
 
 def pool_in_use(kind: str, used: dict[str, int], promises: Iterable[Promise]) -> int:
-    """The same for a pool."""
+    """What is in use of a pool for a job that has to keep clear of these promises."""
     return max([used.get(kind, 0), *[r.pools.get(kind, 0) for r in promises]])

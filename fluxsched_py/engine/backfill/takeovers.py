@@ -21,7 +21,7 @@ class VictimChoice(NamedTuple):
 
 
 class Takeover:
-    """One job's. Nobody else may have any of its placement."""
+    """The placement of one such job, of which nobody else may have any part."""
 
     def __init__(self, job: PendingJob, request: Request, choice: VictimChoice) -> None:
         self.job, self.request, self.placement = job, request, choice.placement
@@ -33,7 +33,7 @@ class Takeover:
 
 
 class Takeovers:
-    """All of them, in the order in which they were made."""
+    """All takeovers, in the order in which they began."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -43,12 +43,10 @@ class Takeovers:
         self.by_victim: dict[int, list[Takeover]] = {}  # by the job that they wait for
         self.ready: dict[int, Takeover] = {}  # that wait for none any more
         self.revision = 0  # counts those that have begun or ended
-        self.ignored: Takeover | None = (
-            None  # by the loads below, while its own job looks elsewhere
-        )
+        self.ignored: Takeover | None = None  # while its own job looks for another place
 
     def add(self, takeover: Takeover) -> None:
-        """Put one in force."""
+        """Put a takeover in force."""
         self.by_job[takeover.job.id], self.revision = takeover, self.revision + 1
         self.ranks |= takeover.ranks
         for rank in takeover.grants:
@@ -59,7 +57,7 @@ class Takeovers:
             self.ready[takeover.job.id] = takeover
 
     def remove(self, takeover: Takeover) -> None:
-        """End one."""
+        """End a takeover."""
         del self.by_job[takeover.job.id]
         self.revision += 1
         self.ready.pop(takeover.job.id, None)
@@ -70,7 +68,7 @@ class Takeovers:
         self.ranks -= RankSet.of([rank for rank in takeover.grants if rank not in self.on_rank])
 
     def released(self, job: RunningJob) -> None:
-        """A running job has given back some or all that it had."""
+        """Stop waiting for a running job, where it has given back all that was in the way."""
         for takeover in list(self.by_victim.get(job.id, ())):
             same_pool = dict(job.pools).keys() & dict(takeover.placement.pools).keys()
             is_there = same_pool or ranks_held(job.holdings).overlaps(takeover.ranks)
@@ -102,7 +100,7 @@ class Takeovers:
         return seen
 
     def pool_in_use(self, kind: str) -> int:
-        """The same for a pool."""
+        """The most that is in use of a pool until all takeovers have ended."""
         seen = with_takeovers = self._ledger.pools_in_use.get(kind, 0)
         for takeover in self.by_job.values():
             amount = dict(takeover.placement.pools).get(kind)

@@ -1,4 +1,4 @@
-"""Views of what one ledger leaves free, less what holds and some promises claim."""
+"""A ledger, with views of what it leaves free once takeovers and promises have their claims."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ class _ClaimedView:
 
 
 class Tier:
-    """Keeps the last few that were used, and brings one up to date when it is used again."""
+    """Keeps the last few views that were used, and brings one up to date when it is used again."""
 
     def __init__(self, ledger: Ledger, takeovers: Takeovers, meter: WorkMeter) -> None:
         self.ledger, self.takeovers, self._meter = ledger, takeovers, meter
         self._views: dict[tuple[Promise, ...], _ClaimedView] = {}  # the last used last
 
     def beside(self, promises: tuple[Promise, ...]) -> Steps[View]:
-        """The view for a job that must keep clear of these."""
+        """The view for a job that must keep clear of these promises."""
         held = self.takeovers.ranks
         if not promises and not held:
             return self.ledger.view
@@ -67,27 +67,45 @@ class Tier:
                 yield node, load_with_claims(load, rank, promises)
 
     def pool_in_use(self, kind: str, promises: Sequence[Promise]) -> int:
-        """What such a job finds taken of a pool."""
+        """What a job that must keep clear of these promises finds taken of a pool."""
         used = pool_in_use(kind, self.ledger.pools_in_use, promises)
         return max(used, self.takeovers.pool_in_use(kind)) if self.takeovers.by_job else used
 
     def outdate(self, ranks: RankSet) -> None:
-        """Some nodes' loads or claims have changed, or they have gone up or down."""
+        """Note that some nodes' loads or claims have changed, or that they went up or down."""
         for kept in self._views.values():
             if kept.ranks.overlaps(ranks):
                 kept.outdated |= kept.ranks & ranks
 
     def takeovers_changed(self, ranks: RankSet) -> None:
-        """A takeover on some nodes has begun or ended."""
+        """Note that the views must show some further nodes, whose takeovers have changed."""
         if not self.takeovers.by_job:
             self.clear()
         for kept in self._views.values():
             kept.ranks, kept.outdated = kept.ranks | ranks, kept.outdated | ranks
 
     def forget(self, promise: Promise) -> None:
-        """A promise has ended."""
+        """Drop the views of a promise that has ended."""
         self._views = {key: kept for key, kept in self._views.items() if promise not in key}
 
     def clear(self) -> None:
-        """Nodes have moved to other shards."""
+        """Drop all views, as nodes have moved to other shards."""
         self._views.clear()
+
+
+class Tiers:
+    """The two tiers. They are one and the same unless `preempt` is on."""
+
+    def __init__(self, present: Tier) -> None:
+        self.present = present  # has the running jobs
+        self.firm = present  # lacks the ripe ones, and has the jobs that are taking over
+
+    @property
+    def are_two(self) -> bool:
+        """Whether the firm tier is one of its own."""
+        return self.firm is not self.present
+
+    @property
+    def each(self) -> tuple[Tier, ...]:
+        """The tiers that there are, the present one first."""
+        return (self.present, self.firm) if self.are_two else (self.present,)

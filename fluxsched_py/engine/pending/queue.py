@@ -9,6 +9,7 @@ While it is awake or asleep it is also `in_turn` for a promise, or else `parked`
 
 from __future__ import annotations
 
+import enum
 import math
 from typing import Any
 
@@ -21,7 +22,7 @@ from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending import need as needs
 from fluxsched_py.engine.pending.line import Line
 from fluxsched_py.engine.pending.need import Need, NeedKind, Needs
-from fluxsched_py.engine.pending.terms import LaneName, Policy, Terms
+from fluxsched_py.engine.pending.terms import LANES, Policy, Terms
 from fluxsched_py.steps import Steps
 
 MAX_PRIORITY = (1 << 32) - 1
@@ -29,8 +30,16 @@ MAX_JOB_ID = (1 << 64) - 1
 _JOBS_A_CHUNK = 512
 
 
+class JobState(enum.Enum):
+    """What a pending job waits for. Only the queue changes it."""
+
+    QUEUED = enum.auto()  # for its turn and for resources; passes look only at these jobs
+    HELD = enum.auto()  # for a priority above 0
+    TAKING_OVER = enum.auto()  # for the jobs in its placement to leave
+
+
 class PendingJob:
-    """A job that waits. It is *queued* unless a priority of 0 holds it, or it is preempting."""
+    """A job that has no resources yet."""
 
     __slots__ = (
         "duration",
@@ -40,7 +49,7 @@ class PendingJob:
         "note",
         "order_key",
         "priority",
-        "submitted",
+        "state", "submitted",
         "takeover_due",
         "ticket",
         "user",
@@ -56,13 +65,13 @@ class PendingJob:
         self.duration = duration or math.inf
         self.ticket = ticket  # the driver's own, handed back with each decision
         self.insists_until: float | None = None  # when its `topo.wait` ends, if that is watched
-        self.takeover_due: float | None = None  # when the jobs that it waits for are to end
+        self.takeover_due: float | None = None  # while it takes over, when its victims are to end
         self.waited_in_vain = False  # for a job that was due to end; it then counts on none again
         self.note: object = None  # what the annotator last told its user
-        self.set_priority(priority)
+        self._set_priority(priority)
+        self.state = JobState.QUEUED if self.priority else JobState.HELD
 
-    def set_priority(self, priority: int) -> None:
-        """Only while it is in no line."""
+    def _set_priority(self, priority: int) -> None:
         self.priority = max(0, min(priority, MAX_PRIORITY))
         self.order_key = (MAX_PRIORITY - self.priority) * (
             MAX_JOB_ID + 1
@@ -70,8 +79,8 @@ class PendingJob:
 
     @property
     def is_queued(self) -> bool:
-        """Whether passes look at it."""
-        return bool(self.priority) and self.takeover_due is None
+        """Whether passes look at this job."""
+        return self.state is JobState.QUEUED
 
     @property
     def stay(self) -> Stay:
@@ -81,7 +90,7 @@ class PendingJob:
 
     @property
     def feasible(self) -> Feasible:
-        """Its verdict, for callers that know it to be this."""
+        """The verdict on the job, for callers that know that it could run."""
         verdict = self.job_class.verdict
         assert isinstance(verdict, Feasible)
         return verdict
@@ -112,7 +121,7 @@ class JobClass:
         self.members = 0  # held jobs included
         self.arrivals = 0  # its jobs that are yet to be counted in the demand
         self.wait = _wait(verdict)  # the `topo.wait` for which its jobs are watched
-        self.head_key = 0  # the place of its first job, as its two lines know it
+        self.head_key = 0  # the order key of its first job, as its two lines know it
         self.try_line: Line[JobClass, Any] | None = None
         self.promise_line: Line[JobClass, RankSet] | None = None
         self.need: Need | None = None  # while it is asleep
@@ -120,14 +129,14 @@ class JobClass:
 
     @property
     def head(self) -> PendingJob:
-        """Its first queued job."""
+        """The first queued job of the class."""
         job = self.jobs.first()
         assert job
         return job
 
     @property
     def eligible_ranks(self) -> RankSet:
-        """Where its jobs could run, as far as that is known."""
+        """Where the jobs of the class could run, as far as that is known."""
         return self.verdict.eligible_ranks if isinstance(self.verdict, Feasible) else NO_RANKS
 
 
@@ -146,11 +155,10 @@ class PolicyLines:
         self.classes = 0  # that have the policy, in whichever line
 
 
-class Lane:
-    """The lines of the classes that compete by priority."""
+class LaneLines:
+    """The lines in which the classes of one lane are filed."""
 
-    def __init__(self, name: LaneName) -> None:
-        self.name = name
+    def __init__(self) -> None:
         self.unjudged: Line[JobClass, RankSet] = Line(RankSet.union)
         self.doubtful: Line[JobClass, RankSet] = Line(RankSet.union)  # until topologies come in
         self.asleep: dict[NeedKind, Line[JobClass, Needs]] = {}  # until their need may be met
@@ -158,13 +166,13 @@ class Lane:
         self.by_policy: dict[Policy, PolicyLines] = {}  # empty if the lane has no job
 
     def join(self, policy: Policy) -> None:
-        """Count one more class."""
+        """Count one more class that has a policy."""
         if policy not in self.by_policy:
             self.by_policy[policy] = PolicyLines()
         self.by_policy[policy].classes += 1
 
     def leave(self, policy: Policy) -> None:
-        """Count one fewer."""
+        """Count one class fewer that has a policy."""
         self.by_policy[policy].classes -= 1
         if not self.by_policy[policy].classes:
             del self.by_policy[policy]
@@ -178,7 +186,7 @@ class Queue:
         self.jobs: dict[int, PendingJob] = {}
         self.classes: dict[tuple[Ask, bool], JobClass] = {}
         self.inside: dict[str, dict[PendingJob, None]] = {}  # by their advance reservation
-        self.lanes = [Lane(name) for name in LaneName]
+        self.lanes = [LaneLines() for _ in LANES]
         self.insisting: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by the end of it
 
     def add(
@@ -189,7 +197,7 @@ class Queue:
         if job_class is None:
             verdict, terms = known if isinstance(known, Feasible) else None, Terms.of(ask, config)
             job_class = self.classes[ask, insists] = JobClass(ask, insists, verdict, terms)
-            self.lanes[terms.lane].join(terms.policy)
+            self.lines_of(job_class).join(terms.policy)
         job.job_class = job_class
         job_class.members += 1
         job_class.arrivals += 1
@@ -197,6 +205,10 @@ class Queue:
         if ask.options.reservation:
             self.inside.setdefault(ask.options.reservation, {})[job] = None
         self._enqueue(job)
+
+    def lines_of(self, job_class: JobClass) -> LaneLines:
+        """The lines of a class's lane."""
+        return self.lanes[job_class.terms.lane.number]
 
     def take_arrivals(self, job_class: JobClass) -> int:
         """How many jobs have joined a class since this was last asked."""
@@ -216,26 +228,32 @@ class Queue:
         job_class.members -= 1
         if not job_class.members:
             del self.classes[job_class.ask, job_class.insists]
-            self.lanes[job_class.terms.lane].leave(job_class.terms.policy)
+            self.lines_of(job_class).leave(job_class.terms.policy)
 
     def prioritize(self, job: PendingJob, priority: int) -> None:
-        """Move a job, hold it or release it."""
+        """Move a job, hold it or release it. One that is taking over may not be held."""
         self._dequeue(job)
-        job.set_priority(priority)
+        job._set_priority(priority)
+        if job.state is not JobState.TAKING_OVER:
+            job.state = JobState.QUEUED if job.priority else JobState.HELD
         self._enqueue(job)
 
-    def set_aside(self, job: PendingJob, until: float | None) -> None:
-        """Keep a job out of passes while it preempts; with None, queue it again."""
+    def begin_takeover(self, job: PendingJob, due: float) -> None:
+        """Keep a queued job out of passes while its victims leave."""
         self._dequeue(job)
-        job.takeover_due = until
+        job.state, job.takeover_due = JobState.TAKING_OVER, due
+
+    def drop_takeover(self, job: PendingJob) -> None:
+        """Queue a job again that was taking over."""
+        job.state, job.takeover_due = JobState.QUEUED, None
         self._enqueue(job)
 
     def set_terms(self, job_class: JobClass, terms: Terms) -> None:
         """Move a class whose jobs have no promises to another lane or policy."""
         self._file(job_class, None, None)
-        self.lanes[job_class.terms.lane].leave(job_class.terms.policy)
+        self.lines_of(job_class).leave(job_class.terms.policy)
         job_class.terms = terms
-        self.lanes[job_class.terms.lane].join(terms.policy)
+        self.lines_of(job_class).join(terms.policy)
         self.wake(job_class)
 
     def _enqueue(self, job: PendingJob) -> None:
@@ -295,7 +313,7 @@ class Queue:
 
     def wake(self, job_class: JobClass) -> None:
         """Have the next pass look at a class."""
-        lane = self.lanes[job_class.terms.lane]
+        lane = self.lines_of(job_class)
         if job_class.verdict is None:
             self._file(job_class, lane.unjudged, None)
         elif isinstance(job_class.verdict, Refusal):
@@ -308,10 +326,10 @@ class Queue:
             self._file(job_class, lines.awake, promise_line)
 
     def put_to_sleep(self, job_class: JobClass, tried_at: int) -> None:
-        """None of its jobs can start now."""
-        lane = self.lanes[job_class.terms.lane]
+        """Leave a class alone until its need may be met. None of its jobs can start now."""
+        lane = self.lines_of(job_class)
         # Inside a reservation, a job may be given less time than it asks for.
-        shortest = 0.0 if lane.name is LaneName.INSIDE else job_class.jobs.combined()
+        shortest = 0.0 if job_class.terms.lane.is_inside else job_class.jobs.combined()
         need = needs.need_of(job_class.head.feasible, shortest)
         job_class.need, job_class.tried_at = need, tried_at
         if need.kind not in lane.asleep:
@@ -320,7 +338,7 @@ class Queue:
 
     def park(self, job_class: JobClass, parked: bool) -> None:
         """Say whether a class needs what is down or reserved. If so, it blocks nobody."""
-        lane = self.lanes[job_class.terms.lane]
+        lane = self.lines_of(job_class)
         promise_line = lane.parked if parked else lane.by_policy[job_class.terms.policy].in_turn
         self._file(job_class, job_class.try_line, promise_line)
 
@@ -335,7 +353,7 @@ class Queue:
         if head is None:
             try_line = promise_line = None
         need, ranks = job_class.need, job_class.eligible_ranks
-        sleepers = self.lanes[job_class.terms.lane].asleep
+        sleepers = self.lines_of(job_class).asleep
         asleep = need is not None and try_line is sleepers[need.kind]
         for old, new, mark in (
             (old_try_line, try_line, (need,) if asleep else ranks),

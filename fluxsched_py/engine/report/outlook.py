@@ -20,7 +20,6 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import IDLE, SHARE, Load, add, collide, peak
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import PoolAmounts
-from fluxsched_py.engine.pending.terms import LaneName
 from fluxsched_py.engine.serving import subsets
 from fluxsched_py.engine.serving.victims import EXACT_UP_TO
 from fluxsched_py.engine.situation import Situation
@@ -60,7 +59,7 @@ def foresee(situation: Situation) -> Steps[Outlook]:
         bookings[takeover.job.id] = _Booking(
             start, start + takeover.job.duration, takeover.grants, takeover.placement.pools
         )
-    for book in situation.books[: LaneName.STANDBY]:
+    for book in [it for it in situation.books if it.lane.preempts]:
         for it in book.in_order:
             if it.claims and (time := book.estimate(it, situation.now)):
                 pools = it.feasible.request.pools
@@ -124,7 +123,8 @@ class _Start:
 
     def _place_again(self) -> Steps[Placement | None]:
         """It leaves the victims in `_ended`."""
-        closed = self._situation.calendar.closed(self._promise.job.stay, self._booking.start)
+        pending = self._promise.job
+        closed = self._situation.book_of(pending).closed_to(pending, self._booking.start)
         ranks = (self._target.ranks - closed) | self._promise.ranks
         self._target = self._target._replace(ranks=ranks)
         work: dict[RunningJob, float] = {}

@@ -13,7 +13,6 @@ from fluxsched_py.engine.model import words
 from fluxsched_py.engine.model.load import collide
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.pending.queue import PendingJob
-from fluxsched_py.engine.pending.terms import LaneName
 from fluxsched_py.engine.serving import reasons, victims
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
@@ -74,7 +73,7 @@ def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
         return found
     totals = yield from reasons.free_totals(judged.allowed, book.ledger, situation)
     found["needs"] = words.needs(judged.request)
-    found["free"] = {**totals._asdict(), **book.free_pools(judged.request, ())}
+    found["free"] = {**totals._asdict(), **book.free_pools(judged.request, (), book.tier)}
     found["idle_nodes"] = len(judged.allowed & situation.cluster.index.idle_ranks())
     found["drained"] = yield from drained_for(judged, situation.cluster, situation.meter)
     if not (yield from situation.judge.runnable(judged)):
@@ -106,7 +105,7 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
     first: list[PendingJob] = []
 
     def turn(it: PendingJob) -> tuple[int, int, int]:
-        return it.takeover_due is None, it.job_class.terms.lane, it.order_key
+        return it.is_queued, it.job_class.terms.lane.number, it.order_key
 
     # A job that is preempting has left its class, and has its nodes before all others.
     for takeover in list(situation.takeovers.by_job.values()):
@@ -116,7 +115,7 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
             yield
     for other in situation.queue.classes.values():
         before = other.jobs.count_before(job.order_key) if other.terms.lane is lane else 0
-        if other.terms.lane is LaneName.REGULAR and lane is LaneName.STANDBY:
+        if other.terms.lane is lane.yields_to:
             before = len(other.jobs)
         if before and other.eligible_ranks.overlaps(ranks):
             number += before

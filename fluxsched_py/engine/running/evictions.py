@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Iterator
 
@@ -17,25 +18,32 @@ from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from fluxsched_py.steps import Steps
 
 
+class Stage(enum.Enum):
+    """How far an eviction has come. It goes back to `PLANNED` if its end is put off."""
+
+    PLANNED = enum.auto()
+    WARNED = enum.auto()
+    ENDED = enum.auto()
+
+
 class Eviction:
-    """That of one job, which may have both causes."""
+    """The ending of one job, for another job or a reservation or both."""
 
     __slots__ = (
-        "deadline", "ended", "for_job", "job", "period_starts", "reservation", "timer", "told",
-        "warned",
+        "deadline", "for_job", "job", "period_starts", "reservation", "stage", "timer", "told",
     )  # fmt: skip
 
     def __init__(self, job: RunningJob) -> None:
         self.job = job
         self.for_job, self.deadline = 0, math.inf
         self.reservation, self.period_starts = "", math.inf
-        self.warned = self.ended = False  # the times for the two steps have come
+        self.stage = Stage.PLANNED
         self.told: Preempt | None = None  # the last word; none for a job that goes by itself
         self.timer = math.inf  # when it is next looked at
 
     @property
     def ends_at(self) -> float:
-        """The earlier of its two times."""
+        """When the job is ended, by the earlier of its two causes."""
         return min(self.deadline, self.period_starts)
 
     def decision(self, final: bool) -> Preempt:
@@ -46,7 +54,7 @@ class Eviction:
 
 
 class Evictions:
-    """All of them. A job is spared if its cause goes before its time has come."""
+    """All evictions. A job is spared if its cause goes before its time has come."""
 
     def __init__(
         self,
@@ -84,7 +92,7 @@ class Evictions:
     def resume(self, warning: Preempt, job: RunningJob, now: float) -> None:
         """Go on from a warning that an earlier scheduler gave."""
         eviction = self._of(job)
-        eviction.warned, eviction.told = True, warning
+        eviction.stage, eviction.told = Stage.WARNED, warning
         if warning.for_job:
             eviction.for_job, eviction.deadline = warning.for_job, warning.ends_at
         elif eviction.reservation:
@@ -92,7 +100,7 @@ class Evictions:
         self.review(job, now)
 
     def spare_all(self, now: float) -> Steps[None]:
-        """No job is ended for another any more."""
+        """Let no job be ended for another any more."""
         for eviction in list(self.by_job.values()):
             eviction.deadline = math.inf
             self.review(eviction.job, now)
@@ -113,7 +121,7 @@ class Evictions:
         if found or job.id in self.by_job:
             eviction = self._of(job)
             time, name = found or (math.inf, "")
-            if not (eviction.warned and self._still_stands(eviction, job)):
+            if eviction.stage is Stage.PLANNED or not (self._still_stands(eviction, job)):
                 eviction.period_starts, eviction.reservation = time, name
             self.review(job, now)
 
@@ -126,7 +134,7 @@ class Evictions:
         return found is not None and math.isclose(found[0], eviction.period_starts, rel_tol=1e-12)
 
     def check_nodes(self, ranks: RankSet, now: float) -> Steps[None]:
-        """The same for all jobs on some nodes."""
+        """See whether a reservation ends any of the jobs on some nodes."""
         on_rank, seen = self._occupancy.ledger.on_rank, set()
         for rank in ranks:
             for job in on_rank.get(rank, ()):
@@ -141,25 +149,25 @@ class Evictions:
     def review(self, job: RunningJob, now: float) -> None:
         """Bring a job's cut-off and its timer in line with its eviction."""
         eviction, grace = self.by_job[job.id], self._cluster.config.preempt_grace
-        ends_at = eviction.ends_at
-        moved = ends_at != job.cut_off
-        if moved and not eviction.ended:
-            self._occupancy.set_cut_off(job.id, ends_at, now)
-        is_put_off = ends_at == math.inf or (moved and ends_at > now + grace)
-        if is_put_off and eviction.warned and not eviction.ended:
-            if eviction.told:
-                self._spared.append(Spare(eviction.told))
-                self.revision += 1
-            eviction.warned, eviction.told = False, None
-        if ends_at == math.inf and not eviction.ended:
-            self.forget(job.id)
-        elif eviction.ended:
+        if eviction.stage is Stage.ENDED:
             self._set_timer(eviction, math.inf)
+            return
+        ends_at = eviction.ends_at
+        is_put_off = ends_at == math.inf or (ends_at != job.cut_off and ends_at > now + grace)
+        if ends_at != job.cut_off:
+            self._occupancy.set_cut_off(job.id, ends_at, now)
+        if is_put_off and eviction.told:
+            self._spared.append(Spare(eviction.told))
+            self.revision += 1
+        if is_put_off:
+            eviction.stage, eviction.told = Stage.PLANNED, None
+        if ends_at == math.inf:
+            self.forget(job.id)
         else:
-            self._set_timer(eviction, ends_at if eviction.warned else ends_at - grace)
+            self._set_timer(eviction, ends_at - grace * (eviction.stage is Stage.PLANNED))
 
     def forget(self, jobid: int) -> bool:
-        """A job is gone, or spared. Returns whether it had been told to go."""
+        """Drop the eviction of a job that is gone or spared. Returns whether it was told to go."""
         eviction = self.by_job.pop(jobid, None)
         if eviction:
             self._set_timer(eviction, math.inf)
@@ -181,12 +189,12 @@ class Evictions:
             is_going = job.over_at is not None or 0 < job.expiration <= ends_at
             # A warning stands for its whole time, so that a job that is updated keeps its victims.
             is_needless = eviction.deadline < math.inf and not self._takeovers.is_waited_for(job.id)
-            if is_needless and (eviction.deadline <= now or not eviction.warned):
+            if is_needless and (eviction.deadline <= now or eviction.stage is Stage.PLANNED):
                 eviction.deadline = math.inf
             elif ends_at <= now:
-                eviction.ended, word = True, eviction.decision(final=True)
+                eviction.stage, word = Stage.ENDED, eviction.decision(final=True)
             else:
-                eviction.warned, word = True, eviction.decision(final=False)
+                eviction.stage, word = Stage.WARNED, eviction.decision(final=False)
             self.review(job, now)
             if word and not is_going:
                 eviction.told, self.revision = word, self.revision + 1

@@ -1,23 +1,26 @@
 """Enter each start and end in the ledgers, and tell the books.
 
-While `preempt` is on there are two ledgers. `ledger` has the running jobs. `firm` has what a
-regular job cannot take: it lacks the standby jobs that are *ripe* for preemption, and has the
-holds. Regular jobs get their promises by it, so ripe jobs never move their start.
+While `preempt` is on there are two tiers, and these hold throughout:
+
+- The present tier has the running jobs.
+- The firm tier has what a regular job cannot take. It has a twin of each running job that is not
+  *ripe* for preemption, and of each job that is taking over. Regular jobs get their promises by it,
+  so ripe jobs never move their start.
+- Every job that a takeover waits for is ripe.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from fluxsched_py.engine.backfill.book import NO_OBSTACLES, Obstacles, PromiseBook
 from fluxsched_py.engine.backfill.takeovers import Takeover, Takeovers
-from fluxsched_py.engine.backfill.tier import Tier
+from fluxsched_py.engine.backfill.tier import Tier, Tiers
 from fluxsched_py.engine.model.load import SHARE
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.line import Line
-from fluxsched_py.engine.pending.terms import LaneName
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.ledger import Ledger, RunningJob, RunTerms, ranks_held
 from fluxsched_py.engine.state.view import View
@@ -31,14 +34,14 @@ _EVENT_WORK = 12
 
 
 class Occupancy:
-    """The only writer of both ledgers and of the takeovers."""
+    """The only writer of the tiers' ledgers and of the takeovers."""
 
     def __init__(
-        self, cluster: Cluster, takeovers: Takeovers, books: list[PromiseBook], meter: WorkMeter
+        self, cluster: Cluster, tiers: Tiers, books: list[PromiseBook], meter: WorkMeter
     ) -> None:
-        self._cluster, self._takeovers, self._books, self._meter = cluster, takeovers, books, meter
-        self._present = self._firm_views = books[LaneName.STANDBY].views
-        self.ledger = self.firm = self._present.ledger
+        self._cluster, self._tiers, self._books, self._meter = cluster, tiers, books, meter
+        self._present, self._takeovers = tiers.present, tiers.present.takeovers
+        self.ledger = tiers.present.ledger
         self.ripe: dict[int, float] = {}  # each such job's size, in nodes
         self._unripe: Line[RunningJob, float] = Line(min)  # by when they will be
         # Jobs that may not be preempted, but were about to end when a takeover took their place.
@@ -46,58 +49,58 @@ class Occupancy:
         self._awaited_until: dict[int, float] = {}
         self._awaited: Line[RunningJob, float] = Line(min)
 
-    def _in_use(self) -> list[PromiseBook]:
-        return [book for book in self._books if book.lane.by_policy]
+    @property
+    def firm(self) -> Ledger:
+        """The ledger of the firm tier."""
+        return self._tiers.firm.ledger
 
-    def _entries(self, jobid: int) -> Iterator[tuple[Tier, RunningJob]]:
-        """A running job as each ledger has it."""
-        if jobid in self.ledger.jobs:
-            yield self._present, self.ledger.jobs[jobid]
-            if self.firm is not self.ledger and jobid in self.firm.jobs:
-                yield self._firm_views, self.firm.jobs[jobid]
+    def _in_use(self) -> list[PromiseBook]:
+        return [book for book in self._books if book.lines.by_policy]
+
+    def _entries(self, jobid: int) -> list[tuple[Tier, RunningJob]]:
+        """A running job as each tier has it."""
+        tiers = self._tiers.each if jobid in self.ledger.jobs else ()
+        return [(tier, tier.ledger.jobs[jobid]) for tier in tiers if jobid in tier.ledger.jobs]
 
     def take_in(self, change: Change, now: float) -> Steps[None]:
         """Follow a change of the cluster. If `preempt` is now off, no takeover may be left."""
-        if self._cluster.config.preempt != (self.firm is not self.ledger):
+        if self._cluster.config.preempt != self._tiers.are_two:
             yield from self._switch_preemption(now)
-        for views in (self._present, self._firm_views):
+        for tier in self._tiers.each:
             if change.retyped:
-                views.clear()
-            views.outdate(change.lost | change.gained)
-            yield from views.ledger.set_horizon(self._cluster.inventory.expiration)
+                tier.clear()
+            tier.outdate(change.lost | change.gained)
+            yield from tier.ledger.set_horizon(self._cluster.inventory.expiration)
         for book in self._books:
             book.take_in(change)
 
     def _switch_preemption(self, now: float) -> Steps[None]:
-        if self.firm is self.ledger:
-            self.firm = Ledger(View((yield from self._cluster.add_index())), self._meter)
-            self._firm_views = Tier(self.firm, Takeovers(self.firm), self._meter)
-        else:
+        if self._tiers.are_two:
             self._cluster.remove_index(self.firm.view.index)
-            self.firm, self._firm_views = self.ledger, self._present
-            self.ripe, self._unripe = {}, Line(min)
-        for book in self._books[: LaneName.STANDBY]:
-            book.views = self._firm_views
-        for job in self.ledger.jobs.values() if self.firm is not self.ledger else ():
+            self._tiers.firm, self.ripe, self._unripe = self._present, {}, Line(min)
+            return
+        firm = Ledger(View((yield from self._cluster.add_index())), self._meter)
+        self._tiers.firm = Tier(firm, Takeovers(firm), self._meter)
+        for job in self.ledger.jobs.values():
             yield from self._enter_as_firm(job, NO_OBSTACLES, now)
 
     def enter(self, job: RunningJob, obstacles: Obstacles, now: float) -> Steps[None]:
         """Take on a job, which kept clear of some promises."""
         yield from self._enter(self._present, job, obstacles)
-        if self.firm is not self.ledger:
+        if self._tiers.are_two:
             yield from self._enter_as_firm(job, obstacles, now)
 
-    def _enter(self, views: Tier, job: RunningJob, obstacles: Obstacles) -> Steps[None]:
-        yield from views.ledger.enter(job)
+    def _enter(self, tier: Tier, job: RunningJob, obstacles: Obstacles) -> Steps[None]:
+        yield from tier.ledger.enter(job)
         guards = self._cluster.config.cores_per_gpu
-        books = [it for it in self._books if it.in_order or (guards and it.lane.by_policy)]
+        books = [it for it in self._books if it.in_order or (guards and it.lines.by_policy)]
         if books or self._takeovers.by_job:
             ranks = ranks_held(job.holdings)
-            views.outdate(ranks)
-            if views is not self._present:
+            tier.outdate(ranks)
+            if tier is not self._present:
                 self._present.outdate(ranks)  # the books change their claims
             for book in books:
-                book.started(views.ledger, job, ranks, obstacles)
+                book.started(tier.ledger, job, ranks, obstacles)
 
     def _enter_as_firm(self, job: RunningJob, obstacles: Obstacles, now: float) -> Steps[None]:
         ripe_at = job.terms.preemptible_at
@@ -110,10 +113,10 @@ class Occupancy:
         if ripe_at < math.inf:
             twin.cut_off = min(twin.cut_off, ripe_at)
             self._unripe.add((ripe_at, job.id), job, ripe_at)
-        yield from self._enter(self._firm_views, twin, obstacles)
+        yield from self._enter(self._tiers.firm, twin, obstacles)
 
     def _size(self, job: RunningJob) -> float:
-        """On each node, it counts for the greater of its parts of the cores and of the GPUs."""
+        """A job's size. On each node, it is the greater of its parts of the cores and the GPUs."""
         size = 0.0
         for block, nodes, grant in job.holdings:
             shares = sum([amount for key, amount in grant.extras if key.kind == SHARE])
@@ -126,9 +129,9 @@ class Occupancy:
 
     def release(self, jobid: int, ranks: RankSet | None, now: float) -> Steps[None]:
         """Take back a job's resources on some ranks, or with None all that it still has."""
-        for views, job in list(self._entries(jobid)):
-            yield from self._release(views, job, ranks, now)
-            if views is self._present and self.firm is not self.ledger:
+        for tier, job in self._entries(jobid):
+            yield from self._release(tier, job, ranks, now)
+            if tier is self._present and self._tiers.are_two:
                 self._takeovers.released(job)
                 if ranks is None:
                     self._forget_standby(job)
@@ -136,29 +139,29 @@ class Occupancy:
             yield from self._stop_awaiting(self.ledger.jobs[jobid], now)
 
     def _forget_standby(self, job: RunningJob) -> None:
-        place = (job.terms.preemptible_at, job.id)
+        key = (job.terms.preemptible_at, job.id)
         self.ripe.pop(job.id, None)
-        if self._unripe.first_from(place) is job:
-            self._unripe.remove(place)
+        if self._unripe.first_from(key) is job:
+            self._unripe.remove(key)
         if job.id in self._awaited_until:
             self._awaited.remove((self._awaited_until.pop(job.id), job.id))
 
     def _release(
-        self, views: Tier, job: RunningJob, ranks: RankSet | None, now: float
+        self, tier: Tier, job: RunningJob, ranks: RankSet | None, now: float
     ) -> Steps[None]:
-        freed = yield from views.ledger.release(job, ranks)
+        freed = yield from tier.ledger.release(job, ranks)
         books = self._in_use()
         if books:
-            views.outdate(ranks_held(freed))
+            tier.outdate(ranks_held(freed))
             for book in books:
-                book.released(views.ledger, job, freed, ranks is None and bool(job.pools), now)
+                book.released(tier.ledger, job, freed, ranks is None and bool(job.pools), now)
         else:
-            views.clear()
+            tier.clear()
 
     def retime(self, jobid: int, change: Callable[[Ledger, RunningJob], None], now: float) -> None:
         """Have each ledger change when it expects a running job to end."""
-        for views, job in self._entries(jobid):
-            self._retime(views.ledger, job, change, now)
+        for tier, job in self._entries(jobid):
+            self._retime(tier.ledger, job, change, now)
 
     def _retime(
         self,
@@ -209,13 +212,13 @@ class Occupancy:
         twin = RunningJob(
             job.id, job.user, placement.holdings, placement.pools, expiration, RunTerms()
         )
-        yield from self._enter(self._firm_views, twin, obstacles)
+        yield from self._enter(self._tiers.firm, twin, obstacles)
 
     def drop_takeover(self, takeover: Takeover, now: float) -> Steps[None]:
         """Offer to others what a job was to have."""
         self._takeovers.remove(takeover)
         self._present.takeovers_changed(takeover.ranks)
-        yield from self._release(self._firm_views, self.firm.jobs[takeover.job.id], None, now)
+        yield from self._release(self._tiers.firm, self.firm.jobs[takeover.job.id], None, now)
         for job in takeover.victims.values():
             yield from self._stop_awaiting(job, now)
 
@@ -225,7 +228,7 @@ class Occupancy:
             yield from self._enter_as_firm(job, NO_OBSTACLES, now)
 
     def finish_takeover(self, takeover: Takeover, job: RunningJob, now: float) -> Steps[None]:
-        """The job has started."""
+        """Enter the job of a takeover, which has started."""
         self._takeovers.remove(takeover)
         self._present.takeovers_changed(takeover.ranks)
         yield from self._enter(self._present, job, NO_OBSTACLES)
@@ -251,7 +254,7 @@ class Occupancy:
         while (job := self._unripe.first()) and job.terms.preemptible_at <= now:
             yield from self._ripen(job, now)
         stuck = []
-        for ledger in (self.ledger,) if self.firm is self.ledger else (self.ledger, self.firm):
+        for ledger in [tier.ledger for tier in self._tiers.each]:
             timeline = ledger.timeline
             while timeline and timeline[0].time + OVERRUN_GRACE <= now:
                 job = ledger.jobs[timeline[0].job]
@@ -266,15 +269,15 @@ class Occupancy:
     def _ripen(self, job: RunningJob, now: float) -> Steps[None]:
         self._forget_standby(job)
         self.ripe[job.id] = self._size(job)
-        yield from self._release(self._firm_views, self.firm.jobs[job.id], None, now)
+        yield from self._release(self._tiers.firm, self.firm.jobs[job.id], None, now)
 
     def awaited_in_vain(self, now: float) -> RunningJob | None:
-        """A job that holds wait for, that may not be preempted, and that is a grace time late."""
+        """A job that takeovers wait for, that may not be preempted, and is a grace time late."""
         job = self._awaited.first()
         return job if job and self._awaited_until[job.id] <= now else None
 
     def _expect_overrun(self, ledger: Ledger, job: RunningJob, now: float) -> None:
-        """Expect it to last as long again, so that a stuck node is planned around."""
+        """Expect a late job to be late as long again, so that a stuck node is planned around."""
         end = ledger.expected(2 * now - job.due)
         self._retime(ledger, job, lambda *_: ledger.expect_end(job, end), now)
 
@@ -282,5 +285,5 @@ class Occupancy:
         """Count a ripe job that will not go as firm. No takeover may be waiting for it."""
         del self.ripe[job.id]
         twin = job.copy()
-        yield from self._enter(self._firm_views, twin, NO_OBSTACLES)
+        yield from self._enter(self._tiers.firm, twin, NO_OBSTACLES)
         self._expect_overrun(self.firm, twin, now)

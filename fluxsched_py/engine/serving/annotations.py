@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fluxsched_py.engine.decisions import Annotate, Reason
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.queue import JobClass, JobState, PendingJob
 from fluxsched_py.engine.serving import reasons
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
@@ -64,7 +64,7 @@ class Annotator:
         self._sweep_time = 0.0  # up to which the sweep has used its rate
 
     def changed(self, job: PendingJob) -> None:
-        """A job has left its class, or moved in it."""
+        """Take note that a job has left its class, or moved in it."""
         job_class = job.job_class
         if job_class.members:
             self._changed[job_class] = None
@@ -75,12 +75,12 @@ class Annotator:
             self._newcomers.clear()
 
     def arrived(self, job: PendingJob) -> None:
-        """A job is new, or has been held or released."""
+        """Take note of a job that is new, or whose state has changed."""
         self._newcomers.append(job.id)
         self._changed[job.job_class] = None
 
     def passed(self) -> None:
-        """A pass is complete, so any reason or estimate may have changed."""
+        """Take note that a pass is complete, so that any reason or estimate may have changed."""
         waiting = bool(self._queue.jobs)
         self._estimates_due = self._round_due = self._sweep_due = waiting
         if not waiting:
@@ -143,7 +143,7 @@ class Annotator:
             yield from self._refresh(self._sweep.popleft())
 
     def _greet(self, job: PendingJob | None) -> None:
-        if job and not job.priority:
+        if job and job.state is JobState.HELD:
             self._tell(job, reasons.HELD)
         elif job and (not job.is_queued or _lacks_a_reason(job)):
             self._tell(job, reasons.QUEUED)
@@ -159,9 +159,9 @@ class Annotator:
         for job in {**old, **self._estimates}:
             if self._queue.jobs.get(job.id) is not job or old.get(job) == self._estimates.get(job):
                 continue
-            if not job.priority:
+            if job.state is JobState.HELD:
                 self._tell(job, reasons.HELD)
-            elif not job.is_queued:
+            elif job.state is JobState.TAKING_OVER:
                 self._tell(job, reasons.PREEMPTING)
             elif isinstance(job.note, Note) and not _lacks_a_reason(job):
                 self._tell(job, job.note.reason)
@@ -189,9 +189,9 @@ class Annotator:
                     yield
 
     def _tell(self, job: PendingJob, reason: Reason) -> bool:
-        """Returns whether it was news."""
+        """Tell a job's user a reason. Returns whether that was news."""
         note = Note(reason, self._estimates.get(job))
-        if job.takeover_due is not None:
+        if job.state is JobState.TAKING_OVER:
             note = Note(reasons.PREEMPTING, job.takeover_due)
         if note == job.note:
             return False

@@ -6,31 +6,31 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from fluxsched_py.engine.backfill.book import Obstacles
-from fluxsched_py.engine.backfill.takeovers import Takeover, VictimChoice
+from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.pending.queue import JobClass, PendingJob
-from fluxsched_py.engine.pending.terms import LaneName
 from fluxsched_py.engine.serving import victims
+from fluxsched_py.engine.serving.actions import StartNow, TakeOver
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
 
 T = TypeVar("T")
 
 
-def on_what_is_free(
+def to_start(
     situation: Situation, job: PendingJob
-) -> Steps[tuple[Obstacles, Placement | None]]:
-    """Where a job could start now, and the obstacles that it keeps clear of there."""
-    return _attempt(situation, job, 0.0, _place)
-
-
-def by_preempting(
-    situation: Situation, job: PendingJob
-) -> Steps[tuple[Obstacles, VictimChoice | None]]:
-    """Whom a job would end to start after the grace time, and the obstacles at that time."""
-    return _attempt(situation, job, situation.book_of(job).delay, victims.choose)
+) -> Steps[tuple[Obstacles, StartNow | TakeOver | None]]:
+    """How a job could start, on what is free or else by preempting, and what was in its way."""
+    obstacles, placement = yield from _attempt(situation, job, 0.0, _place)
+    if placement:
+        return obstacles, StartNow(job, placement, obstacles)
+    delay = situation.book_of(job).delay
+    if obstacles.behind or not (delay and situation.occupancy.ripe):
+        return obstacles, None
+    obstacles, choice = yield from _attempt(situation, job, delay, victims.choose)
+    return obstacles, choice and TakeOver(job, choice, obstacles)
 
 
 def _attempt(
@@ -53,7 +53,7 @@ def _attempt(
 
 def _place(situation: Situation, job: PendingJob, obstacles: Obstacles) -> Steps[Placement | None]:
     book = situation.book_of(job)
-    if situation.calendar or book.lane.name is LaneName.STANDBY:
+    if situation.calendar or book.lane.yields_to:
         return book.place_safely(job, obstacles, situation.now)
     return book.place(job, obstacles)
 
@@ -68,7 +68,7 @@ class Openings:
         self._situation = situation
         self._without_room: set[JobClass] = set()
 
-    def find(self, takeover: Takeover) -> Steps[tuple[Obstacles, Placement] | None]:
+    def find(self, takeover: Takeover) -> Steps[StartNow | None]:
         """Where a job could start now. What is free of its own placement counts too."""
         situation = self._situation
         if situation.meter.spend(2):
@@ -76,8 +76,8 @@ class Openings:
         if not (yield from self._is_worth_a_try(takeover)):
             return None
         with situation.present.without(takeover):
-            obstacles, placement = yield from on_what_is_free(situation, takeover.job)
-        return (obstacles, placement) if placement else None
+            obstacles, placement = yield from _attempt(situation, takeover.job, 0.0, _place)
+        return placement and StartNow(takeover.job, placement, obstacles)
 
     def _is_worth_a_try(self, takeover: Takeover) -> Steps[bool]:
         situation, job_class = self._situation, takeover.job.job_class

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fluxsched_py.engine.backfill.book import NO_OBSTACLES, Obstacles
+from fluxsched_py.engine.backfill.book import NO_OBSTACLES
 from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.decisions import Reason
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal
@@ -30,7 +30,7 @@ DOWN = Reason("down nodes", "it needs nodes or devices that are down or drained"
 
 
 class FreeTotals(NamedTuple):
-    """On some nodes, of those that are up."""
+    """What is free on those of some nodes that are up."""
 
     cores: int
     gpus: int
@@ -43,15 +43,15 @@ def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
         return Reason("config", f"as the site is set up now, it cannot run: {verdict.reason}")
     if not isinstance(verdict, Feasible) or not (yield from situation.judge.runnable(verdict)):
         return DOWN
-    closed = situation.calendar.closed(job.stay, situation.now)
+    closed = book.closed_to(job, situation.now)
     if closed and not (yield from situation.judge.runnable(verdict, closed)):
         return (yield from _reserved(job, verdict.eligible_ranks, situation))
-    request, view = verdict.smallest, (yield from book.views.beside(()))
-    free_pools = book.free_pools(request, ())
+    request, view = verdict.smallest, (yield from book.tier.beside(()))
+    free_pools = book.free_pools(request, (), book.tier)
     for kind, amount in request.pools:
         if amount > free_pools[kind]:
             return Reason(TOO_FEW, kind)
-    placement = yield from book.place(job, NO_OBSTACLES, book.views)
+    placement = yield from book.place(job, NO_OBSTACLES, book.tier)
     if placement:
         return (yield from _in_the_queue(job, placement, situation))
     rule, request = request.network, request._replace(network=NetworkRule())
@@ -89,14 +89,12 @@ def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -
     book = situation.book_of(job)
     obstacles = book.obstacles(job, situation.now, book.delay if situation.occupancy.ripe else 0)
     claimants, closed = obstacles.keep_clear_of, obstacles.closed
-    if closed and not (yield from book.place(job, Obstacles(closed=closed), book.views)):
+    if closed and not (yield from book.place(job, obstacles.of_calendar(), book.tier)):
         return (yield from _reserved(job, ranks_held(placement.holdings), situation))
-    if claimants and not (yield from book.place(job, obstacles._replace(behind=None), book.views)):
+    if claimants and not (yield from book.place(job, obstacles._replace(behind=None), book.tier)):
         delayed = next((r for r in claimants if _delays(placement, r)), claimants[0])
         return Reason("would delay", job=delayed.job.id)
-    ranks = job.feasible.eligible_ranks
-    ahead = (r for r in book.before(job.order_key) if ranks.overlaps(r.feasible.eligible_ranks))
-    first = next((r for r in ahead if not r.waits_for_calendar), None)
+    first = book.first_ahead(job)
     return Reason("behind", job=first.job.id) if first else Reason("queued", "not yet its turn")
 
 

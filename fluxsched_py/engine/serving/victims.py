@@ -10,18 +10,19 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import Obstacles
+from fluxsched_py.engine.backfill.promise import load_with_claims
 from fluxsched_py.engine.backfill.takeovers import VictimChoice
+from fluxsched_py.engine.backfill.trial import Trial
 from fluxsched_py.engine.matching.network.limits import Limits
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.model.load import collide
+from fluxsched_py.engine.model.load import Load, add, collide, subtract
 from fluxsched_py.engine.model.ranks import RankSet, ranks_at
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.serving import subsets
-from fluxsched_py.engine.serving.whatif import WhatIf
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.fabric import Branch
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
@@ -69,18 +70,18 @@ def choose(
 
     A job that ripe jobs alone cannot make room for waits, unless a takeover of it is `resumed`.
     """
-    views = situation.book_of(job).views
-    target = situation.book_of(job).target(job.feasible.least_target, obstacles, views)
+    tier = situation.book_of(job).tier
+    target = situation.book_of(job).target(job.feasible.least_target, obstacles, tier)
     if target is None:
         return None
-    firm = yield from views.beside(obstacles.keep_clear_of)
+    firm = yield from tier.beside(obstacles.keep_clear_of)
     if not (resumed or (yield from situation.matcher.fits(firm, target))):
         return None
     return (yield from _Choice(situation, job, obstacles, firm).make())
 
 
 class _Choice:
-    """One search. `firm` shows the cluster with all ripe jobs gone, and the job fits there."""
+    """One search for victims. `firm` shows the cluster with all ripe jobs gone."""
 
     def __init__(
         self, situation: Situation, job: PendingJob, obstacles: Obstacles, firm: View
@@ -96,21 +97,23 @@ class _Choice:
         self._thorough_until = self._meter.done + _THOROUGH_WORK
         self._best: Victims | None = None
         self._least = math.inf  # its work
-        self._what_if: WhatIf
+        self._trial = Trial(
+            self._target, situation.ledger, situation.cluster, self._matcher, self._meter
+        )
+        self._leaving: dict[RunningJob, None] = {}  # gone from the trial, and cost nothing
+        self._ended: set[RunningJob] = set()  # gone from the trial as victims
 
     def make(self) -> Steps[VictimChoice | None]:
-        leaving = yield from self._leaving()
-        self._what_if = what_if = WhatIf(self._situation, self._target, self._claimants, leaving)
-        yield from what_if.begin()
-        if not (yield from what_if.fits()):
-            if what_if.firm_leaving:
-                self._firm = yield from what_if.without_ripe_jobs()
+        trial, leaving = self._trial, (yield from self._find_leaving())
+        yield from self._begin_trial(leaving)
+        if not (yield from trial.fits()):
+            if any([job.id not in self._situation.occupancy.ripe for job in leaving]):
+                self._firm = yield from self._without_ripe_jobs()
             yield from self._search()
             if self._best is None:
                 return None
-            yield from what_if.end_only(self._best)
-        most = self._feasible.target._replace(ranks=self._target.ranks)
-        placement = yield from what_if.place(most)
+            yield from self._end_only(self._best)
+        placement = yield from trial.place(self._feasible.target._replace(ranks=self._target.ranks))
         if placement is None:
             return None
         grants = {rank: part.allocation.grant for part in placement.parts for rank in part.ranks}
@@ -125,7 +128,53 @@ class _Choice:
                 yield
         return VictimChoice(placement, list(self._best or ()), in_the_way)
 
-    def _leaving(self) -> Steps[list[RunningJob]]:
+    def _begin_trial(self, leaving: list[RunningJob]) -> Steps[None]:
+        """Let the trial show the cluster as it will be after the grace time, with no victim."""
+        trial, situation, self._leaving = self._trial, self._situation, dict.fromkeys(leaving)
+        yield from trial.begin()
+        for job in leaving:
+            yield from trial.remove(job)
+        for jobid in situation.takeovers.by_job:
+            yield from trial.restore(situation.occupancy.firm.jobs[jobid])
+        for promise in self._claimants:
+            yield from trial.keep_clear_of(promise)
+
+    def _stays(self, job: RunningJob) -> bool:
+        """Whether a job is ripe, and goes only if it is ended."""
+        return job.id in self._situation.occupancy.ripe and job not in self._leaving
+
+    def _staying(self, rank: int) -> list[RunningJob]:
+        return list(filter(self._stays, self._situation.ledger.on_rank.get(rank, ())))
+
+    def _load_without(self, rank: int, ended: Container[RunningJob]) -> Load:
+        """A node's load for the job, were just these of its ripe jobs ended."""
+        node = self._trial.node(rank)
+        assert node
+        load = node.load
+        for job in self._staying(rank):
+            if (job in ended) != (job in self._ended):
+                load = (subtract if job in ended else add)(load, job.grants[rank])
+        return load_with_claims(load, rank, self._claimants)
+
+    def _without_ripe_jobs(self) -> Steps[View]:
+        """The firm tier's view, but without the firm jobs that are leaving."""
+        index = self._situation.occupancy.firm.view.index
+        nodes = ((index.find(rank), rank) for rank, node in self._trial.nodes.items() if node)
+        loads = ((it, self._load_without(rank, self._staying(rank))) for it, rank in nodes if it)
+        view = View(index)
+        yield from view.overlay(loads, self._meter)
+        return view
+
+    def _toggle(self, job: RunningJob) -> Steps[None]:
+        """End a job in the trial, or bring it back."""
+        self._ended ^= {job}
+        return self._trial.remove(job) if job in self._ended else self._trial.restore(job)
+
+    def _end_only(self, jobs: Iterable[RunningJob]) -> Steps[None]:
+        for job in sorted(self._ended.symmetric_difference(jobs), key=lambda job: job.id):
+            yield from self._toggle(job)
+
+    def _find_leaving(self) -> Steps[list[RunningJob]]:
         """The jobs that will be gone within the grace time in any case."""
         situation, found = self._situation, []
         grace = situation.cluster.config.preempt_grace
@@ -166,17 +215,18 @@ class _Choice:
 
     def _survey(self) -> Steps[None]:
         """Find the nodes that would have room, and the jobs on them or in the job's pools."""
-        situation, what_if, counter = self._situation, self._what_if, self._target.counter()
+        situation, counter = self._situation, self._target.counter()
         for shards in self._firm.families.values():
             for shard in shards:
                 usable = self._firm.usable(shard, self._target.ranks)
                 for room, nodes in counter.by_room(shard, usable, self._meter):
                     for rank in ranks_at(shard.block, nodes):
-                        staying = what_if.staying(rank)
+                        staying = self._staying(rank)
                         for job in staying:
                             self._work[job] = work_lost(job, situation, self._now)
                         floor = 0.0
-                        if not what_if.room_now(rank):
+                        node = self._trial.node(rank)
+                        if node and not counter.on_node(node.node_type, node.seen):
                             floor = min(map(self._price, staying), default=0.0) / room
                         heapq.heappush(self._nodes, (floor, rank))
                         if self._meter.spend(5 + 2 * len(staying)):
@@ -184,7 +234,7 @@ class _Choice:
         pools = dict(self._target.request.pools)
         for jobid in situation.occupancy.ripe if pools else ():
             job = situation.ledger.jobs[jobid]
-            if any(kind in pools for kind, _ in job.pools) and what_if.stays(job):
+            if any(kind in pools for kind, _ in job.pools) and self._stays(job):
                 self._work[job] = work_lost(job, situation, self._now)
             if self._meter.spend(2):
                 yield
@@ -193,7 +243,7 @@ class _Choice:
         return self._work[job] / min(len(job.grants), self._feasible.nodes)
 
     def _next_offer(self) -> Steps[_Offer | None]:
-        """They come cheapest first. A node is solved only once its floor is reached."""
+        """The cheapest offer that is left. A node is solved only once its floor is reached."""
         nodes, offers = self._nodes, self._offers
         while nodes and not (offers and offers[0].price <= nodes[0][0]):
             offer = yield from self._offer(heapq.heappop(nodes)[1])
@@ -202,16 +252,17 @@ class _Choice:
         return heapq.heappop(offers) if offers else None
 
     def _offer(self, rank: int) -> Steps[_Offer | None]:
-        what_if, target, matcher = self._what_if, self._target, self._matcher
-        node_type, staying = self._situation.cluster.usable.of_rank[rank], what_if.staying(rank)
+        target, matcher = self._target, self._matcher
+        node_type, staying = self._situation.cluster.usable.of_rank[rank], self._staying(rank)
         assert node_type
         fewest, counter = self._feasible.fewest_on_a_node, target.counter()
-        pieces = yield from matcher.exact_room(node_type, what_if.seen(rank, ()), target, fewest)
+        cleared = self._load_without(rank, staying)
+        pieces = yield from matcher.exact_room(node_type, cleared, target, fewest)
         if not pieces:
             return None
 
         def suffices(ended: Victims) -> Steps[bool]:
-            load = what_if.seen(rank, set(staying).difference(ended))
+            load = self._load_without(rank, ended)
             if self._meter.spend(5 + len(staying)):
                 yield
             if counter.on_node(node_type, load) < pieces:
@@ -231,12 +282,12 @@ class _Choice:
         areas: dict[Branch | None, _Area] = {}
         level = Limits.of(self._target, fabric).within if fabric else None
         while (offer := (yield from self._next_offer())) and offer.price < self._least:
-            domain: Branch | None = None
+            branch: Branch | None = None
             if level is not None:
-                domain = fabric.leaves[fabric.leaf_of[offer.rank]]
-                while domain.parent and domain.level > level:
-                    domain = domain.parent
-            area = areas.setdefault(domain, _Area())
+                branch = fabric.leaves[fabric.leaf_of[offer.rank]]
+                while branch.parent and branch.level > level:
+                    branch = branch.parent
+            area = areas.setdefault(branch, _Area())
             area.offers.append(offer)
             area.pieces += offer.pieces
             if len(area.offers) > area.failed_with * 9 // 8:
@@ -259,32 +310,31 @@ class _Choice:
             return
         area.settled = True
         ranks = ranks_held(placement.holdings)
-        yield from self._what_if.end_only(job for rank in ranks for job in offers[rank].victims)
+        yield from self._end_only(job for rank in ranks for job in offers[rank].victims)
         yield from self._end_for_pools()
-        if (yield from self._what_if.fits()):
-            yield from self._consider(self._what_if.ended)
+        if (yield from self._trial.fits()):
+            yield from self._consider(self._ended)
 
     def _end_for_pools(self) -> Steps[None]:
-        what_if = self._what_if
         for kind, amount in self._target.request.pools:
             holders = [job for job in self._work if kind in dict(job.pools)]
             for job in sorted(holders, key=lambda job: self._work[job] / dict(job.pools)[kind]):
-                if what_if.free_pools()[kind] < amount and job not in what_if.ended:
-                    yield from what_if.toggle(job)
+                if self._trial.free_pools()[kind] < amount and job not in self._ended:
+                    yield from self._toggle(job)
             if self._meter.spend(len(self._work)):
                 yield
 
     def _by_jobs(self) -> Steps[None]:
         """End the cheapest jobs until it fits, and keep ended those that are where it goes."""
-        what_if, jobs = self._what_if, sorted(self._work, key=self._work.__getitem__)
+        jobs = sorted(self._work, key=self._work.__getitem__)
         jobs = [job for job in jobs if self._work[job] < self._least]
-        yield from what_if.end_only(())
+        yield from self._end_only(())
         for number, job in enumerate(jobs, 1):
-            yield from what_if.toggle(job)
+            yield from self._toggle(job)
             # Among many jobs, the matcher is asked at ever longer strides.
             is_due = number == len(jobs) or not number % (1 + number // 64)
-            if is_due and (yield from what_if.fits()):
-                placement = yield from what_if.place(self._target)
+            if is_due and (yield from self._trial.fits()):
+                placement = yield from self._trial.place(self._target)
                 if placement:
                     yield from self._consider(_touched(placement, jobs[:number]))
                 if self._best is None:
@@ -292,20 +342,19 @@ class _Choice:
                 return
 
     def _suffices(self, victims: Iterable[RunningJob]) -> Steps[bool]:
-        yield from self._what_if.end_only(victims)
-        return (yield from self._what_if.fits())
+        yield from self._end_only(victims)
+        return (yield from self._trial.fits())
 
     def _consider(self, victims: Iterable[RunningJob]) -> Steps[None]:
         """Spare those that can be spared, dearest first, and keep the rest if they are the best."""
-        what_if = self._what_if
         dearest_first = sorted(victims, key=lambda job: (-self._work[job], job.id))
         if not (yield from self._suffices(dearest_first)):
             return
         for job in dearest_first:
-            yield from what_if.toggle(job)
-            if not (yield from what_if.fits()):
-                yield from what_if.toggle(job)
-        needed = tuple(job for job in dearest_first if job in what_if.ended)
+            yield from self._toggle(job)
+            if not (yield from self._trial.fits()):
+                yield from self._toggle(job)
+        needed = tuple(job for job in dearest_first if job in self._ended)
         work = sum(map(self._work.__getitem__, needed))
         if work < self._least:
             self._best, self._least = needed, work

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.backfill.promise import Promise, pool_in_use
-from fluxsched_py.engine.calendar.calendar import Stay
 from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.model.load import Load, peak
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.pending.need import Need, NeedKind, Needs, free_amount
-from fluxsched_py.engine.pending.terms import LaneName
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps, finish
 from rlite.count import MAX_COUNT
@@ -35,8 +33,10 @@ class Supply:
     Starts and further promises only take from it, so an old measure is too generous at worst.
     """
 
-    def __init__(self, situation: Situation, book: PromiseBook, earlier: list[Promise]) -> None:
-        self._situation, self._book, self._earlier = situation, book, earlier
+    def __init__(self, situation: Situation, book: PromiseBook, promises: int) -> None:
+        self._situation, self._book = situation, book
+        self._earlier = earlier = book.in_order[:promises]
+        self.has_shrunk = False  # a job has started since it was measured
         self._paid_off_at = 0  # on the work meter
         self._holes: list[_Hole] = []
         self._first = next((r for r in earlier if r.claims), None)
@@ -47,7 +47,7 @@ class Supply:
         """Look at each freed node."""
         cluster, meter = self._situation.cluster, self._situation.meter
         began, index = meter.done, self._book.ledger.view.index
-        freed, kinds = self._book.freed.ranks, self._book.lane.asleep
+        freed, kinds = self._book.freed.ranks, self._book.lines.asleep
         claimants = [r for r in self._earlier if r.ranks.overlaps(freed)]
         claimants.sort(key=lambda promise: promise.start)
         meter.spend(len(self._earlier) // 2)
@@ -72,13 +72,13 @@ class Supply:
             if meter.spend(3 * len(names) + len(ranks) // 4):
                 yield
         if self._first and any([kind.several_pieces or kind.pools for kind in kinds]):
-            self._view_beside_first = yield from self._book.views.beside((self._first,))
+            self._view_beside_first = yield from self._book.tier.beside((self._first,))
         self._paid_off_at = meter.done + max(0, meter.done - began - _CHEAP)
 
-    @property
-    def has_paid_off(self) -> bool:
-        """Whether to measure again, so that measuring never takes most of a pass's work."""
-        return self._situation.meter.done >= self._paid_off_at
+    def is_worth_measuring_again(self, promises: int) -> bool:
+        """Whether it is outdated, and has paid off, so that measuring is never most of a pass."""
+        is_outdated = self.has_shrunk or promises != len(self._earlier)
+        return is_outdated and self._situation.meter.done >= self._paid_off_at
 
     def meets(self, needs: Needs) -> bool:
         """Whether a job with one of these needs might start now."""
@@ -89,10 +89,10 @@ class Supply:
     def _meets(self, need: Need) -> bool:
         situation = self._situation
         end = situation.ledger.expected(situation.now + need.duration)
-        if situation.calendar and self._book.lane.name is not LaneName.INSIDE:
-            after = 0.0 if self._book.lane.name is LaneName.STANDBY else None
-            closed = situation.calendar.closed(Stay(need.duration, after), situation.now)
-            need = need._replace(ranks=need.ranks - closed) if closed else need
+        if situation.calendar and (
+            closed := self._book.closed_to_all(need.duration, situation.now)
+        ):
+            need = need._replace(ranks=need.ranks - closed)
         if need.pools and not self._pools_suffice(need, end):
             return False
         if self._has_hole_for(need, end):
@@ -121,7 +121,7 @@ class Supply:
         return False
 
     def _room_for(self, need: Need, end: float) -> int:
-        """By count, on all nodes. Of the promises, only the first is kept clear of."""
+        """The room by count on all nodes, beside the first promise alone."""
         beside = self._first is not None and self._first.begins_before(end)
         key = (need.kind, need.on_node, beside, need.ranks)
         if key not in self._room:

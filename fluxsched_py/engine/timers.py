@@ -1,0 +1,152 @@
+"""What the passing of time does to the situation, and when that next matters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from fluxsched_py.engine.changes import Changes
+from fluxsched_py.engine.decisions import Decision, Preempt
+from fluxsched_py.engine.dispatch import Dispatcher
+from fluxsched_py.engine.matching.feasibility import Feasible
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.serving import attempts, victims
+from fluxsched_py.engine.serving.actions import TakeOver
+from fluxsched_py.engine.situation import Situation
+from fluxsched_py.steps import Steps
+
+_RETURN_TIME = 20.0  # seconds for which, after a reload, passes wait for the jobs that preempted
+_STEP_WORK = 12
+
+
+class Timers:
+    """Ends waits and periods, warns and ends victims, and starts the jobs that waited for those."""
+
+    def __init__(
+        self,
+        situation: Situation,
+        changes: Changes,
+        emit: Callable[[Decision], None],
+        dispatcher: Dispatcher,
+    ) -> None:
+        self._situation, self._changes, self._emit = situation, changes, emit
+        self._dispatcher, self._queue, self._meter = dispatcher, situation.queue, situation.meter
+        self._occupancy, self._evictions = situation.occupancy, situation.evictions
+        # Jobs that were preempting before a reload, and their nodes. Nobody starts before them.
+        self.awaited: dict[int, RankSet] = {}
+        self._awaited_until = math.inf
+        self._generations_seen: list[int] = []  # of what has come free, by `_use_openings`
+
+    def resume(self, warnings: list[Preempt], preemptors: dict[int, RankSet]) -> Steps[None]:
+        """Go on with the preemptions of an earlier scheduler."""
+        now, running = self._situation.now, self._situation.ledger.jobs
+        for warning in warnings:
+            if warning.job in running:
+                self._evictions.resume(warning, running[warning.job], now)
+            if self._meter.spend(_STEP_WORK):
+                yield
+        self.awaited = {jobid: ranks for jobid, ranks in preemptors.items() if jobid not in running}
+        self._awaited_until = now + _RETURN_TIME
+
+    def clock_jumped(self, seconds: float) -> Steps[None]:
+        """Keep every wait and grace time as long as it was. Only the calendar follows the clock."""
+        situation = self._situation
+        situation.rules_changed_at += seconds
+        self._awaited_until += seconds
+        yield from self._dispatcher.drop_takeovers(situation.takeovers.by_job.values())
+        yield from self._queue.shift_times(seconds)
+        yield from self._occupancy.shift_times(seconds, situation.now)
+        yield from self._evictions.shift_times(seconds, situation.now)
+        situation.calendar.forget_periods()
+        yield from self._changes.renew_calendar()
+        for book in situation.books:
+            book.break_all()
+
+    @property
+    def next_time(self) -> float:
+        """When `keep_time` next has something to do that matters."""
+        situation = self._situation
+        time = min(self._queue.next_wait_ends, self._occupancy.next_timer)
+        if self.awaited:
+            return min(time, situation.calendar.next_change, self._awaited_until)
+        if situation.takeovers.ready:
+            return -math.inf
+        return min(time, situation.calendar.next_change, self._evictions.next_timer)
+
+    def keep_time(self) -> Steps[None]:
+        """Do all that the time calls for, and start the jobs whose victims have gone."""
+        situation, queue, dispatcher = self._situation, self._queue, self._dispatcher
+        takeovers, now = situation.takeovers, situation.now
+        if situation.calendar.next_change <= now:
+            yield from self._changes.renew_calendar()
+        while queue.next_wait_ends <= now and (job := queue.insisting.first()):
+            dispatcher.stop_insisting(job)
+            if self._meter.spend(2 * _STEP_WORK):
+                yield
+        for stuck in (yield from self._occupancy.keep_time(now)):
+            yield from dispatcher.drop_takeovers(takeovers.by_victim.get(stuck.id, ()))
+            yield from self._occupancy.give_up_on(stuck, now)
+        while late := self._occupancy.awaited_in_vain(now):
+            for takeover in takeovers.by_victim[late.id]:
+                takeover.job.waited_in_vain = True
+            yield from dispatcher.drop_takeovers(takeovers.by_victim[late.id])
+        if self.awaited and (self._all_have_returned() or self._awaited_until <= now):
+            yield from self._take_over_again()
+        if self.awaited or not (takeovers.by_job or self._evictions.next_timer <= now):
+            return
+        for takeover in list(takeovers.ready.values()):
+            if not (yield from dispatcher.finish_takeover(takeover)):
+                break
+        yield from self._use_openings()
+        for decision in self._evictions.due(now):
+            if decision:
+                self._emit(decision)
+            if self._meter.spend(4 * _STEP_WORK):
+                yield
+
+    def _use_openings(self) -> Steps[None]:
+        """Start the jobs that wait for victims, but for which another place has come free."""
+        situation = self._situation
+        generations = [book.freed.generation for book in situation.books]
+        if generations == self._generations_seen:
+            return
+        self._generations_seen, openings = generations, attempts.Openings(situation)
+        for takeover in list(situation.takeovers.by_job.values()):
+            start = yield from openings.find(takeover)
+            if start:
+                yield from self._dispatcher.drop_takeover(takeover.job)
+                yield from self._dispatcher.commit(start)
+
+    def _all_have_returned(self) -> bool:
+        """Whether the awaited jobs are in the queue, and their nodes' topologies known again."""
+        unknown = RankSet.from_bits(self._situation.cluster.inventory.unknown)
+        self._meter.spend(len(self.awaited))
+        return all(
+            jobid in self._queue.jobs and not ranks.overlaps(unknown)
+            for jobid, ranks in self.awaited.items()
+        )
+
+    def _take_over_again(self) -> Steps[None]:
+        """Place the awaited jobs on the nodes that they had, where old victims cost nothing."""
+        situation, awaited, self.awaited = self._situation, self.awaited, {}
+        for jobid, ranks in awaited.items():
+            job = self._queue.jobs.get(jobid)
+            if not (job and job.is_queued and situation.book_of(job).delay):
+                continue
+            yield from self._judge(job)
+            if job.insists_until is not None and job.insists_until <= situation.now:
+                self._dispatcher.stop_insisting(job)
+                yield from self._judge(job)
+            if isinstance(job.job_class.verdict, Feasible):
+                obstacles = situation.book_of(job).confining(job, ranks, situation.now)
+                choice = yield from victims.choose(situation, job, obstacles, resumed=True)
+                if choice:
+                    yield from self._dispatcher.commit(TakeOver(job, choice, obstacles))
+
+    def _judge(self, job: PendingJob) -> Steps[None]:
+        """Give a job's class its verdict. A refusal is left to the next pass."""
+        job_class = job.job_class
+        verdict = yield from self._situation.judge.verdict(job_class.ask, job_class.insists)
+        if isinstance(verdict, Feasible):
+            yield from self._queue.adopt(job_class, verdict)
