@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from fluxsched_py import values
-from fluxsched_py.broker import access, device_names, queries, wire
+from fluxsched_py.broker import device_names, queries, wire
 from fluxsched_py.broker.device_names import Device
 from fluxsched_py.broker.service import Inquiry, Service
 from fluxsched_py.broker.stored import Stored
@@ -73,7 +73,7 @@ class Drains:
     def listen(self) -> None:
         """Begin to answer."""
         self._service.answer("sched.topo-drain", self._drain)
-        self._service.answer("sched.topo-holders", self._holders, guests=True)
+        self._service.answer("sched.topo-holders", self._holders)
 
     @property
     def entries(self) -> list[Entry]:
@@ -85,7 +85,7 @@ class Drains:
         return list(self._on_rank.get(rank, {}).values())
 
     def _holders(self, _: dict[str, Any], message: Any) -> Inquiry:
-        user = access.guest(message) if self._service.private else None
+        user = self._service.confined_to(message)
         return Inquiry(report.drained_holders, (None, user), lambda found: {"holders": found})
 
     def _drain(self, request: dict[str, Any], _: Any) -> Outcome:

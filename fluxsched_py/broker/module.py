@@ -182,18 +182,18 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         service.answer("sched.topo-network-reload", lambda *_: self.network.reload())
         service.answer(f"{self.name}.config-reload", self._reload)
         service.answer(f"{self.name}.stats-clear", lambda *_: stats.clear(engine))
-        for_guests: dict[str, Answerer] = {
+        questions: dict[str, Answerer] = {
             "feasibility.check": self._check,
             "sched.resource-status": lambda *_: Inquiry(report.resource_status),
             "sched.topo-status": lambda *_: Inquiry(report.cluster_status, (), self._status),
             "sched.topo-network": lambda *_: Inquiry(report.network_status, (), self._with_notes),
             "sched.topo-node": self._node,
-            "sched.topo-why": lambda request, message: self._queries(message).why(request),
-            "sched.topo-explain": lambda request, message: self._queries(message).explain(request),
+            "sched.topo-why": lambda request, _: queries.why(request),
+            "sched.topo-explain": self._explain,
             f"{self.name}.stats-get": lambda *_: stats.report(engine),
         }
-        for topic, answerer in for_guests.items():
-            service.answer(topic, answerer, guests=True)
+        for topic, answerer in questions.items():
+            service.answer(topic, answerer)
         Overviews(service, engine, stats).listen()
         self.drains.listen()
         self.reservations.listen()
@@ -341,12 +341,12 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         settings = site.read(request, self.args)
         return self.network.configure(settings, lambda: self._configure(request, settings))
 
-    def _queries(self, message: Any) -> queries.Queries:
-        return queries.Queries(access.guest(message), self.service.private)
+    def _explain(self, request: dict[str, Any], message: Any) -> Inquiry:
+        return queries.explain(request, access.guest(message))
 
-    def _node(self, request: dict[str, Any], message: Any) -> Inquiry:
+    def _node(self, request: dict[str, Any], _: Any) -> Inquiry:
         rank = queries.ranks_named(self.inventory, request.get("target"))[0]
-        return self._queries(message).node(rank, self.drains.on(rank))
+        return queries.node(rank, self.drains.on(rank))
 
     def _status(self, answer: dict[str, Any]) -> dict[str, Any]:
         problems = [

@@ -1,12 +1,11 @@
-"""What `flux topo` asks of the module. Guests see no more of others' jobs than in `flux jobs`."""
+"""What `flux topo` asks the module about one node or one job."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from fluxsched_py import values
 from fluxsched_py.broker.service import Inquiry
 from fluxsched_py.engine import MAX_JOB_ID, MAX_PRIORITY, Inventory, JobspecReader, report
+from fluxsched_py.values import Json
 from rlite import hostlist, idset
 from rlite.errors import InputError, quote
 
@@ -33,61 +32,26 @@ def ranks_named(inventory: Inventory, targets: object) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-class Queries:
-    """Answers for one caller. `user` is None for the instance owner."""
+def node(rank: int, drained: list[Json]) -> Inquiry:
+    """Ask for one node, and who holds what on it."""
+    return Inquiry(report.node_status, (rank,), lambda answer: {**answer, "drained": drained})
 
-    def __init__(self, user: int | None, private: bool) -> None:
-        self.user, self.private = user, private
 
-    def _is_own(self, user: int) -> bool:
-        return self.user is None or user == self.user
+def why(request: Json) -> Inquiry:
+    """Ask why a job waits."""
 
-    def _screen(self, jobs: list[dict[str, Any]]) -> None:
-        for job in jobs:
-            if not self._is_own(job["user"]):
-                job.pop("held", None)
-                if self.private:
-                    job.update(dict.fromkeys(job.keys() & {"id", "user", "end"}))
+    def with_user(found: tuple[int, Json] | None) -> Json:
+        return {"queued": True, "user": found[0], **found[1]} if found else {"queued": False}
 
-    def _screen_wait(self, answer: dict[str, Any]) -> dict[str, Any]:
-        self._screen(answer.get("in_the_way", []))
-        if self.private and self.user is not None:
-            answer.pop("ahead", None)
-            reason = answer.get("reason")
-            if isinstance(reason, dict) and reason["job"]:
-                reason.update(job=0, detail="an earlier job")
-        return answer
+    jobid = values.integer("id", request.get("id"), 0, MAX_JOB_ID)
+    return Inquiry(report.why, (jobid,), with_user)
 
-    def node(self, rank: int, drained: list[dict[str, Any]]) -> Inquiry:
-        """One node, and who holds what on it."""
 
-        def screened(answer: dict[str, Any]) -> dict[str, Any]:
-            self._screen(answer["jobs"])
-            return {**answer, "drained": drained}
-
-        return Inquiry(report.node_status, (rank,), screened)
-
-    def why(self, request: dict[str, Any]) -> Inquiry:
-        """Why a job waits."""
-
-        def screened(found: tuple[int, dict[str, Any]] | None) -> dict[str, Any]:
-            if found is None:
-                return {"queued": False}
-            user, answer = found
-            if self._is_own(user):
-                return {"queued": True, **self._screen_wait(answer)}
-            if self.private:
-                return {"queued": False}
-            return {"queued": True, "reason": answer["reason"], "estimate": answer["estimate"]}
-
-        jobid = values.integer("id", request.get("id"), 0, MAX_JOB_ID)
-        return Inquiry(report.why, (jobid,), screened)
-
-    def explain(self, request: dict[str, Any]) -> Inquiry:
-        """A dry run."""
-        ask, duration = JobspecReader().read(request.get("jobspec"))
-        if ask.options.reservation and request.get("default_limit"):
-            ask = ask._replace(open_ended=True)
-        priority = request.get("priority", DEFAULT_PRIORITY)
-        priority = values.integer("priority", priority, 0, MAX_PRIORITY)
-        return Inquiry(report.dry_run, (ask, duration, priority, self.user), self._screen_wait)
+def explain(request: Json, user: int | None) -> Inquiry:
+    """Ask for a dry run of a user's job. The user is None for the instance owner."""
+    ask, duration = JobspecReader().read(request.get("jobspec"))
+    if ask.options.reservation and request.get("default_limit"):
+        ask = ask._replace(open_ended=True)
+    priority = request.get("priority", DEFAULT_PRIORITY)
+    priority = values.integer("priority", priority, 0, MAX_PRIORITY)
+    return Inquiry(report.dry_run, (ask, duration, priority, user))

@@ -7,7 +7,7 @@ import time
 from typing import Any, NamedTuple
 
 from fluxsched_py import values
-from fluxsched_py.broker import access, queries, wire
+from fluxsched_py.broker import queries, wire
 from fluxsched_py.broker.service import Inquiry, Service
 from fluxsched_py.broker.stored import Stored
 from fluxsched_py.broker.tasks import Outcome, Tasks, Work
@@ -56,7 +56,7 @@ class Reservations:
         self._service.answer("sched.topo-reserve", self._reserve)
         self._service.answer("sched.topo-unreserve", self._unreserve)
         self._service.answer("sched.topo-overlapping", self._overlapping)
-        self._service.answer("sched.topo-reservations", self._list, guests=True)
+        self._service.answer("sched.topo-reservations", self._list)
 
     def _load(self) -> None:
         inventory = self._inventory
@@ -159,10 +159,9 @@ class Reservations:
     def _overlapping(self, request: Json, _: Any) -> Inquiry:
         return Inquiry(report.overlapping, (values.text("the name", request.get("name")),))
 
-    def _list(self, request: Json, message: Any) -> Inquiry:
-        """A page, by name. In private mode a guest learns of no other user or job."""
+    def _list(self, request: Json, _: Any) -> Inquiry:
+        """List a page of the reservations, in the order of their names."""
         after, only = str(request.get("after") or ""), request.get("name")
-        guest = access.guest(message) if self._service.private else None
 
         def page(waiting: dict[str, int]) -> Json:
             now, known, found = time.time(), self._inventory.reservations, []
@@ -177,10 +176,9 @@ class Reservations:
                             **booking.write(known[name]),
                             "ranks": idset.encode(known[name].ranks),
                             "maintenance": not users,
-                            "users": [user for user in users if guest in (None, user)],
                             "next_start": period.start,
                             "next_end": period.end,
-                            "pending": waiting.get(name, 0) if guest is None else None,
+                            "pending": waiting.get(name, 0),
                         }
                     )
             return {"reservations": found, "next": names[_PAGE - 1] if names[_PAGE:] else None}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import time
 import traceback
@@ -10,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from flux.constants import FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER, FLUX_ROLE_USER
 
-from fluxsched_py.broker import access, wire
+from fluxsched_py.broker import access, privacy, wire
+from fluxsched_py.broker.screens import Guest
 from fluxsched_py.broker.tasks import Outcome, Tasks, Work, result_of
 from fluxsched_py.engine import Answer, Engine, Question
 from fluxsched_py.steps import Steps
@@ -42,20 +44,24 @@ class Service:
         self._long_answers = Tasks(handle, handled)
         self.private = False  # guests may not learn of others' jobs
 
-    def listen(self, topic: str, listener: Listener, guests: bool = False) -> None:
-        """Take a topic's messages."""
-        roles = FLUX_ROLE_OWNER | FLUX_ROLE_USER if guests else None
+    def listen(self, topic: str, listener: Listener) -> None:
+        """Take a topic's messages. Guests may send them only if `privacy` lists the topic."""
+        roles = FLUX_ROLE_OWNER | FLUX_ROLE_USER if privacy.is_open(topic) else None
         self._handle.msg_watcher_create(
             self._dispatch, FLUX_MSGTYPE_REQUEST, topic, (topic, listener), rolemask=roles
         ).start()
 
-    def answer(self, topic: str, answerer: Answerer, guests: bool = False) -> None:
+    def answer(self, topic: str, answerer: Answerer) -> None:
         """Answer a topic's requests."""
 
         def listener(message: Any) -> None:
             self._reply(message, lambda: answerer(wire.decode(wire.payload(message)), message))
 
-        self.listen(topic, listener, guests)
+        self.listen(topic, listener)
+
+    def confined_to(self, message: Any) -> int | None:
+        """The sender of a request, if private mode lets them know only of their own jobs."""
+        return access.guest(message) if self.private else None
 
     def ask(self, question: Question[T], *arguments: Any) -> Work[T]:
         """Put a question from a task, and wait for its answer."""
@@ -103,7 +109,7 @@ class Service:
             elif hasattr(found, "then"):
                 found.then(lambda future: self._reply(message, future.get))
             elif message:
-                self._respond(message, access.screened(found, message, self.private))
+                self._respond(message, found)
         except Exception as error:
             self._refuse(message, error)
 
@@ -114,12 +120,17 @@ class Service:
             except Exception as error:
                 self._refuse(message, error)
 
-        if answer and any(map(_is_long, answer.values())):
-            self._long_answers.start(self._respond_in_steps(message, answer)).then(refuse_if_failed)
-        else:
-            self._handle.respond(message, answer)
+        steps = self._respond_in_steps(message, answer)
+        with contextlib.suppress(StopIteration):  # a short answer is sent in the first step
+            next(steps)
+            self._long_answers.start(steps).then(refuse_if_failed)
 
-    def _respond_in_steps(self, message: Any, answer: dict[str, Any]) -> Steps[None]:
+    def _respond_in_steps(self, message: Any, answer: dict[str, Any] | None) -> Steps[None]:
+        if answer and (user := access.guest(message)) is not None:
+            answer = yield from privacy.screened(message.topic, answer, Guest(user, self.private))
+        if not answer or not any(map(_is_long, answer.values())):
+            self._handle.respond(message, answer)
+            return
         members = []
         for key, value in answer.items():
             if _is_long(value):

@@ -24,7 +24,7 @@ from fluxsched_py.engine.model.reader import JobspecReader
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.pending.queue import MAX_JOB_ID, MAX_PRIORITY
-from fluxsched_py.engine.report import booking, record
+from fluxsched_py.engine.report import answers, booking, record
 from fluxsched_py.engine.state.inventory import InstanceInheritance, Inventory
 
 __all__ = [
@@ -53,6 +53,7 @@ __all__ = [
     "Start",
     "Verdict",
     "Warn",
+    "answers",
     "booking",
     "record",
     "report",

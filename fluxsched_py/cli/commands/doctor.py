@@ -18,6 +18,7 @@ from fluxsched_py.cli.inputs import site
 from fluxsched_py.cli.instance import fluxion_settings, live
 from fluxsched_py.cli.instance.live import Instance, Unreachable
 from fluxsched_py.cli.text.output import Output, job_name, text
+from fluxsched_py.engine import answers
 from fluxsched_py.files import documents
 from fluxsched_py.sim import cluster, network_files
 from fluxsched_py.topology import codec
@@ -113,7 +114,9 @@ def _unreadable(values: list[dict[str, str]]) -> Iterator[Finding]:
         yield Finding("stored", "error", value["text"], fix)
 
 
-def _drained(entries: list[dict[str, Any]], holders: list[dict[str, Any]]) -> Iterator[Finding]:
+def _drained(
+    entries: list[dict[str, Any]], holders: list[answers.DeviceHolder]
+) -> Iterator[Finding]:
     alike: dict[tuple[str, str], list[str]] = {}
     for entry in entries:
         device = f"{entry['type']}:{entry['name']}"

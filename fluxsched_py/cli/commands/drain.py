@@ -6,6 +6,7 @@ import argparse
 
 from fluxsched_py.cli.instance.live import Instance
 from fluxsched_py.cli.text.output import SCREENFUL, Output, job_name, user_name
+from fluxsched_py.engine import answers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +26,8 @@ def run(args: argparse.Namespace, out: Output) -> None:
     request = {"target": args.target, "device": args.device, "drain": args.command == "drain"}
     with Instance() as instance:
         reason = " ".join(getattr(args, "reason", ()))
-        holders = instance.scheduler("drain", {**request, "reason": reason})["holders"]
+        answer = instance.scheduler("drain", {**request, "reason": reason})
+        holders: list[answers.DeviceHolder] = answer["holders"]
         if out.as_json:
             out.json({"drained": instance.scheduler("status")["drained"], "holders": holders})
             return

@@ -16,7 +16,7 @@ from fluxsched_py.cli.instance.reservations import listed
 from fluxsched_py.cli.text import output
 from fluxsched_py.cli.text.output import Output
 from fluxsched_py.cli.text.times import exact
-from fluxsched_py.engine import REPEATS, booking
+from fluxsched_py.engine import REPEATS, answers, booking
 from fluxsched_py.values import Json
 from rlite import idset
 from rlite.errors import InputError, quote
@@ -198,7 +198,7 @@ def _describe(entry: Json, shares: list[Json], table: Json, out: Output) -> None
         )
 
 
-def _show_overlapping(overlapping: Json, out: Output) -> None:
+def _show_overlapping(overlapping: answers.Overlap, out: Output) -> None:
     jobs = overlapping["overlapping"]
     rows = [
         {
@@ -216,7 +216,7 @@ def _show_overlapping(overlapping: Json, out: Output) -> None:
         out.line("", f"and {number - len(rows)} more; --json lists up to {len(jobs)}")
 
 
-def _fate(job: Json) -> str:
+def _fate(job: answers.OverlappingJob) -> str:
     if job["preempted_at"]:
         return f"is ended at {exact(job['preempted_at'])}"
     return "runs on until it is preempted" if job["standby"] else "runs on"

@@ -14,6 +14,7 @@ from fluxsched_py.cli.drawing import node as node_drawing
 from fluxsched_py.cli.inputs import node as nodes
 from fluxsched_py.cli.instance.live import Instance, Unreachable
 from fluxsched_py.cli.text.output import Output, job_name, text, user_name
+from fluxsched_py.engine import answers
 from fluxsched_py.sim import cluster
 from fluxsched_py.topology import codec, models
 from fluxsched_py.values import Json
@@ -139,7 +140,7 @@ def _tree(node: Json) -> Tree:
     tree = Tree(Text.assemble(text(node["name"], "bold"), f": {', '.join(counts)}{down}"))
     drained = {(e["type"], e["name"]): e["reason"] for e in node.get("drained", ())}
 
-    def state(kind: str, name: str, jobs: list[Json]) -> Text:
+    def state(kind: str, name: str, jobs: list[answers.JobOnNode]) -> Text:
         note = Text(" ".join(["", *[job_name(job["id"]) for job in jobs]]), "yellow")
         if (kind, name) in drained:
             note.append(f"  drained: {printable(drained[kind, name])}", "red")

@@ -59,6 +59,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
         state = job["state"]
         reason = _outside_the_scheduler(instance, job, state)
         answer = {} if reason else with_window(instance, instance.scheduler("why", {"id": jobid}))
+    answer.pop("user", None)
     if not answer.pop("queued", False):
         answer = {"reason": reason or "it has not reached the scheduler yet"}
     answer = {"id": jobid, "jobid": job_name(jobid), "state": state, **worded(answer)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fluxsched_py import values
+from fluxsched_py.engine import answers
 from fluxsched_py.topology.graph import NO_NUMA, Device, Graph
 from rlite import idset
 from rlite.idset import members
@@ -113,7 +114,7 @@ def domain_title(numa: int | None, domain: dict[str, Any]) -> str:
     return "no NUMA node" if numa is None else f"NUMA {numa}{size}"
 
 
-def holders(node: dict[str, Any], kind: str, number: int) -> list[dict[str, Any]]:
+def holders(node: dict[str, Any], kind: str, number: int) -> list[answers.JobOnNode]:
     """The jobs that hold a core or a GPU, or a share of it."""
     return [
         job

@@ -6,7 +6,7 @@ import time
 
 from fluxsched_py.cli.text.output import Output, job_name, some_hosts, user_name
 from fluxsched_py.cli.text.times import clock, moment
-from fluxsched_py.engine import Reason
+from fluxsched_py.engine import Reason, answers
 from fluxsched_py.values import Json
 from rlite.words import length, plural
 
@@ -61,15 +61,15 @@ def show_wait(out: Output, answer: Json) -> None:
         out.line("start", "unknown: no time that it would fit into is in sight")
     elif where:
         out.line("start", f"unknown: jobs{where} have no time limit, or are past it")
-    running = answer.get("in_the_way", [])
+    running: list[answers.JobInTheWay] = answer.get("in_the_way", [])
     shown = running if out.verbose else running[:_MOST_IN_THE_WAY]
-    rows = [_row(job, ends=job["end"] and moment(job["end"])) for job in shown]
+    rows = [_row(job, ends=_moment(job["end"])) for job in shown]
     more = answer.get("more_in_the_way") or 0
     preempts = answer["reason"].startswith("preempting")
     title = "Standby jobs that make way" if preempts else "Running jobs in the way"
     _show_jobs(out, title, rows, len(running) + more)
-    ahead = answer.get("ahead", ())
-    rows = [_row(job, starts=job["start"] and moment(job["start"])) for job in ahead]
+    pending: list[answers.JobAhead] = answer.get("ahead", [])
+    rows = [_row(job, starts=_moment(job["start"])) for job in pending]
     _show_jobs(out, "Pending jobs ahead", rows, answer.get("jobs_ahead") or 0)
 
 
@@ -86,7 +86,11 @@ def _free(answer: Json) -> str:
     return ", ".join(words + [f"{amount} {kind}" for kind, amount in pools.items()])
 
 
-def _row(job: Json, **times: str | None) -> dict[str, str | None]:
+def _moment(when: float | None) -> str | None:
+    return moment(when) if when else None
+
+
+def _row(job: answers.NamedJob, **times: str | None) -> dict[str, str | None]:
     return {"job": job_name(job["id"]), "user": user_name(job["user"]), **times}
 
 

@@ -1,6 +1,6 @@
 """Questions for `Engine.inquire` and `Engine.answer`, and a job's R. A report changes nothing."""
 
-from fluxsched_py.engine.report import booking, record
+from fluxsched_py.engine.report import answers, booking, record
 from fluxsched_py.engine.report.activity import activity
 from fluxsched_py.engine.report.calendar import (
     choose_nodes,
@@ -31,6 +31,7 @@ __all__ = [
     "NodeState",
     "Sums",
     "activity",
+    "answers",
     "booking",
     "choose_nodes",
     "clashes",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fluxsched_py.engine.calendar.calendar import Stay
 from fluxsched_py.engine.decisions import Preempt
@@ -13,6 +13,7 @@ from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.advance import AdvanceReservation
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Request, Shape
+from fluxsched_py.engine.report.answers import Overlap
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from fluxsched_py.steps import Steps
@@ -196,7 +197,7 @@ def _nearest(situation: Situation, kept: RankSet, spare: RankSet, number: int) -
     return RankSet.of(found[:number])
 
 
-def overlapping(situation: Situation, name: str) -> Steps[dict[str, Any]]:
+def overlapping(situation: Situation, name: str) -> Steps[Overlap]:
     """The running jobs from outside that may last into a reservation's next period."""
     period, jobs = situation.calendar.periods.get(name), dict[int, RunningJob]()
     for rank in RankSet.from_bits(period.reservation.ranks) if period else ():

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from fluxsched_py.engine.model.load import ITEM, SHARE, Key, Load
+from fluxsched_py.engine.report.answers import DeviceHolder
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
 
@@ -14,17 +14,19 @@ MAX_LISTED = 1000
 
 def drained_holders(
     situation: Situation, ranks: Iterable[int] | None = None, user: int | None = None
-) -> Steps[list[dict[str, Any]]]:
+) -> Steps[list[DeviceHolder]]:
     """An entry for each job and drained device: on some ranks or all, of one user or all."""
-    known, found = situation.cluster.inventory, []
+    known, found = situation.cluster.inventory, list[DeviceHolder]()
     for rank in known.drained if ranks is None else ranks:
         devices = sorted(known.drained.get(rank, ()))
         for job in situation.ledger.on_rank.get(rank, ()) if devices else ():
             held = [
                 it for it in devices if user in (None, job.user) and _has(job.grants[rank], *it)
             ]
-            place = {"id": job.id, "user": job.user, "host": known.hosts[rank]}
-            found += [{**place, "type": kind, "name": name} for kind, name in held]
+            found += [
+                DeviceHolder(id=job.id, user=job.user, host=known.hosts[rank], type=kind, name=name)
+                for kind, name in held
+            ]
             if situation.meter.spend(2 + len(devices)):
                 yield
         if len(found) >= MAX_LISTED:

@@ -10,6 +10,7 @@ from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.model.load import SHARE, Load
 from fluxsched_py.engine.model.ranks import runs_at
 from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.report.answers import JobPart, PlannedRun, PlannedStart
 from fluxsched_py.engine.report.outlook import foresee
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, RunningJob
@@ -43,7 +44,7 @@ def running_page(situation: Situation, after: ExpectedEnd | None, user: int | No
     return {"jobs": jobs, "next": None}
 
 
-def _running(situation: Situation, job: RunningJob, taken_at: float) -> Steps[Json]:
+def _running(situation: Situation, job: RunningJob, taken_at: float) -> Steps[PlannedRun]:
     """`taken_at` is the promised start that needs its resources."""
     end = min(job.due, taken_at)
     return {
@@ -57,13 +58,13 @@ def _running(situation: Situation, job: RunningJob, taken_at: float) -> Steps[Js
     }
 
 
-def _parts(situation: Situation, holdings: list[Holding]) -> Steps[list[Json]]:
+def _parts(situation: Situation, holdings: list[Holding]) -> Steps[list[JobPart]]:
     parts = []
     for block, nodes, grant in holdings:
         runs = runs_at(block, nodes)
         shares = sum([amount for key, amount in grant.extras if key.kind == SHARE]) / WHOLE_GPU
-        amounts = {"cores": count(grant.cores), "gpus": count(grant.gpus), "shares": shares}
-        parts.append({"ranks": idset.encode_runs(runs), **amounts})
+        cores, gpus = count(grant.cores), count(grant.gpus)
+        parts.append(JobPart(ranks=idset.encode_runs(runs), cores=cores, gpus=gpus, shares=shares))
         if situation.meter.spend(8 + len(runs)):
             yield
     return parts
@@ -93,7 +94,7 @@ def promises(situation: Situation, after: int, user: int | None) -> Steps[Json]:
     return {"jobs": jobs, "next": None}
 
 
-def _promise(job: PendingJob, start: float | None, parts: list[Json]) -> Json:
+def _promise(job: PendingJob, start: float | None, parts: list[JobPart]) -> PlannedStart:
     return {
         "id": job.id,
         "user": job.user,
@@ -105,7 +106,7 @@ def _promise(job: PendingJob, start: float | None, parts: list[Json]) -> Json:
     }
 
 
-def _claimed(situation: Situation, claims: dict[int, Load]) -> Steps[list[Json]]:
+def _claimed(situation: Situation, claims: dict[int, Load]) -> Steps[list[JobPart]]:
     alike: dict[tuple[int, int], list[int]] = {}
     for rank, claim in claims.items():
         # Its shares and other amounts include those of other jobs, so they are left out.

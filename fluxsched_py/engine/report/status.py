@@ -8,6 +8,7 @@ from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM
 from fluxsched_py.engine.model.node_type import FIRST_DOMAIN, NodeType
 from fluxsched_py.engine.model.ranks import Positions, RankSet, bits_at
 from fluxsched_py.engine.report import record
+from fluxsched_py.engine.report.answers import JobOnNode
 from fluxsched_py.engine.report.nodes import Sums, states_in
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.index import Shard
@@ -131,9 +132,9 @@ def node_status(situation: Situation, rank: int) -> Steps[Json]:
     jobs = []
     for job in situation.ledger.on_rank.get(rank, ()):
         grant = job.grants[rank]
-        ids = {"cores": idset.encode(grant.cores), "gpus": idset.encode(grant.gpus)}
+        cores, gpus = idset.encode(grant.cores), idset.encode(grant.gpus)
         held = record.describe_extras(grant.extras)
-        jobs.append({"id": job.id, "user": job.user, **ids, "held": held})
+        jobs.append(JobOnNode(id=job.id, user=job.user, cores=cores, gpus=gpus, held=held))
         if situation.meter.spend(5):
             yield
     return {

@@ -13,6 +13,7 @@ from fluxsched_py.engine.model import words
 from fluxsched_py.engine.model.load import collide
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.report.answers import JobAhead, JobInTheWay
 from fluxsched_py.engine.serving import reasons, victims
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
@@ -52,7 +53,9 @@ def preempting(
         "estimate": start,
         "needs": words.needs(request),
         "hosts": hostlist.compress(hosts[n] for n in ranks_held(choice.placement.holdings)),
-        "in_the_way": [{"id": job.id, "user": job.user, "end": start} for job in jobs[:MAX_LISTED]],
+        "in_the_way": [
+            JobInTheWay(id=job.id, user=job.user, end=start) for job in jobs[:MAX_LISTED]
+        ],
         "more_in_the_way": max(0, len(jobs) - MAX_LISTED),
     }
 
@@ -88,13 +91,13 @@ def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
 
 
 def _may_enter(situation: Situation, job: PendingJob, start: float) -> Steps[str | None]:
-    """The first promise for a job's user that has nodes for it before it would start."""
+    """The first reservation for a job's user that has nodes for it before it would start."""
     periods, ranks = [], job.job_class.eligible_ranks.bits()
     for period in () if job.stay.reservation else situation.calendar.periods.values():
-        promise = period.reservation
-        if period.start < start and promise.ranks & ranks and job.user in promise.users:
+        reservation = period.reservation
+        if period.start < start and reservation.ranks & ranks and job.user in reservation.users:
             periods.append(period)
-        if situation.meter.spend(1 + len(promise.users) // 50):
+        if situation.meter.spend(1 + len(reservation.users) // 50):
             yield
     return min(periods).reservation.name if periods else None
 
@@ -131,7 +134,7 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
         promise = book.by_job.get(it.id)
         return book.estimate(promise, situation.now) if promise else it.takeover_due
 
-    ahead = [{"id": it.id, "user": it.user, "start": start(it)} for it in first]
+    ahead = [JobAhead(id=it.id, user=it.user, start=start(it)) for it in first]
     return {"jobs_ahead": number, "ahead": ahead}
 
 
@@ -155,7 +158,7 @@ def _in_the_way(situation: Situation, promise: Promise) -> Steps[Json]:
     last_first.sort(key=lambda job: job.end, reverse=True)
     return {
         "in_the_way": [
-            {"id": job.id, "user": job.user, "end": job.due if job.end.time < math.inf else None}
+            JobInTheWay(id=job.id, user=job.user, end=job.due if job.end.time < math.inf else None)
             for job in last_first[:MAX_LISTED]
         ],
         "more_in_the_way": max(0, len(last_first) - MAX_LISTED),
