@@ -77,7 +77,7 @@ def _terms_inside(operator: str, text: str) -> int:
 
 
 def _joined(texts: Sequence[str]) -> Sequence[str]:
-    """The same hosts or ids in fewer strings, since each string has a cost of its own."""
+    """Join hostlists or idsets into fewer strings, since each string has a cost of its own."""
     if len(texts) == 1:
         return texts
     bracketed = [text for text in texts if "[" in text]
@@ -119,7 +119,7 @@ def evaluate(
         return having ^ (having & excluded) if excluded else having
 
     def value(node: Constraint) -> int:
-        """Always a subset of `ranks`."""
+        """The subset of `ranks` that meets one node of the constraint."""
         operator, operands = node
         if operator == "hostlist":
             return ranks & on_hosts(operands)

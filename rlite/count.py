@@ -42,7 +42,10 @@ class Count(NamedTuple):
         return 0
 
     def times(self, other: Count) -> Count:
-        """This count inside another. If both are ranges, the other is held at its least."""
+        """The total when this count is inside each of another.
+
+        If both are ranges, the other is held at its least.
+        """
         ranged, factor = (other, self.least) if self.least == self.most else (self, other.least)
         return Count(tuple((a * factor, b * factor, step * factor) for a, b, step in ranged.spans))
 

@@ -110,7 +110,7 @@ def encode_runs(pairs: Iterable[tuple[int, int]]) -> str:
 
 
 def encode_joined(pairs: Iterable[tuple[int, int]]) -> str:
-    """The same for disjoint runs in any order, which may touch."""
+    """The idset string for disjoint runs that may touch, and may come in any order."""
     joined: list[tuple[int, int]] = []
     for first, last in sorted(pairs):
         if joined and joined[-1][1] + 1 == first:

@@ -4,7 +4,7 @@ _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 
 
 def f58(jobid: int, prefix: str = "ƒ") -> str:
-    """The form that Flux shows. Flux also reads it with a plain ``f`` in front."""
+    """A job id in the form that Flux shows. Flux also reads it with a plain ``f`` in front."""
     digits = ""
     while jobid or not digits:
         jobid, digit = divmod(jobid, 58)

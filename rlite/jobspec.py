@@ -150,7 +150,10 @@ def _walk(tree: object, above: tuple[_Vertex, ...], found: list[_Vertex]) -> Non
 
 
 def _check_name(key: str, name: object) -> None:
-    """Types and units are repeated in messages and reports, and kept while the job waits."""
+    """Refuse a type or unit that is not fit to keep.
+
+    Both are repeated in messages and reports, and kept while the job waits.
+    """
     if not isinstance(name, str) or len(name) > MAX_NAME or not name.isprintable():
         raise InputError(
             f"a resource's {key} must be at most {MAX_NAME} printable characters, not {quote(name)}"

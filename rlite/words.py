@@ -29,7 +29,7 @@ def length(seconds: float) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """At most `limit` characters, cut after a word or an item of a list, and marked if cut.
+    """Cut text to at most `limit` characters, after a word or an item of a list, and mark the cut.
 
     Only a word that fills over half of the room is itself cut, so that some of it is seen.
     """

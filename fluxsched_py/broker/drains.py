@@ -30,7 +30,10 @@ Entry = dict[str, Any]
 
 
 class Drains:
-    """Makes one change at a time. It is stored first, and only then put in force."""
+    """Keeps the drained devices, and makes one change at a time.
+
+    A change is stored first, and only then put in force.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,10 @@ class Drains:
         self._load()
 
     def _load(self) -> None:
-        """A broken device must stay out of use, so whatever names one is in force."""
+        """Put the stored drains in force.
+
+        A broken device must stay out of use, so even a damaged entry counts if it names one.
+        """
         inventory, unread = self._inventory, []
         found = self.stored.read_list("devices")
         for stored in _objects_in(self.stored.text or b"") if self.stored.is_locked else found:
@@ -71,7 +77,7 @@ class Drains:
         inventory.set_drained({rank: frozenset(some) for rank, some in self._on_rank.items()})
 
     def listen(self) -> None:
-        """Begin to answer."""
+        """Begin to answer the requests about drained devices."""
         self._service.answer("sched.topo-drain", self._drain)
         self._service.answer("sched.topo-holders", self._holders)
 

@@ -82,7 +82,10 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self._armed_for = math.inf
 
     def _refuse_to_load(self, reason: str) -> NoReturn:
-        """Flux prints the error only on the broker's stderr, so it is logged as well."""
+        """Log why the module cannot load, and raise.
+
+        Flux itself prints the error only on the broker's stderr.
+        """
         self.log.error(wire.printable(reason))
         raise InputError(reason) from None
 
@@ -295,7 +298,10 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.engine.cancel(int(wire.decode(wire.payload(message))["id"]))
 
     def _prioritize(self, message: Any) -> None:
-        """It may name every pending job, so the engine reads the pairs as it comes to them."""
+        """Pass new priorities to the engine.
+
+        The message may name every pending job, so the engine reads the pairs as it comes to them.
+        """
         pairs = _ID_AND_PRIORITY.finditer(wire.payload(message))
         self.engine.prioritize((int(pair[1]), int(pair[2])) for pair in pairs)
 

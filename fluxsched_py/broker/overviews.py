@@ -21,7 +21,7 @@ class Overviews:
         self._service, self._engine, self._stats = service, engine, stats
 
     def listen(self) -> None:
-        """Begin to answer."""
+        """Begin to answer the requests about the whole instance."""
         for name, answerer in (
             ("nodes", self._nodes),
             ("activity", self._activity),
@@ -57,6 +57,9 @@ class Overviews:
         return self._page(report.promises, after, message)
 
     def _page(self, question: Question[Json], after: object, message: Any) -> Inquiry:
-        """In private mode a guest pages through their own jobs, so `next` tells of no other."""
+        """Ask for a page of jobs.
+
+        In private mode a guest pages through only their own, so that `next` tells of no other job.
+        """
         user = self._service.confined_to(message)
         return Inquiry(question, (after, user), lambda page: {**page, "only_own": user is not None})

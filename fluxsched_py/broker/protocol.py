@@ -105,7 +105,7 @@ class Allocations:
         self.due = start.time + _QUIET
 
     def _own_trees(self, execution: dict[str, Any]) -> str:
-        """RFC 49 wants the trees of an allocation cut to its ranks."""
+        """The `children` key of a job's R. RFC 49 wants the trees cut to the job's ranks."""
         if not self._trees:
             return ""
         ranks = idset.decode(",".join(entry["rank"] for entry in execution["R_lite"]))
@@ -132,7 +132,10 @@ class Allocations:
 
 
 def _passed_on(scheduling: dict[str, Any]) -> dict[str, Any]:
-    """What every job gets of the instance's `scheduling`. Fluxion's graph is of all nodes."""
+    """What every job gets of the instance's `scheduling`.
+
+    Fluxion's graph is left out, since it describes all nodes.
+    """
     kept = {key: value for key, value in scheduling.items() if key not in (record.KEY, "graph")}
     if str(kept.get("writer", "fluxion")).partition(":")[0] == "fluxion":
         kept.update(_NO_GRAPH)

@@ -37,7 +37,10 @@ class _Booked(NamedTuple):
 
 
 class Reservations:
-    """Makes one change at a time. It is stored first, and only then put in force."""
+    """Keeps the advance reservations, and makes one change at a time.
+
+    A change is stored first, and only then put in force.
+    """
 
     def __init__(self, handle: Any, inventory: Inventory, service: Service, log: Any) -> None:
         self._inventory, self._service, self._log = inventory, service, log
@@ -52,7 +55,7 @@ class Reservations:
         self._booted = handle.timer_watcher_create(_BOOT_TIME, self._after_boot).start()
 
     def listen(self) -> None:
-        """Begin to answer."""
+        """Begin to answer the requests about reservations."""
         self._service.answer("sched.topo-reserve", self._reserve)
         self._service.answer("sched.topo-unreserve", self._unreserve)
         self._service.answer("sched.topo-overlapping", self._overlapping)
@@ -87,7 +90,10 @@ class Reservations:
         return booking.ranks_of(entry["among"], self._inventory) & self._inventory.ranks
 
     def _put(self, changed: dict[str, _Booked | None]) -> Work[None]:
-        """Change or remove some, and forget those that are over."""
+        """Store and apply changes to reservations, where None removes one.
+
+        Reservations that are over are forgotten.
+        """
         now, booked = time.time(), {**self._booked, **changed}
         kept = {name: it for name, it in booked.items() if it and not it.reservation.is_over(now)}
         texts = ",".join([*[it.text for it in kept.values()], *self._unread])
@@ -112,7 +118,10 @@ class Reservations:
         return self._tasks.start(self._add(wanted, ranks, replace, time.time()))
 
     def _add(self, wanted: AdvanceReservation, ranks: int, replace: bool, now: float) -> Work[Json]:
-        """`ranks` are its nodes, or if it is by count those to choose from."""
+        """Make or replace a reservation.
+
+        `ranks` are its nodes, or if it is by count the nodes to choose from.
+        """
         inventory, name = self._inventory, wanted.name
         self._check_changeable(name)
         others = [it for it in inventory.reservations.values() if not it.is_over(now)]
@@ -186,7 +195,7 @@ class Reservations:
         return Inquiry(report.jobs_inside, (), page)
 
     def nodes_changed(self, lost: int) -> None:
-        """Some ranks have gone down or left. Any others may have come up."""
+        """Mend the reservations after the `lost` ranks have gone, or others have come up."""
         inventory = self._inventory
         self._lost = (self._lost | lost) & ~(inventory.up & inventory.ranks)
         if self._lost and self._booked and not (self._mending or self.stored.is_locked):

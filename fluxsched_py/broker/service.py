@@ -34,7 +34,10 @@ class Inquiry(NamedTuple):
 
 
 class Service:
-    """An answerer returns its answer, an `Inquiry`, or a future to answer after."""
+    """Routes requests to answerers, and sends their answers.
+
+    An answerer returns its answer, an `Inquiry`, or a future to answer after.
+    """
 
     def __init__(
         self, handle: Any, engine: Engine, log: Any, handled: Callable[[float], None]

@@ -10,6 +10,7 @@ from fluxsched_py.engine import Engine, Start
 
 _SAMPLES = 1024
 _PAUSE_BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)  # seconds
+# `reservations` counts promises; `advance_reservations` counts those of `flux topo reserve`.
 _COUNTS = (
     "pending_jobs", "running_jobs", "reservations", "node_types",
     "passes", "started", "backfilled", "denied", "inexact", "preempted", "advance_reservations",
@@ -56,7 +57,7 @@ class Stats:
         engine.clear_stats()
 
     def report(self, engine: Engine) -> dict[str, Any]:
-        """Everything, as JSON values. A ratio is null until it has something to divide by."""
+        """All statistics, as JSON values. A ratio is null until it has something to divide by."""
         counts, recent = engine.stats(), sorted(1000 * seconds for seconds in self._recent)
         hits, misses = counts["cache_hits"], counts["cache_misses"]
 

@@ -16,7 +16,10 @@ VERSION = 1
 
 
 class Stored:
-    """One key. A value that is damaged, or that a later release wrote, is never overwritten."""
+    """One key of the KVS.
+
+    A value that is damaged, or that a later release wrote, is never overwritten.
+    """
 
     def __init__(self, handle: Any, key: str, log: Any) -> None:
         self._handle, self.key, self._log = handle, key, log
@@ -26,7 +29,10 @@ class Stored:
         self.is_locked = False  # the problem forbids a commit
 
     def read(self) -> dict[str, Any] | None:
-        """The value, waiting for it. None if there is none, or if the key `is_locked` now."""
+        """Read the value and wait for it.
+
+        Returns None if there is none, or if the key `is_locked` now.
+        """
         try:
             self.text = wire.looked_up(wire.lookup(self._handle, self.key))
             value = None if self.text is None else json.loads(self.text)
@@ -76,7 +82,10 @@ class Stored:
             )
 
     def commit(self, members: str) -> Work[None]:
-        """Store an object with these members, as JSON text, or raise OSError. One at a time."""
+        """Store an object with these members, given as JSON text, or raise OSError.
+
+        Only one commit may be under way at a time.
+        """
         self.check_writable()
         text = f'{{"version":{VERSION},{members}}}'
         try:

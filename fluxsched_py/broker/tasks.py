@@ -32,7 +32,7 @@ class Outcome:
         self._callback: Callable[[Outcome], object] = Outcome.get
 
     def then(self, callback: Callable[[Outcome], object]) -> None:
-        """Have this called when the result is there."""
+        """Have the callback called when the result is there."""
         self._callback = callback
 
     def get(self) -> Any:
@@ -42,7 +42,7 @@ class Outcome:
         return self._value
 
     def settle(self, value: Any, error: Exception | None = None) -> None:
-        """Give the result or an error."""
+        """Give the outcome its result or an error, and call the callback."""
         self._value, self._error = value, error
         self._callback(self)
 

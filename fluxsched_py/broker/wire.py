@@ -30,7 +30,7 @@ _key = ffi.new("char[128]")
 
 
 def dumps(value: object) -> str:
-    """Compact JSON."""
+    """Encode a value as compact JSON."""
     return _dumps(value)
 
 
@@ -57,7 +57,10 @@ def decode(text: bytes) -> dict[str, Any]:
 
 
 def _has_too_many_values(text: bytes) -> bool:
-    """Parsing costs by the value. Each follows a comma or a bracket that is outside strings."""
+    """Whether JSON text would take too long to parse.
+
+    The cost is by the value, and each value follows a comma or a bracket that is outside strings.
+    """
     text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     if text.count(b'"') > 4 * MAX_VALUES:  # a key and a value have two each
         return True
@@ -78,7 +81,7 @@ def payload(message: Any) -> bytes:
 
 
 def envelope(message: Any) -> Any:
-    """All of a request that is needed to answer it, without its payload."""
+    """Keep what is needed to answer a request, which is all of it but its payload."""
     return ffi.gc(lib.flux_msg_copy(message.pimpl.handle, False), lib.flux_msg_destroy)
 
 

@@ -45,7 +45,10 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """The message may repeat an argument, such as the name of someone else's file."""
+        """Exit with a printable message.
+
+        It may repeat an argument, such as the name of someone else's file.
+        """
         super().error(printable(message))
 
 
@@ -60,7 +63,7 @@ def top_parser() -> argparse.ArgumentParser:
 
 
 def declare(parser: argparse.ArgumentParser, name: str) -> None:
-    """Make a parser that of one command. This imports the command."""
+    """Give a parser the options of one command. This imports the command."""
     file, text = COMMANDS[name]
     parser.description = text[0].upper() + text[1:] + "."
     parser.add_argument("--json", action="store_true", help="print JSON")

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fluxsched_py.config.limits import table_at
-from fluxsched_py.config.queues import MAX_RESERVATIONS
+from fluxsched_py.config.queues import MAX_PROMISES
 
 RESOURCE = "sched-fluxion-resource"
 QMANAGER = "sched-fluxion-qmanager"
@@ -58,7 +58,10 @@ def queue_policies(tables: Mapping[str, Any]) -> dict[str, str]:
 
 
 def beneath(ours: Mapping[str, Any], tables: Mapping[str, Any]) -> dict[str, Any]:
-    """Our table, with what Fluxion's tables say where it is silent. Our queues must be valid."""
+    """Our table, with what Fluxion's tables say where it is silent.
+
+    The queues in our table must already be valid.
+    """
     found = dict(ours)
     if gives_whole_nodes(tables):
         found.setdefault("exclusive", True)
@@ -69,8 +72,8 @@ def beneath(ours: Mapping[str, Any], tables: Mapping[str, Any]) -> dict[str, Any
         else:
             queues = found["queues"] = dict(found.get("queues", {}))
             queues[queue] = {"queue-policy": policy, **queues.get(queue, {})}
-    if depth := _reservation_depth(tables):
-        found.setdefault("reservation-depth", min(depth, MAX_RESERVATIONS))
+    if depth := _most_promises(tables):
+        found.setdefault("reservation-depth", min(depth, MAX_PROMISES))
     return found
 
 
@@ -86,8 +89,8 @@ def _their_policies(tables: Mapping[str, Any]) -> dict[str, str]:
     return found
 
 
-def _reservation_depth(tables: Mapping[str, Any]) -> int:
-    """The most reservations that Fluxion makes in a queue, or 0 if no queue has several."""
+def _most_promises(tables: Mapping[str, Any]) -> int:
+    """The most promises that Fluxion makes in a queue, or 0 if no queue has several."""
     qmanager, names = settings(tables, QMANAGER), _their_policies(tables).values()
 
     def number(params: str, key: str, default: int) -> int:

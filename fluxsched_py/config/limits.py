@@ -17,7 +17,7 @@ class JobSize(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """What holds for the jobs of one queue."""
+    """The limits that hold for the jobs of one queue."""
 
     most: JobSize
     # False where Fluxion gave every job whole nodes: the site chose its limits with those left out.
@@ -40,7 +40,10 @@ def table_at(table: object, *path: str) -> dict[str, Any]:
 
 
 def _maximum(table: object) -> dict[str, int]:
-    """With -1, a queue lifts the limit of the site."""
+    """The limits on a job's size that one table sets.
+
+    With -1, a queue lifts the limit of the site.
+    """
     given = table_at(table, "policy", "limits", "job-size", "max")
     return {
         key: UNLIMITED if given[key] < 0 else given[key]

@@ -19,7 +19,7 @@ _LEVEL = re.compile(r"[a-z][a-z0-9_-]{0,31}")
 
 
 def entries(name: str, value: object) -> tuple[NetworkEntry, ...]:
-    """The array's entries. Their files are not opened here."""
+    """Read the entries of `[[sched-topo.network]]`. Their files are not opened here."""
     if not isinstance(value, list) or len(value) > MAX_ENTRIES:
         raise InputError(f"{name} must be at most {MAX_ENTRIES} tables, each headed [[{name}]]")
     return tuple(_entry(*entry) for entry in resources.entries(name, value))

@@ -13,12 +13,12 @@ from rlite.errors import InputError, quote
 
 FAIR = "fair"
 MAX_QUEUES = 4096
-MAX_RESERVATIONS = 256
+MAX_PROMISES = 256
 JOB_DEFAULTS = ("locality", "max-distance", "wait", "bind", "switches", "within", "segment")
 
 
 class QueueRules(NamedTuple):
-    """What holds for the jobs of one queue. Each field is the config key of the same name."""
+    """The rules for the jobs of one queue. Each field is the config key of the same name."""
 
     exclusive: bool
     queue_policy: str

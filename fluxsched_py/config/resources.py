@@ -62,7 +62,7 @@ class HostSets:
         self._hosts = self._characters = 0
 
     def read(self, name: str, entry: dict[str, Any]) -> frozenset[str] | None:
-        """An entry's `hosts`, or None for all."""
+        """An entry's `hosts`, or None if it is for all hosts."""
         if "hosts" not in entry:
             return None
         text = entry["hosts"]
@@ -125,7 +125,7 @@ def _attributes(name: str, entry: dict[str, Any], inherited: Attributes = ()) ->
 
 
 def _item(name: str, value: object, place: tuple[int | None, str], shared: Attributes) -> ItemSpec:
-    """A name, or a table that may override the place and attributes of its entry."""
+    """Read one item: a name, or a table that may override the place and attributes of its entry."""
     attributes = shared
     if isinstance(value, dict):
         own = values.table(name, value, _ITEM_KEYS, ("name",))
@@ -180,7 +180,10 @@ def pool(name: str, value: object) -> tuple[str, int]:
 
 
 def from_swarm(terms: Iterable[str]) -> list[Declaration]:
-    """Swarm's rule: one integer makes a counter, and anything else names an item."""
+    """Read resources by swarm's rule.
+
+    One integer makes a counter, and anything else names an item.
+    """
     kinds: dict[str, list[str]] = {}
     for term in terms:
         if term.count("=") != 1:
@@ -216,7 +219,7 @@ def check_together(name: str, declared: Sequence[Declaration], pools: Sequence[s
 
 
 def _check_items_differ(name: str, declared: Sequence[Declaration]) -> None:
-    """An item's name may be used again only on other hosts."""
+    """Refuse two items of one name, unless they are on different hosts."""
     uses: dict[tuple[str, str], list[frozenset[str] | None]] = {}
     for entry in declared:
         for item in entry.items:

@@ -13,7 +13,7 @@ from fluxsched_py import values
 from fluxsched_py.config import fluxion, limits, network, queues, resources
 from fluxsched_py.config.limits import JobSize, Limits
 from fluxsched_py.config.network import NetworkEntry
-from fluxsched_py.config.queues import MAX_RESERVATIONS, QueueRules
+from fluxsched_py.config.queues import MAX_PROMISES, QueueRules
 from fluxsched_py.config.resources import Declaration, HostSets
 from fluxsched_py.options import Options
 from rlite import idset
@@ -34,7 +34,7 @@ class Config:
     """Site policy. Each field is the config key of the same name."""
 
     queue_policy: str = "easy"
-    reservation_depth: int = 8
+    reservation_depth: int = 8  # how many blocked jobs get a promise under `conservative`
     queue_depth: int = 0  # 0 is unlimited
     node_order: str = "best"
     gpu_order: str = "pci"
@@ -153,7 +153,7 @@ def _pools(name: str, value: object) -> tuple[tuple[str, int], ...]:
 
 _READERS: dict[str, Callable[[str, object], Any]] = {
     **queues.READERS,
-    "reservation-depth": lambda name, value: values.integer(name, value, 1, MAX_RESERVATIONS),
+    "reservation-depth": lambda name, value: values.integer(name, value, 1, MAX_PROMISES),
     "queue-depth": _queue_depth,
     "gpu-order": _choice("pci", "hwloc"),
     "reserve-cores": _reserve_cores,

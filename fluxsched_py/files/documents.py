@@ -40,7 +40,7 @@ class Document(NamedTuple):
 
 
 def read(path: str, limit: int = MAX_BYTES) -> Document:
-    """A text file; "-" is standard input."""
+    """Read a text file. The path "-" is standard input."""
     data = read_bytes("/dev/stdin" if path == "-" else path, limit, pipes=True)
     text = text_of(data)
     if not text or text.isspace():
@@ -111,7 +111,10 @@ def _json_values(text: str) -> Any:
 
 
 def _check_depth(value: object) -> None:
-    """JSON's parser has no limit of its own, and YAML's aliases nest deeper than its text."""
+    """Refuse a value that is nested too deep.
+
+    JSON's parser has no limit of its own, and YAML's aliases nest deeper than its text.
+    """
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [

@@ -1,4 +1,4 @@
-"""YAML, within limits, as the values that JSON has too."""
+"""Read YAML within limits, into only the kinds of value that JSON has too."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class NotYaml(InputError):
 
 
 class _Loader(_SafeLoader):  # type: ignore[misc]
-    """The tags are set below, and leave PyYAML's own loaders as they are."""
+    """A YAML loader with tags of its own, so that PyYAML's loaders stay as they are."""
 
 
 def _refusal(node: yaml.Node, problem: str) -> InputError:
@@ -38,7 +38,10 @@ def _refusal(node: yaml.Node, problem: str) -> InputError:
 
 
 def _checked(construct: Callable[[Any, Any], Any], what: str) -> Callable[[Any, Any], Any]:
-    """PyYAML's constructors assume that a value fits its tag, and fail in many ways if not."""
+    """Make a constructor refuse a value that does not fit its tag.
+
+    PyYAML's own assume that it fits, and fail in many ways if not.
+    """
 
     def checked(loader: _Loader, node: yaml.Node) -> Any:
         if not isinstance(node, yaml.ScalarNode):

@@ -19,7 +19,10 @@ _PROPERTIES = "the levels of properties"
 
 
 class PropertyLevels(NamedTuple):
-    """Each property that matches a level's glob is a domain of that level."""
+    """Levels that are made of rank properties.
+
+    Each property that matches a level's glob is a domain of that level.
+    """
 
     levels: tuple[str, ...]  # from the top
     globs: tuple[str, ...]
@@ -40,7 +43,10 @@ class Nodes(NamedTuple):
 def read(
     entries: Iterable[str | Mapping[str, str]], loader: lines.Loader = lines.load
 ) -> Steps[list[Description]]:
-    """Each entry is a file's path, or a glob for each level. This finds all that is refused."""
+    """Read the config's entries, each of which is a file's path or a glob for each level.
+
+    Any bad input is refused here, before the network is made.
+    """
     found: list[Description] = []
     for entry in entries:
         if isinstance(entry, str):
@@ -64,7 +70,10 @@ def read(
 
 
 def _without_implied_levels(descriptions: list[Description]) -> Steps[list[Description]]:
-    """Slurm's default block sizes guess at what is above blocks, and another entry knows."""
+    """Drop the levels that come from Slurm's default block sizes.
+
+    They only guess at what is above blocks, and another entry knows.
+    """
     for description in descriptions:
         if isinstance(description, Layout) and description.implied:
             for host, path in description.paths.items():
@@ -77,7 +86,10 @@ def _without_implied_levels(descriptions: list[Description]) -> Steps[list[Descr
 
 
 def nested(descriptions: Sequence[Description], nodes: Nodes, notes: list[str]) -> Steps[Nesting]:
-    """All the descriptions as one. Blocks are laid over the rest, so that they stay whole."""
+    """Merge all descriptions into one nesting.
+
+    Blocks are laid over the rest, so that they stay whole.
+    """
     nesting = Nesting((), {})
     for description in sorted(descriptions, key=lambda d: BLOCK in d.levels):
         if isinstance(description, Layout):
@@ -90,7 +102,7 @@ def nested(descriptions: Sequence[Description], nodes: Nodes, notes: list[str]) 
 
 
 def network(descriptions: Sequence[Description], nodes: Nodes) -> Steps[tuple[Network, list[str]]]:
-    """The network, and notes on what is odd about it."""
+    """Make the network of some nodes, with notes on what is odd about it."""
     notes: list[str] = []
     nesting = yield from nested(descriptions, nodes, notes)
     members: dict[Path, list[int]] = {}

@@ -16,7 +16,7 @@ _DEFAULT_RUNS = (2, 4, 8, 16)
 
 
 class Block(NamedTuple):
-    """A base block."""
+    """A base block, which is Slurm's smallest."""
 
     line: Line
     nodes: list[str]
@@ -35,7 +35,10 @@ def add_size(sizes: list[int], text: str) -> None:
 
 
 def layout(source: str, blocks: dict[str, Block], sizes: list[int]) -> Steps[Layout]:
-    """Without sizes, Slurm's default ones hold, as far as they divide the blocks."""
+    """The layout of a file's blocks.
+
+    Without sizes, Slurm's default ones hold, as far as they divide the blocks.
+    """
     if sizes:
         base = sizes[0]
         runs = sorted((size // base for size in sizes[1:]), reverse=True)

@@ -25,7 +25,10 @@ _Tier = dict[str, _Domain]
 
 
 def conf(cables: Cables, wanted: Collection[str] | None) -> tuple[list[str], list[str]]:
-    """The lines of the file, and notes. With `wanted`, other hosts are left out."""
+    """The lines of a topology.conf for some cables, and notes.
+
+    With `wanted`, other hosts are left out.
+    """
     leaves_of: dict[str, set[str]] = {}
     hosts = _known_as({host for host, _ in cables.adapters.values() if host}, wanted)
     for host, switch in cables.adapters.values():
@@ -76,9 +79,10 @@ def _short(host: str) -> str:
 
 
 def _leaves(leaves_of: dict[str, set[str]]) -> _Tier:
-    """On a rail fabric, hosts share a set of leaves, less any rails that they have lost.
+    """Group hosts into leaf domains.
 
-    The commonest sets go first, so that one host with a stray cable joins no two leaves.
+    On a rail fabric, hosts share a set of leaves, less any rails that they have lost. The commonest
+    sets go first, so that one host with a stray cable joins no two leaves.
     """
     hosts_on: dict[frozenset[str], list[str]] = {}
     for host in sorted(leaves_of, key=names.natural):

@@ -18,9 +18,10 @@ class Group(NamedTuple):
 
 
 class Network(NamedTuple):
-    """A domain is the groups whose paths agree down to its level. No rank is in two groups.
+    """The levels of a network and its lowest domains.
 
-    Ranks that are in no group can still run jobs. With no levels, there is no network.
+    A domain is the groups whose paths agree down to its level. No rank is in two groups. Ranks that
+    are in no group can still run jobs. With no levels, there is no network.
     """
 
     levels: tuple[str, ...] = ()  # their names, from the top

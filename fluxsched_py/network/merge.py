@@ -17,12 +17,15 @@ class Nesting(NamedTuple):
     paths: dict[int, Path]
 
     def path(self, rank: int) -> Path:
-        """The path of any rank."""
+        """The path of a rank, even of one that is in no domain."""
         return self.paths.get(rank) or (OUTSIDE,) * len(self.levels)
 
 
 def merged(whole: Nesting, other: Nesting, notes: list[str]) -> Steps[Nesting]:
-    """No domain of `whole` is cut. Each of its levels goes as low as that allows."""
+    """Merge two nestings without cutting any domain of `whole`.
+
+    Each of its levels goes as low as that allows.
+    """
     depths = []  # for each level of `whole`, how many of the other's are above it
     adopted: dict[int, Path] = {}
     for level in range(len(whole.levels)):

@@ -14,7 +14,7 @@ from rlite.words import plural
 
 
 class Switch(NamedTuple):
-    """A leaf has nodes, or nothing; any other switch has children."""
+    """One switch of a file. A leaf has nodes or nothing, and any other switch has children."""
 
     line: Line
     nodes: list[str]
@@ -22,12 +22,12 @@ class Switch(NamedTuple):
 
 
 def level_name(height: int) -> str:
-    """Leaves are at height 0."""
+    """The name of the level at a height, where leaves are at height 0."""
     return {0: LEAF, 1: "spine"}.get(height, f"level{height + 1}")
 
 
 def layout(source: str, switches: dict[str, Switch]) -> Steps[Layout]:
-    """A domain has the name of one of its switches."""
+    """The layout of a file's switches. Each domain has the name of one of its switches."""
     tiers = yield from _tiers(switches)
     tree = _Tree(switches)
     yield from tree.add_leaves(tiers[0])
@@ -110,7 +110,7 @@ def _measure(start: str, switches: dict[str, Switch], heights: dict[str, int]) -
 
 
 class _Tree:
-    """Grows from the leaves, a tier at a time."""
+    """A tree of domains that grows from the leaves, a tier at a time."""
 
     def __init__(self, switches: dict[str, Switch]) -> None:
         self._switches = switches
@@ -120,7 +120,11 @@ class _Tree:
         self._parents: list[dict[str, str]] = []  # for each tier above the leaves, by domain
 
     def add_leaves(self, tier: list[str]) -> Steps[None]:
-        """A node stays with its first leaf. A leaf with no node of its own is one with that."""
+        """Add the leaf switches.
+
+        A node stays with its first leaf, and a leaf with no node of its own joins that leaf's
+        domain.
+        """
         for name in tier:
             for host in self._switches[name].nodes:
                 first = self.leaf_of.setdefault(host, name)
@@ -133,7 +137,7 @@ class _Tree:
             yield
 
     def add_parents(self, tier: list[str]) -> Steps[None]:
-        """Those with the most children go first."""
+        """Add the next tier of switches, beginning with those that have the most children."""
         parents: dict[str, str] = {}
         for name in sorted(tier, key=lambda name: -len(self._switches[name].children)):
             below: set[str] = set()
@@ -147,7 +151,10 @@ class _Tree:
         self._parents.append(parents)
 
     def path(self, domain: str) -> Path:
-        """From the top down to a leaf. A domain with no parent in a tier stands in for itself."""
+        """The path from the top down to a domain.
+
+        A domain with no parent in a tier stands in for itself.
+        """
         upwards = [domain]
         for parents in self._parents:
             upwards.append(parents.get(upwards[-1], upwards[-1]))

@@ -22,7 +22,10 @@ MAX_NODES = 1 << 20
 
 
 class NodeGroup(NamedTuple):
-    """Like nodes. What is left out follows from the graph, or from the group's place in a list."""
+    """A group of like nodes.
+
+    What is left out follows from the graph, or from the group's place in a list.
+    """
 
     graph: Graph
     number: int
@@ -63,7 +66,7 @@ class Cluster(NamedTuple):
     network: Network
 
     def inventory(self, config: Config) -> Inventory:
-        """All nodes are up."""
+        """An inventory of the cluster in which all nodes are up."""
         inventory = Inventory(self.resources, config)
         inventory.set_network(self.network)
         for group, machine in zip(self.resources.groups, self.machines):
@@ -85,7 +88,10 @@ def machine(name: str, folder: str = "") -> Graph:
 
 
 def assemble(nodes: Nodes, wiring: NetworkFiles) -> Cluster:
-    """Nodes with no names take those of the network's files, or else node0, node1 and so on."""
+    """Make a cluster of groups of nodes.
+
+    Nodes with no names take those of the network's files, or else node0, node1 and so on.
+    """
     groups = [NodeGroup(*entry) for entry in nodes]
     total = sum(group.number for group in groups)
     if total > MAX_NODES:
@@ -108,7 +114,10 @@ def assemble(nodes: Nodes, wiring: NetworkFiles) -> Cluster:
 
 
 def inventory_of(nodes: Nodes, config: Config, wiring: NetworkFiles | None = None) -> Inventory:
-    """The config's files are read, unless the caller has done that and gives them as `wiring`."""
+    """An inventory of these nodes.
+
+    The config's network files are read, unless the caller has done that and gives them as `wiring`.
+    """
     return assemble(nodes, wiring or network_files.read(config.network)).inventory(config)
 
 

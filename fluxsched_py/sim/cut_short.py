@@ -24,7 +24,10 @@ _RAN_AGAIN = "preempted and run again, so each run lasts as long as it did and c
 
 
 def prolonged(jobs: Sequence[Job], grace: float) -> tuple[list[Job], list[str]]:
-    """The jobs with their `would_run`, and warnings. `grace` is the longest of any policy."""
+    """Set `would_run` for the jobs that were preempted, and return all jobs with warnings.
+
+    `grace` is the longest of any policy.
+    """
     # The last job to preempt may have had its nodes long before the grace was over.
     horizon = max((run.end for run in runs.recorded(jobs)), default=0.0) + grace + 1
     found, flaws = [], Counter[str]()

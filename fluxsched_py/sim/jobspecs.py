@@ -17,9 +17,10 @@ def build(
     topo: dict[str, Any] | None = None,
     system: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Nodes with no task count are exclusive; uneven tasks round up on each node.
+    """Build a jobspec.
 
-    `system` has further system attributes, such as the queue.
+    Nodes with no task count are exclusive, and uneven tasks round up on each node. `system` has
+    further system attributes, such as the queue.
     """
     if exclusive and not nodes:
         raise InputError("exclusive needs a number of nodes")

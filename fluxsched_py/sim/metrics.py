@@ -15,14 +15,14 @@ _SAMPLES = 400
 
 
 class IdleGpus(NamedTuple):
-    """At one time."""
+    """The free GPUs that are stranded or unusable at one time."""
 
     stranded: int
     unusable: float
 
 
 class Metrics:
-    """Accumulates over one replay."""
+    """Gathers the figures of one replay."""
 
     def __init__(self, engine: Engine, jobs: list[Job]) -> None:
         self._engine = engine
@@ -76,7 +76,7 @@ class Metrics:
             self._next_sample += self._interval
 
     def summary(self) -> dict[str, Any]:
-        """The figures. One that has nothing to average over is None."""
+        """The figures of the replay. One that has nothing to average over is None."""
         domains = {
             level: {
                 "used": mean(self._domains_used[level], self._wide_jobs, 3),

@@ -43,7 +43,7 @@ class NetworkFiles(NamedTuple):
 
 
 def read(entries: Sequence[NetworkEntry]) -> NetworkFiles:
-    """An entry's file may be a pipe, and "-" is standard input."""
+    """Read the network's files. An entry's file may be a pipe, and "-" is standard input."""
 
     def load(path: str) -> bytes:
         return lines.load("/dev/stdin" if path == "-" else path, pipes=path in entries)

@@ -27,7 +27,7 @@ Progress = Callable[[int], None]  # is told now and then how many more jobs have
 
 
 class _End(NamedTuple):
-    """Of a job's tasks, or of the overhead after them."""
+    """The end of a job's tasks, or of the overhead after them."""
 
     time: float
     job: int
@@ -49,7 +49,7 @@ def replay(engine: Engine, jobs: list[Job], progress: Progress = lambda _: None)
 
 
 class _Replay:
-    """Jobs are in order of submission, and their ids count from 1."""
+    """One replay under way. Jobs are in order of submission, and their ids count from 1."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class _Replay:
         self._next_end: dict[int, _End] = {}  # by job; a preemption outdates the one in the heap
 
     def run(self) -> Metrics:
-        """Until nothing more can happen."""
+        """Replay until nothing more can happen."""
         while (following := self._next_time()) < math.inf:
             self._now = max(self._now, following)
             self._metrics.advance(self._now)
@@ -155,7 +155,10 @@ class _Replay:
 
 
 def _runtime(job: Job, start: Start) -> float:
-    """A job is ended when it expires, unless it is on record as having run past its own limit."""
+    """How long a job runs.
+
+    It is ended when it expires, unless it is on record as having run past its own limit.
+    """
     runtime = job.runtime if job.would_run is None else job.would_run
     if not start.expiration or start.expiration == start.time + job.limit:
         return runtime if job.recorded else min(runtime, job.limit or math.inf)

@@ -25,12 +25,12 @@ class Run(NamedTuple):
 
     @property
     def wait(self) -> float:
-        """From its submission to its start."""
+        """The seconds from the job's submission to its start."""
         return self.start - self.job.submit
 
 
 class Size(NamedTuple):
-    """Of the whole cluster."""
+    """The cores and GPUs of the whole cluster."""
 
     cores: int
     gpus: int
@@ -46,12 +46,12 @@ def recorded(jobs: Sequence[Job]) -> list[Run]:
 
 
 def mean(total: float | None, over: float, digits: int) -> float | None:
-    """None if there is nothing to average over."""
+    """A rounded mean, or None if there is nothing to average over."""
     return round(total / over, digits) if over and total is not None else None
 
 
 def waiting(runs: Sequence[Run]) -> dict[str, Any]:
-    """The figures of waits."""
+    """The figures of how long some runs waited."""
     waits = sorted(run.wait for run in runs)
     slowdown = sum(
         max(1.0, (run.end - run.job.submit) / max(run.end - run.start, SLOWDOWN_FLOOR))
@@ -65,7 +65,7 @@ def waiting(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def work(runs: Sequence[Run]) -> dict[str, Any]:
-    """What they held in all, and the part of it that went to jobs that were then preempted."""
+    """What some runs held in all, and the part of it that went to jobs that were then preempted."""
     lost = [run for run in runs if run.preempted]
     return {
         "core_hours": mean(_held(runs, "cores"), HOUR, 6),
@@ -77,7 +77,10 @@ def work(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def summary(runs: Sequence[Run], began: float, size: Size) -> dict[str, Any]:
-    """Standby jobs are meant to wait, so the waits are those of the others, if there are any."""
+    """All figures of some runs.
+
+    Standby jobs are meant to wait, so the waits are those of the other jobs, if there are any.
+    """
     regular = [run for run in runs if not run.job.standby] or runs
     ended = max((run.end for run in runs), default=began)
     # After the last start the cluster only empties, which says nothing of the policy.
@@ -95,7 +98,7 @@ def summary(runs: Sequence[Run], began: float, size: Size) -> dict[str, Any]:
 
 
 def _held(runs: Sequence[Run], kind: str, until: float = float("inf")) -> float | None:
-    """Cores or GPUs times seconds; None unless it is known of every run."""
+    """The core-seconds or GPU-seconds of some runs, or None unless that is known of every run."""
     total = 0.0
     for run in runs:
         amount = getattr(run, kind)

@@ -33,7 +33,7 @@ class Scenario(NamedTuple):
     warnings: list[str]
 
     def with_standby_marked(self, policies: Collection[Config]) -> Scenario:
-        """The same jobs are standby in every row, so that the others' waits can be compared.
+        """Make the same jobs standby under every policy, so that the others' waits can be compared.
 
         Those of them that a history has as preempted get the time that they would have run.
         """
@@ -50,7 +50,10 @@ class Scenario(NamedTuple):
 
 
 def of(workload: Workload, cluster: Cluster, queues: dict[str, Any], its_own: bool) -> Scenario:
-    """On a cluster that is not the workload's own, what names missing nodes is left out."""
+    """Make the scenario of a workload on a cluster.
+
+    If the cluster is not the workload's own, what names missing nodes is left out.
+    """
     fitter = _Fitter(cluster, queues, its_own, workload.is_history)
     names = [job.user for job in workload.jobs]
     names += [user for reservation in workload.reservations for user in reservation.users]
@@ -104,7 +107,10 @@ class _Fitter:
         )
 
     def ranks_for(self, what: str, targets: str) -> int:
-        """The ranks of a hostlist or an idset. Another cluster may lack some: then none."""
+        """The ranks of a hostlist or an idset.
+
+        There are none if another cluster than the workload's own lacks any of them.
+        """
         try:
             return self._ranks_named(targets)
         except InputError as error:

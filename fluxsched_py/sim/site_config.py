@@ -25,7 +25,7 @@ class Host(NamedTuple):
 
 
 def hosts_in(tables: dict[str, Any]) -> dict[str, Host]:
-    """By name."""
+    """The hosts of a config's `[[resource.config]]`, by name."""
     found: dict[str, Host] = {}
     resource, host_sets = _table("resource", tables.get("resource", {})), HostSets()
     for label, item in entries("resource.config", resource.get("config", [])):
@@ -39,7 +39,7 @@ def hosts_in(tables: dict[str, Any]) -> dict[str, Host]:
 
 
 def queues_in(tables: dict[str, Any]) -> dict[str, Any]:
-    """Of Flux's `[queues]` table, what says where a queue's jobs run."""
+    """The keys of Flux's `[queues]` table that say where each queue's jobs run."""
     found: dict[str, Any] = {}
     for name, item in _table("queues", tables.get("queues", {})).items():
         queue, found[name] = _table(f"queues.{name}", item), {}

@@ -8,7 +8,10 @@ from rlite import idset
 
 
 def take_back(engine: Engine, start: Start, surplus: Surplus) -> Surplus:
-    """Its last nodes give up the most. Returns what was taken: nothing from whole nodes."""
+    """Take the surplus from a job that has just started, and return what was taken.
+
+    Its last nodes give up the most, and whole nodes give up nothing.
+    """
     if any(holding.grant.exclusive for holding in start.placement.holdings):
         return Surplus()
     job, left, nodes = (

@@ -33,7 +33,7 @@ class Booking(NamedTuple):
 
 
 class Timetable:
-    """Call `apply` at each `next_time`."""
+    """Applies drains and reservations as their times come. Call `apply` at each `next_time`."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Timetable:
 
     @property
     def next_time(self) -> float:
-        """Of the next change."""
+        """The time of the next change."""
         return self._to_come[-1][0] if self._to_come else math.inf
 
     def apply(self, now: float) -> None:

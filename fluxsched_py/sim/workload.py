@@ -75,7 +75,10 @@ class Reservation(NamedTuple):
 
 @dataclass
 class Workload:
-    """Readers fill it in."""
+    """The jobs to replay, and what their file says of the cluster.
+
+    The readers of the formats fill it in.
+    """
 
     jobs: list[Job] = field(default_factory=list)
     nodes: list[NodeGroup] = field(default_factory=list)
@@ -108,12 +111,12 @@ class Workload:
 
 
 def flaw_lines(flaws: Counter[str]) -> list[str]:
-    """A warning for each."""
+    """A warning for each flaw, with the number of jobs that have it."""
     return [f"{plural(number, 'job')}: {text}" for text, number in flaws.items()]
 
 
 def priority_of(urgency: int) -> int:
-    """As Flux sets it with no accounting."""
+    """The priority that Flux gives an urgency when there is no accounting."""
     return MAX_PRIORITY if urgency == EXPEDITED else urgency
 
 

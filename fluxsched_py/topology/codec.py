@@ -35,7 +35,7 @@ def encode(graph: Graph) -> dict[str, Any]:
 
 
 def decode(document: dict[str, Any]) -> Graph:
-    """The inverse of `encode`. Unknown keys are ignored."""
+    """Read a graph from the JSON values that `encode` makes. Unknown keys are ignored."""
 
     def device(fields: dict[str, Any]) -> Device:
         known: dict[str, Any] = {
@@ -60,7 +60,7 @@ def decode(document: dict[str, Any]) -> Graph:
 
 
 def trees(scheduling: dict[str, Any]) -> list[tuple[int, Graph]]:
-    """(ranks, graph) for each RFC 49 tree in R's `scheduling` object."""
+    """The ranks and the graph of each RFC 49 tree in R's `scheduling` object."""
     entries = scheduling.get("children")
     if not isinstance(entries, list):
         return []
@@ -71,7 +71,10 @@ def trees(scheduling: dict[str, Any]) -> list[tuple[int, Graph]]:
 
 
 def _from_tree(tree: dict[str, Any]) -> Graph:
-    """A socket that holds cores but no `numa` level counts as one NUMA node."""
+    """The graph of an RFC 49 tree.
+
+    A socket that holds cores but no `numa` level counts as one NUMA node.
+    """
     cores: dict[int, Core] = {}
     numa: list[Numa] = []
     gpus: list[Device] = []

@@ -31,12 +31,15 @@ def _infos(element: Element) -> dict[str, str]:
 
 
 def _backend(osdev: Element) -> str:
-    """Version 3 files may name the backend only in the subtype."""
+    """The backend of an OS device. Version 3 files may name it only in the subtype."""
     return _infos(osdev).get("Backend") or osdev.get("subtype") or ""
 
 
 def _role(osdev: Element) -> str:
-    """Version 3 objects have an `id`, and there the type is a bitmask."""
+    """Whether an OS device is a disk, a network interface or a fabric port.
+
+    Version 3 objects have an `id`, and there the type is a bitmask.
+    """
     if "osdev_type" not in osdev.attrib:
         return ""
     code = int(osdev.attrib["osdev_type"])
@@ -51,7 +54,7 @@ def port_states(text: str) -> str:
 
 
 def _active_port(osdev: Element) -> int:
-    """The lowest active port; 0 if all are down, and 1 if the XML does not say."""
+    """The lowest active port of a NIC. It is 0 if all are down, and 1 if the XML does not say."""
     infos = _infos(osdev)
     states = {int(m[1]): infos[m[0]] for m in map(_PORT_STATE.fullmatch, infos) if m}
     return min((n for n in states if states[n] in _ACTIVE), default=0 if states else 1)
@@ -119,7 +122,10 @@ class DeviceReader:
             self.others.append(device._replace(kind=kind, names=tuple(roles)))
 
     def _add_gpus(self, device: Device, osdevs: list[Element]) -> None:
-        """The first backend on a PCI device counts; others name the same GPUs again."""
+        """Add the GPUs of one PCI device.
+
+        Its first backend counts them, and other backends name the same GPUs again.
+        """
         by_backend: dict[str, list[Element]] = {}
         for osdev in osdevs:
             by_backend.setdefault(_backend(osdev), []).append(osdev)

@@ -22,7 +22,10 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 class _Compressed(io.BytesIO):
-    """Counts gzip's reads: it takes one for each member, however empty, and each padding byte."""
+    """Compressed data that limits how often gzip reads it.
+
+    gzip takes one read for each member, however empty, and for each padding byte.
+    """
 
     reads = 0
 
@@ -34,7 +37,7 @@ class _Compressed(io.BytesIO):
 
 
 def _decompressed(data: bytes, limit: int) -> bytes:
-    """At most one byte more than the limit."""
+    """Decompress gzip data, up to one byte more than the limit."""
     plausible = max(LARGE, MAX_GZIP_RATIO * len(data))
     with gzip.GzipFile(fileobj=_Compressed(data)) as stream:
         plain = stream.read(min(limit, plausible) + 1)

@@ -63,7 +63,7 @@ class Device(NamedTuple):
         return self.id if self.ordinal < 0 else self.ordinal
 
     def numbered(self, gpu_id: int, number: int) -> Device:
-        """The same GPU with this id in R, and this number in its runtime."""
+        """A copy of this GPU with another id in R, and another number in its runtime."""
         return self._replace(id=gpu_id, ordinal=-1 if number == gpu_id else number)
 
 
@@ -99,7 +99,7 @@ class Graph:
 
     @cached_property
     def gpu(self) -> dict[int, Device]:
-        """GPUs by id."""
+        """The graph's GPUs, by id."""
         return {gpu.id: gpu for gpu in self.gpus}
 
     @cached_property
@@ -125,7 +125,7 @@ class Graph:
         return sum([self.cores[core].cpus for core in idset.members(cores)])
 
     def nearest_nic(self, cores: int, gpus: int) -> Device | None:
-        """The first of `nearest_nics`."""
+        """The first of the fabric NICs that are nearest to some cores or a GPU, if there is any."""
         return next(iter(self.nearest_nics(cores, gpus)), None)
 
     def nearest_nics(self, cores: int, gpu: int) -> list[Device]:
@@ -136,7 +136,10 @@ class Graph:
 
     @cached_property
     def _nics_of_gpus(self) -> dict[int, list[Device]]:
-        """Neighbours that have the same equally near NICs divide them, and leave none out."""
+        """The NICs of each GPU.
+
+        Neighbours that have the same equally near NICs divide them, and leave none out.
+        """
         peers: dict[tuple[int, tuple[Device, ...]], list[int]] = {}
         for gpu, device in sorted(self.gpu.items()):
             peers.setdefault((device.local_cores, self._equally_near(device)), []).append(gpu)
@@ -180,13 +183,16 @@ class Graph:
         return self.replacing_gpus(new)
 
     def replacing_gpus(self, new: Mapping[int, Device]) -> Graph:
-        """Only the GPUs with these ids, each replaced. Their links follow them to their new ids."""
+        """The graph with only the GPUs of these ids, each replaced.
+
+        Their links follow them to their new ids.
+        """
         links = [(new[a].id, new[b].id, mb) for a, b, mb in self.links if a in new and b in new]
         gpus = sorted(new.values(), key=lambda gpu: gpu.id)
         return replace(self, gpus=tuple(gpus), links=tuple(sorted(links)))
 
     def with_gpus(self, gpus: Iterable[Device]) -> Graph:
-        """The same machine with GPUs from another source, which may know of more cores."""
+        """This machine with GPUs from another source, which may know of more cores."""
         known = (1 << len(self.cores)) - 1
         placed = tuple(gpu._replace(local_cores=gpu.local_cores & known) for gpu in gpus)
         return replace(self, gpus=placed, links=())
@@ -196,7 +202,7 @@ class Graph:
         return self.part(idset.members(cores), gpus)
 
     def part(self, kept: list[int], gpus: int) -> Graph:
-        """Some of the cores, numbered in the order given, and some of the GPUs.
+        """The graph of some of the cores, numbered in the order given, and some of the GPUs.
 
         A device whose local cores are all outside the part must stay remote, so each NUMA
         node that loses all its cores keeps one, numbered after the part's own.
@@ -267,7 +273,7 @@ def _named_numbers(gpus: Sequence[Device]) -> list[int]:
 
 
 def flat(cores: int, gpus: int) -> Graph:
-    """One domain that holds everything, for a rank whose topology is not known."""
+    """A graph with one domain that holds everything, for a rank whose topology is not known."""
     return Graph(
         (Core(0),) * cores.bit_length(),
         gpus=tuple(Device("gpu", (), 0, id=gpu) for gpu in idset.members(gpus)),
@@ -275,5 +281,8 @@ def flat(cores: int, gpus: int) -> Graph:
 
 
 def usable_mib(size: int) -> int:
-    """Schedulable memory. Like machines differ by a few pages, so it is rounded down."""
+    """The MiB of some memory that may be scheduled.
+
+    Like machines differ by a few pages, so it is rounded down.
+    """
     return (size >> 20) // _MEMORY_GRAIN_MIB * _MEMORY_GRAIN_MIB

@@ -22,7 +22,7 @@ _EVERYTHING = -1
 
 
 def read(document: str | bytes) -> Graph:
-    """The graph of one machine. GPU ids are in tree order."""
+    """Read the graph of one machine. GPU ids are in tree order."""
     root = xmltree.parse(document)
     machine = root.find("object")
     if root.tag != "topology" or machine is None:
@@ -41,7 +41,10 @@ def read(document: str | bytes) -> Graph:
 
 
 def _bitmap(element: Element, name: str, default: int = 0) -> int:
-    """Bitmaps are 32-bit words, highest first; an empty word is zero."""
+    """Read a bitmap attribute.
+
+    Bitmaps are 32-bit words, highest first, and an empty word is zero.
+    """
     text = element.get(name)
     if text is None:
         return default
@@ -71,7 +74,10 @@ class _Reader:
         self._walk(machine, self.allowed_cpus)
 
     def _cover(self, cpus: int) -> None:
-        """An object with no cpuset takes its parent's, so a few bytes can stand for every CPU."""
+        """Count the CPUs that an object covers, and refuse too many.
+
+        An object with no cpuset takes its parent's, so a few bytes can stand for every CPU.
+        """
         self.covered += idset.count(cpus) + cpus.bit_length() // 256  # wide sets cost too
         if self.covered > _MAX_COVERED:
             raise InputError(

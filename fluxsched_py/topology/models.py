@@ -15,7 +15,7 @@ from rlite.errors import InputError, unknown
 
 
 class Model(NamedTuple):
-    """A regular machine."""
+    """The shape of a synthetic machine, whose sockets are all alike."""
 
     about: str
     sockets: int

@@ -66,7 +66,10 @@ def with_gpus_of_r(
 
 
 def _in_order(graph: Graph, order: str) -> Graph:
-    """Ids in the site's order. In either, each GPU knows its number in its runtime."""
+    """The graph with GPU ids in the site's order.
+
+    In either order, each GPU knows its number in its runtime.
+    """
     counted = graph.in_bus_order()
     if order == "pci":
         return counted

@@ -28,5 +28,8 @@ def address_of(uuid: str, listed: str) -> str:
 
 
 def _in_full(uuid: str) -> str:
-    """An AMD GPU's UUID has 16 digits, of which hwloc and rocm-smi drop the leading zeros."""
+    """A UUID at its full length.
+
+    An AMD GPU's has 16 digits, of which hwloc and rocm-smi drop the leading zeros.
+    """
     return uuid.lower().zfill(16)

@@ -106,7 +106,10 @@ def _inherited(vendor: str, environment: Mapping[str, str]) -> tuple[str, list[s
 
 
 def _entries(text: str) -> list[str]:
-    """Numbers, Intel's CARD.TILE, and UUIDs. A runtime stops at anything else, such as -1."""
+    """The entries of a visible list: numbers, Intel's CARD.TILE, and UUIDs.
+
+    A runtime stops at anything else, such as -1.
+    """
     entries = []
     for entry in map(str.strip, text.split(",")):
         tile = all(map(_is_number, entry.split(".")))

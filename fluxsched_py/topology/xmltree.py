@@ -21,13 +21,16 @@ _VOLATILE = re.compile(
 
 
 def fingerprint(text: str) -> bytes:
-    """Equal for machines that differ only in names, serial numbers and a few pages of memory."""
+    """A key for hwloc XML that like machines share.
+
+    They may differ in names, serial numbers and a few pages of memory.
+    """
     text = _MEMORY.sub(lambda m: str(usable_mib(int(m[1]))), _VOLATILE.sub("", text))
     return hashlib.sha256(text.encode("utf-8", "replace")).digest()
 
 
 def parse(document: str | bytes) -> Element:
-    """The root element."""
+    """Parse hwloc XML, and return the root element."""
     if len(document) > MAX_BYTES:
         raise InputError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
     document = document.lstrip()  # XML allows nothing before its declaration
@@ -51,7 +54,7 @@ def parse(document: str | bytes) -> Element:
         builder.end(tag)
 
     def refuse_declaration(*_: object) -> None:
-        """Entities and default attributes both let a small file stand for a huge one."""
+        """Refuse entities and default attributes, which let a small file stand for a huge one."""
         raise InputError("XML with attribute or entity declarations is refused")
 
     # hwloc declares UTF-8, and a tool that saves the file as UTF-16 leaves that as it is.

@@ -33,7 +33,7 @@ def blocked(rig):
         ({"c": 2}, False),
     ],
 )
-def test_a_job_passes_if_it_ends_in_time_or_uses_nothing_reserved(blocked, job, passes):
+def test_a_job_passes_if_it_ends_in_time_or_uses_nothing_promised(blocked, job, passes):
     r = blocked()
     later = r.submit(**job)
     assert (later in r.started) == passes
@@ -68,7 +68,7 @@ def test_reservation_depth(blocked):
 
 
 @pytest.mark.parametrize("policy", ["easy", "fcfs"])
-def test_queues_on_disjoint_nodes_have_their_own_reservations(rig, policy):
+def test_queues_on_disjoint_nodes_have_their_own_promises(rig, policy):
     r = rig(machine([2]), machine([2]), properties={"a": "0", "b": "1"}, queue_policy=policy)
     r.hold(0, "0", time=100)
     a = r.submit(c=2, time=10, requires={"properties": ["a"]})
@@ -89,7 +89,7 @@ def test_jobs_without_limits_do_not_starve_a_large_one(rig):
     assert large in r.started
 
 
-def test_holding_the_first_job_frees_its_reservation(blocked):
+def test_holding_the_first_job_frees_its_promise(blocked):
     r = blocked()
     later = r.submit(c=4, time=500)
     r.prioritize(2, 0)
@@ -110,7 +110,7 @@ def test_a_longer_limit_moves_the_estimate_and_lets_more_pass(blocked):
     assert r.notes[2].estimate == 2000
 
 
-def test_a_drain_moves_the_reservation(rig):
+def test_a_drain_moves_the_promise(rig):
     r = rig(machine([1]), machine([1]))
     r.hold(0, "0", time=100)
     r.hold(1, "0", time=200)
@@ -140,7 +140,7 @@ def test_a_job_that_waits_for_a_licence_is_not_starved(rig):
     assert r.submit(gres="license", time=20) in r.started
 
 
-def test_only_the_licences_that_a_reservation_leaves_go_to_long_jobs(rig):
+def test_only_the_licences_that_a_promise_leaves_go_to_long_jobs(rig):
     r = rig(machine([8]), pools=[{"type": "license", "count": 4}])
     r.submit(gres="license:2", time=100)
     r.submit(gres="license:3", time=10)
@@ -169,7 +169,7 @@ def test_shares_do_not_starve_a_job_for_a_whole_gpu(rig, nodes):
     assert whole in r.started
 
 
-def test_a_reservation_that_ends_in_mid_pass_lets_earlier_jobs_start(rig):
+def test_a_promise_that_ends_in_mid_pass_lets_earlier_jobs_start(rig):
     r = rig(machine([6]), machine([6]))
     r.hold(0, "0-1", time=10)
     r.hold(0, "2-3", time=100)

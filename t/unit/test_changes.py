@@ -98,7 +98,7 @@ ONLY_IN_PAIRS = {"n": 2, "c": 2, "g": 1, "locality": "spread", "max_distance": 1
 TWO_SIDES = machine([4, 4], gpus=[0, 1])
 
 
-def test_a_job_that_fits_only_in_pairs_keeps_clear_of_a_reservation(rig):
+def test_a_job_that_fits_only_in_pairs_keeps_clear_of_a_promise(rig):
     r = rig(TWO_SIDES, TWO_SIDES)
     first = r.submit(nodes=1, exclusive=True, time=600)
     wide = r.submit(nodes=2, exclusive=True, time=60)

@@ -126,7 +126,7 @@ def broken(cluster):
 @pytest.mark.parametrize(
     "wish", [{"switches": 1}, {"within": "leaf"}, {"segment": 4}, {"locality": "ideal"}]
 )
-def test_a_job_that_insists_gets_its_leaf_reserved(broken, wish):
+def test_a_job_that_insists_is_promised_its_leaf(broken, wish):
     r = broken()
     job = whole(r, 4, time=50, **wish)
     assert (r.reason(job).split(":")[0], r.start_time(job)) == ("network", 1100)

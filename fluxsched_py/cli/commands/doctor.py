@@ -1,4 +1,4 @@
-"""flux topo doctor."""
+"""flux topo doctor: check the installation, the config and the topologies."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    """Exit with 1 if any finding is an error."""
+    """Print the findings, and exit with 1 if any is an error."""
     findings = list(_machine(args.xml, cluster.machine(args.xml), "pci")) if args.xml else []
     if args.config:
         findings += _config_file(args.config)
@@ -157,7 +157,10 @@ def _fluxion(settings: Iterator[fluxion_settings.Ignored]) -> Iterator[Finding]:
 
 
 def _installation(instance: Instance) -> Iterator[Finding]:
-    """Plugins are looked for where this broker's job shells, and a command run here, would."""
+    """Check Flux's version and our plugins.
+
+    Plugins are looked for where this broker's job shells, and a command run here, would look.
+    """
     if reason := instance.unsupported():
         yield Finding("flux", "error", *reason.rsplit("; ", 1))
     else:

@@ -1,4 +1,4 @@
-"""flux topo drain and undrain."""
+"""flux topo drain and undrain: take devices out of service, and put them back."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> None:
-    """A job that holds the device keeps it until it ends."""
+    """Drain or undrain a device. A job that holds the device keeps it until it ends."""
     request = {"target": args.target, "device": args.device, "drain": args.command == "drain"}
     with Instance() as instance:
         reason = " ".join(getattr(args, "reason", ()))

@@ -1,4 +1,4 @@
-"""flux topo explain."""
+"""flux topo explain: a dry run that shows where a job would go, or why it would wait."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _offline(args: argparse.Namespace, ask: Ask, duration: float) -> dict[str, A
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    """Exit with 1 if the job could never run."""
+    """Print the dry run, and exit with 1 if the job could never run."""
     spec = job_options.jobspec_of(args, args.jobspec)
     ask, duration = JobspecReader().read(spec)
     if not args.xml and (args.config or args.busy):

@@ -1,4 +1,4 @@
-"""flux topo job."""
+"""flux topo job: show where a job's tasks are, and how good that is."""
 
 from __future__ import annotations
 

@@ -79,7 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> None:
-    """With no name, or with --list, nothing changes."""
+    """Make a reservation. With no name, or with --list, only list the reservations."""
     given = [f"--{name}" for name in _SETTINGS if getattr(args, name) not in (None, False)]
     if given and (args.list or not args.name):
         raise InputError(f"{given[0]} {'cannot go with --list' if args.list else 'needs a NAME'}")

@@ -1,4 +1,4 @@
-"""flux topo show."""
+"""flux topo show: draw the inside of nodes, and who holds what."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _described(state: Json) -> Json:
 
 
 def _folded(found: list[Json]) -> list[Json]:
-    """One node for all that differ only in their names, named by their hostlist."""
+    """Fold the nodes that differ only in their names into one, named by their hostlist."""
     alike: dict[str, list[Json]] = {}
     for node in found:
         rest = {key: value for key, value in node.items() if key not in ("name", "host", "rank")}

@@ -1,4 +1,4 @@
-"""flux topo status."""
+"""flux topo status: show what is free in the cluster."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
 
 
 def _entries(instance: Instance, nodes: Census, by: str) -> list[Json]:
-    """As the groups of the scheduler's own answer, with what names each."""
+    """An entry for each queue, switch or node, with its name and its amounts."""
     groups = nodes.by(by)
     if by == "queue":
         jobs = _jobs_by_queue(instance, [group.name for group in groups])
@@ -86,7 +86,10 @@ def _entries(instance: Instance, nodes: Census, by: str) -> list[Json]:
 
 
 def _jobs_by_queue(instance: Instance, queues: list[str]) -> dict[str, Json]:
-    """As `flux jobs --stats` counts them. In private mode, Flux tells a guest none."""
+    """The running and pending jobs of each queue, as `flux jobs --stats` counts them.
+
+    In private mode, Flux tells a guest no numbers.
+    """
     try:
         stats = instance.call("job-list.job-stats")
     except OSError as error:

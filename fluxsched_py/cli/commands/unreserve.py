@@ -1,4 +1,4 @@
-"""flux topo unreserve."""
+"""flux topo unreserve: remove an advance reservation."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> None:
-    """Jobs that run inside it go on."""
+    """Remove the reservation. Jobs that run inside it go on."""
     with Instance() as instance:
         waiting = 0 if args.force else _jobs_waiting(instance, args.name)
         if waiting and reservations.listed(instance, args.name):
@@ -34,7 +34,10 @@ def run(args: argparse.Namespace, out: Output) -> None:
 
 
 def _jobs_waiting(instance: Instance, name: str) -> int:
-    """The job manager is asked, since it keeps held and dependent jobs from the scheduler."""
+    """Count the jobs that wait for a reservation.
+
+    The job manager is asked, since it keeps held and dependent jobs from the scheduler.
+    """
     try:
         jobs = instance.call("job-manager.list", {"max_entries": 0})["jobs"]
     except OSError as error:

@@ -1,4 +1,4 @@
-"""flux topo why."""
+"""flux topo why: say why a job waits, who is in its way and when it should start."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ CHARACTER = 7  # a generous width, at the sizes used
 
 
 class Flow(NamedTuple):
-    """Where some boxes go, and the size of them all."""
+    """Where some boxes go, and the size of the area that they fill."""
 
     places: list[tuple[int, int]]
     width: int
@@ -52,7 +52,7 @@ def box(parent: Element, x: int, y: int, width: int, height: int, fill: str) -> 
 
 
 def legend(parent: Element, x: int, y: int, colours: Mapping[str, str]) -> int:
-    """A row of colours with their meanings. Returns its width."""
+    """Draw a row of colours with their meanings, and return its width."""
     width = 0
     for meaning, colour in colours.items():
         add(parent, "rect", x=x + width, y=y, width=12, height=12, fill=colour)
@@ -62,7 +62,7 @@ def legend(parent: Element, x: int, y: int, colours: Mapping[str, str]) -> int:
 
 
 def flow(sizes: Iterable[tuple[int, int]], room: int, gap: int) -> Flow:
-    """Fill rows of this width from the left."""
+    """Lay boxes out in rows that are `room` wide, from the left."""
     places = []
     x = y = widest = tallest = 0
     for width, height in sizes:
@@ -75,7 +75,7 @@ def flow(sizes: Iterable[tuple[int, int]], room: int, gap: int) -> Flow:
 
 
 def width_of(text: str) -> int:
-    """Enough room for some text."""
+    """The width that is enough for some text."""
     return CHARACTER * len(printable(text))
 
 

@@ -48,7 +48,7 @@ class _Tiles(NamedTuple):
     across: int
 
     def size(self, group: Group) -> tuple[int, int]:
-        """Of a group's box."""
+        """The width and height of a group's box."""
         nodes = len(group.ranks)
         title = canvas.width_of(canvas.short(group.name, _LONGEST_NAME))
         width = max(min(nodes, self.across) * self.width, title)
@@ -56,7 +56,7 @@ class _Tiles(NamedTuple):
 
 
 def draw(nodes: Census, groups: list[Group]) -> str:
-    """The SVG document."""
+    """The SVG document that shows the cluster."""
     root, tiles = canvas.page(), _tiles(nodes, groups)
     title, detail = _headings(nodes)
     canvas.add(root, "text", title, x=_MARGIN, y=24, font_size=17, font_weight="bold")
@@ -86,7 +86,10 @@ def draw(nodes: Census, groups: list[Group]) -> str:
 
 
 def _tiles(nodes: Census, groups: list[Group]) -> _Tiles:
-    """Squares shrink as the cluster grows, so that it stays about one screen."""
+    """Choose the size of the nodes' tiles.
+
+    Squares shrink as the cluster grows, so that the picture stays about one screen.
+    """
     sizes = [len(group.ranks) for group in groups]
     cards = sum(sizes) <= _MOST_CARDS
     if cards:
@@ -154,7 +157,7 @@ def _group(root: Element, nodes: Census, group: Group, tiles: _Tiles, x: int, y:
 
 
 def _card(root: Element, host: str, state: NodeState, x: int, y: int, width: int) -> Element:
-    """Its name, a bar for its cores, and a square for each GPU."""
+    """Draw a node's card: its name, a bar for its cores, and a square for each GPU."""
     card = canvas.add(root, "g", font_size=11, fill="#000000" if state.up else "#ffffff")
     canvas.box(card, x, y, width, _CARD_HEIGHT, "#f3f5f8" if state.up else _DOWN)
     x, width = x + _GAP, width - 2 * _GAP
@@ -174,7 +177,10 @@ def _card(root: Element, host: str, state: NodeState, x: int, y: int, width: int
 
 
 def _gpu_colours(state: NodeState, rest: str) -> list[str]:
-    """By how many are in each state, not by id."""
+    """A colour for each GPU of a node.
+
+    They follow how many GPUs are in each state, not their ids.
+    """
     taken = min(state.gpus, math.ceil(round(state.used_gpus + state.free_shares, 3)))
     whole = min(taken, int(state.used_gpus))
     colours = [_USED] * whole + [_ON_CARDS["partly shared"]] * (taken - whole)

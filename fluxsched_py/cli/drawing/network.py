@@ -23,7 +23,7 @@ class _Box(NamedTuple):
 
 
 def draw(whole: Domain) -> str:
-    """The SVG document."""
+    """The SVG document that shows the network."""
     lowest = [domain for _, domain in whole.below() if not domain.children]
     longest = max(
         (canvas.width_of(text) for domain in lowest for text in _tile_text(domain)), default=0
@@ -55,7 +55,7 @@ def _title(domain: Domain) -> str:
 
 
 def _arranged(domain: Domain, room: int, tile: int) -> _Box:
-    """Children fill rows from the left."""
+    """Lay out a domain's box, in which its children fill rows from the left."""
     if not domain.children and domain.path:
         return _Box(domain, tile, _TILE, [])
     boxes = [_arranged(child, room - 2 * _GAP, tile) for child in domain.children]

@@ -18,7 +18,7 @@ _JOB_COLOURS = ("#f6c177", "#9ccfd8", "#eba0ac", "#c4a7e7", "#b5d99c", "#f2b5d4"
 
 
 def _devices(node: dict[str, Any], domain: dict[str, Any]) -> list[tuple[str, str, str]]:
-    """Title, detail and colour."""
+    """The title, detail and colour of each device that hangs from a NUMA node."""
     found = []
     for gpu in domain["gpus"]:
         size = f"  {values.format_size(gpu['memory_bytes'])}" if gpu["memory_bytes"] else ""
@@ -92,7 +92,7 @@ def _short(label: str) -> str:
 
 
 def draw(node: dict[str, Any]) -> str:
-    """The SVG document."""
+    """The SVG document that shows one node."""
     root = page()
     add(root, "text", node["name"], x=_GAP, y=_LINE + 4, font_size=16, font_weight="bold")
     x, y, width, tallest = _GAP, 2 * _LINE, 2 * _BOX, 0

@@ -41,18 +41,18 @@ _OPACITY = {DOWN: 1, RUNNING: 1, STANDBY: 1, PROMISED: 1, RESERVED: 0.5}
 
 
 class _Frame(NamedTuple):
-    """Where the rows are."""
+    """Where a timeline's rows and times are on the page."""
 
     timeline: Timeline
     left: int
     row_height: int
 
     def x(self, when: float) -> float:
-        """Of a time."""
+        """The x coordinate of a time."""
         return round(self.left + _WIDTH * self.timeline.position(when), 1)
 
     def y(self, row: float) -> float:
-        """Of the top of a row, or of a place within one."""
+        """The y coordinate of the top of a row, or of a place within one."""
         return round(_TOP + self.row_height * row, 1)
 
 
@@ -65,7 +65,7 @@ class _Bar(NamedTuple):
 
 
 def draw(timeline: Timeline, note: str = "") -> str:
-    """The SVG document."""
+    """The SVG document that shows a timeline."""
     root, rows = canvas.page(), timeline.rows
     names = [canvas.short(row.name, _LONGEST_NAME) for row in rows]
     left = max(map(canvas.width_of, names), default=0) + 2 * _MARGIN
@@ -131,7 +131,7 @@ def _lanes(timeline: Timeline) -> list[list[tuple[Booking, float]]] | None:
 
 
 def _stacked(row: int, lane: list[tuple[Booking, float]]) -> list[_Bar]:
-    """Each job lies under those that it runs beside."""
+    """The bars of one row, stacked so that each job lies under those that it runs beside."""
     # One job may take most cores and another most GPUs, and then their parts add up to over 1.
     scale = max(1.0, sum(share for booking, share in lane if booking.kind in (RUNNING, STANDBY)))
     jobs: list[_Bar] = []
@@ -174,7 +174,10 @@ def _bars(root: Element, frame: _Frame, lanes: list[list[tuple[Booking, float]]]
 
 
 def _areas(root: Element, frame: _Frame) -> None:
-    """In each row, jobs pile up from the bottom, and what is set aside hangs from the top."""
+    """Draw how full each row is.
+
+    Jobs pile up from the bottom, and what is reserved or down hangs from the top.
+    """
     for row, layers in enumerate(frame.timeline.fullness(_COLUMNS)):
         filled = {hangs: [0.0] * _COLUMNS for hangs in (True, False)}
         for layer in sorted(layers, key=lambda layer: (_depth(layer.kind), layer.key)):
@@ -194,13 +197,19 @@ def _areas(root: Element, frame: _Frame) -> None:
 
 
 def _colour(layer: Layer) -> str:
-    """Areas have no outline, so those that follow each other differ in shade."""
+    """The colour of a layer.
+
+    Areas have no outline, so those that follow each other differ in shade.
+    """
     is_even = layer.key.isalnum() and not ord(layer.key) % 2
     return _OTHER_SHADES[layer.kind] if is_even else _COLOURS[layer.kind]
 
 
 def _area(root: Element, frame: _Frame, layer: Layer, edges: list[tuple[float, float]]) -> None:
-    """`edges` has for each column the y of the layer's top, and its height in rows."""
+    """Draw one layer of a row.
+
+    `edges` has for each column the y of the layer's top, and its height in rows.
+    """
     path, x, label = "", frame.left, None
     for (y, rows), same in itertools.groupby(edges):
         width, height = len(list(same)) * _WIDTH // _COLUMNS, round(rows * frame.row_height, 1)

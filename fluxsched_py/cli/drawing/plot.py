@@ -52,7 +52,7 @@ def draw(
     began: float,
     size: Size,
 ) -> None:
-    """A bar chart for each figure, and below them the cluster over time under each policy."""
+    """Draw a bar chart for each figure, and below them the cluster over time under each policy."""
     from matplotlib.figure import Figure
 
     bars = [*_BARS, *[bar for bar in _BARS_IF_ANY if any(s.get(bar[0]) for s in summaries)]]
@@ -71,7 +71,10 @@ def draw(
 
 
 def _label(name: str) -> str:
-    """A dollar sign would start matplotlib's mathematics."""
+    """A name as a label.
+
+    Dollar signs are escaped, since they would start matplotlib's mathematics.
+    """
     return shorten(printable(name), _LONGEST_NAME).replace("$", r"\$")
 
 
@@ -96,7 +99,10 @@ def _draw_bars(
 def _draw_series(
     figure: Any, results: Mapping[str, Sequence[Run]], began: float, size: Size
 ) -> None:
-    """Policies often agree for hours, so each has a row of its own, on the same scales."""
+    """Draw the cluster's use over time.
+
+    Policies often agree for hours, so each has a row of its own, on the same scales.
+    """
     span = max((run.end for some in results.values() for run in some), default=began) - began or 1
     offsets = [span * n / _POINTS for n in range(_POINTS + 1)]
     unit, seconds = next((unit for unit in _UNITS if span > 3 * unit[1]), _UNITS[-1])

@@ -16,7 +16,10 @@ _STEPS += [3600 * n for n in (1, 2, 3, 6, 12, 24, 2 * 24, 4 * 24, 7 * 24, 14 * 2
 
 
 class Part(NamedTuple):
-    """Nodes on which a booking takes the same. Infinite amounts are all that a node has."""
+    """Nodes on each of which a booking takes the same amounts.
+
+    An infinite amount is all that a node has.
+    """
 
     ranks: list[int]
     cores: float = math.inf
@@ -43,7 +46,7 @@ class Layer(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """All that is drawn."""
+    """The bookings, rows of nodes and span of time that a plan shows."""
 
     nodes: Census
     rows: list[Group]
@@ -52,7 +55,7 @@ class Timeline(NamedTuple):
     end: float
 
     def position(self, time: float) -> float:
-        """From 0 at the start to 1 at the end."""
+        """Where a time lies on the timeline, from 0 at the start to 1 at the end."""
         return min(1.0, max(0.0, (time - self.start) / (self.end - self.start)))
 
     def fullness(self, columns: int) -> list[dict[Layer, list[float]]]:
@@ -89,7 +92,7 @@ class Timeline(NamedTuple):
     def _by_row(
         self, parts: list[Part], rows_of: dict[int, list[int]]
     ) -> dict[int, tuple[float, float]]:
-        """Their cores and GPUs in each row."""
+        """The cores and GPUs that some parts of a booking take in each row."""
         found: dict[int, tuple[float, float]] = {}
         for part in parts:
             for rank in part.ranks:
@@ -125,7 +128,11 @@ def _parts(changes: Iterable[list[float]], totals: Iterable[int]) -> list[float]
 
 
 def rows_for(nodes: Census, ranks: list[int], by: str | None, most: int) -> list[Group]:
-    """As asked; or else the finest of nodes, domains and runs of nodes that gives few enough."""
+    """Group nodes into the rows of a timeline.
+
+    Unless `by` says how, rows are the finest of nodes, domains and runs of nodes that gives at most
+    `most`.
+    """
     wanted = set(ranks)
 
     def among(groups: list[Group]) -> list[Group]:

@@ -12,7 +12,7 @@ from rlite.idset import members
 
 
 def describe(name: str, graph: Graph, state: dict[str, Any]) -> dict[str, Any]:
-    """`state` is what a live scheduler adds."""
+    """A node as JSON values. `state` has the keys that a live scheduler adds."""
 
     def device(it: Device) -> dict[str, Any]:
         return {
@@ -81,7 +81,7 @@ def ids(numbers: list[int]) -> str:
 
 
 def sections(node: dict[str, Any]) -> dict[int | None, dict[int | None, dict[str, Any]]]:
-    """By package and then NUMA node: its cores, its memory, and the devices that hang from it.
+    """A node's cores, memory and devices, by package and then by NUMA node.
 
     A device that is local to several domains is listed under the first.
     """
@@ -125,7 +125,10 @@ def holders(node: dict[str, Any], kind: str, number: int) -> list[answers.JobOnN
 
 
 def nic_role(nic: dict[str, Any]) -> str:
-    """Why no task is given a NIC, to put after its address; or nothing."""
+    """Why no task is given a NIC, to put after its address.
+
+    It is empty if tasks may be given the NIC.
+    """
     return "" if nic["fabric"] else "  port down" if nic["down"] else "  management"
 
 

@@ -85,7 +85,7 @@ def _in_zone(text: str, name: str, now: float) -> Start:
 
 
 def _zone(name: str) -> tzinfo | None:
-    """None for an abbreviation."""
+    """The time zone of a name or an offset. Returns None for an abbreviation."""
     if name in ("Z", "UTC", "GMT"):
         return timezone.utc
     if name[0] in "+-":
@@ -114,7 +114,7 @@ def _only_moment(wall: datetime, zone: tzinfo | None) -> float:
 
 
 def _wall_time(text: str, now: datetime) -> datetime:
-    """A day and a time of day, in either order. A day alone begins at 00:00."""
+    """Read a day and a time of day, in either order. A day alone begins at 00:00."""
     text = re.sub(r"(?<=\d\d)t(?=\d\d)", " ", text.lower())
     text = re.sub(r"(?<=\d) (?=[ap]m\b)|(?<=\d)(?:st|nd|rd|th)\b", "", text)
     words = [word for word in text.replace(", ", " ").split() if word != "at"]
@@ -156,7 +156,7 @@ def _weekday(word: str) -> int:
 
 
 def _date(text: str, today: date) -> date:
-    """With no year, it is the next such day."""
+    """Read a date. With no year, it is the next such day."""
     for year, form in itertools.product(("", today.year, today.year + 1), _DATES):
         with contextlib.suppress(ValueError):
             found = datetime.strptime(f"{text} {year}".strip(), form).date()

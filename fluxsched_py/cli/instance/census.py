@@ -25,7 +25,7 @@ class Group(NamedTuple):
 
 
 def pages(instance: Instance, method: str) -> Iterator[Json]:
-    """All of an answer that the scheduler gives in pieces."""
+    """Yield every page of an answer that the scheduler gives in pages."""
     page = instance.scheduler(method)
     yield page
     while page["next"] is not None:
@@ -34,12 +34,12 @@ def pages(instance: Instance, method: str) -> Iterator[Json]:
 
 
 def take(instance: Instance) -> Census:
-    """The nodes as they are now."""
+    """Read the state of every node from the scheduler."""
     return Census(pages(instance, "nodes"), instance.call("config.get").get("queues", {}))
 
 
 class Census:
-    """Made of the scheduler's pages of nodes, and of Flux's own `[queues]` table."""
+    """Every node of an instance, from the scheduler's pages and Flux's `[queues]` table."""
 
     def __init__(self, node_pages: Iterable[Json], queues: Json) -> None:
         self.hosts: dict[int, str] = {}  # by rank, ascending
@@ -85,7 +85,10 @@ class Census:
         return self.domains(what)
 
     def queues(self) -> list[Group]:
-        """A node may be in several. A virtual queue has the nodes of its parent."""
+        """The nodes of each queue.
+
+        A node may be in several, and a virtual queue has the nodes of its parent.
+        """
         found, left = [], idset.of(self.hosts)
         everything = left
         for name, table in self._queues.items():
@@ -98,7 +101,10 @@ class Census:
         return [*found, Group(NO_QUEUE, idset.members(left))] if left else found
 
     def domains(self, level: str = "switch") -> list[Group]:
-        """In network order. Unless a level is called so, "switch" is the one that jobs count."""
+        """The nodes of each domain of a level, in network order.
+
+        Unless a level has that name, "switch" means the leaves, or else the lowest level.
+        """
         if not self.levels:
             return []
         if level not in self.levels:
@@ -123,7 +129,7 @@ def ranks_in(text: str) -> list[int]:
 
 
 def condition(state: NodeState) -> str:
-    """One word for a node. Flux's drained nodes are down."""
+    """One word for a node's state. Flux's drained nodes count as down."""
     if not state.up:
         return "down"
     if state.idle:

@@ -22,34 +22,37 @@ class Domain:
 
     @property
     def name(self) -> str:
-        """What to call it."""
+        """The name to show for the domain."""
         return f"(no {self.level})" if self.path[-1] == OUTSIDE else self.path[-1]
 
     @property
     def hosts(self) -> str:
-        """Those of all its groups."""
+        """The hostlist of all nodes in the domain."""
         found = {host for group in self.groups for host in hostlist.expand(group["hosts"])}
         return hostlist.compress(sorted(found, key=names.natural))
 
     def count(self, key: str) -> int | None:
-        """Of nodes, those up or those idle; None if only an instance would know."""
+        """The number of the domain's nodes, of those up or of those idle.
+
+        It is None if only an instance would know.
+        """
         if all(key in group for group in self.groups):
             return sum(group[key] for group in self.groups)
         return None
 
     def amount(self, kind: str, part: str) -> int | None:
-        """The free or the total of cores or GPUs."""
+        """The domain's free or total number of cores or GPUs."""
         if all(kind in group for group in self.groups):
             return sum(group[kind][part] for group in self.groups)
         return None
 
     def ratio(self, kind: str) -> str:
-        """Free over total, or nothing if there are none."""
+        """The domain's cores or GPUs as free/total, or nothing if it has none."""
         total = self.amount(kind, "total")
         return f"{self.amount(kind, 'free')}/{total}" if total else ""
 
     def below(self, depth: int = 0) -> Iterator[tuple[int, Domain]]:
-        """All domains under it, each after its parent, with their depths."""
+        """All domains under this one, each after its parent, with their depths."""
         for child in self.children:
             yield depth, child
             yield from child.below(depth + 1)

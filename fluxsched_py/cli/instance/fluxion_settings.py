@@ -63,7 +63,7 @@ def kept_options(instance: Instance) -> dict[str, list[str]]:
 
 
 def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
-    """What a config tells Fluxion, and sched-topo would not do. Speed settings do not count."""
+    """What a config tells Fluxion, and sched-topo would not do. Settings for speed do not count."""
     resource = fluxion.settings(table, RESOURCE)
     policy = str(resource.get("match-policy", "first"))
     if policy != "first" and not fluxion.gives_whole_nodes(table):
@@ -85,7 +85,10 @@ def ignored(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
 
 
 def _ignored_by_queue(table: dict[str, Any], ours: config.Config) -> Iterator[Ignored]:
-    """A key that the site has set in our table too is a choice, and not reported."""
+    """The settings of Fluxion's queues that sched-topo does not honour.
+
+    A key that the site has set in our table too is a choice, and is not reported.
+    """
     qmanager, our_table = fluxion.settings(table, QMANAGER), table_at(table, config.NAME)
     depth = table_at(qmanager, "queue-params").get("queue-depth")
     if depth and "queue-depth" not in our_table:
@@ -111,7 +114,10 @@ def _ignored_by_queue(table: dict[str, Any], ours: config.Config) -> Iterator[Ig
 
 
 def ignored_in(instance: Instance, ours: config.Config) -> Iterator[Ignored]:
-    """The same for an instance, with its modules' options and the graph in its R."""
+    """What an instance tells Fluxion, and sched-topo would not do.
+
+    That covers its config, its modules' options and the graph in its R.
+    """
     options: dict[str, list[str]] = {}
     with contextlib.suppress(OSError):  # only the instance owner may ask
         options = kept_options(instance)

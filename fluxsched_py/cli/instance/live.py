@@ -49,7 +49,7 @@ def setup_variable() -> tuple[str, str]:
 
 
 class Instance:
-    """Use it in a `with` statement."""
+    """A connection to a running Flux instance. Use it in a `with` statement."""
 
     def __init__(self) -> None:
         if not shutil.which("flux"):
@@ -90,11 +90,14 @@ class Instance:
         return self._ask("rpc", topic, payload or {})
 
     def calls(self, topic: str, payloads: Sequence[object]) -> list[Outcome]:
-        """How each of many RPCs went."""
+        """Make many RPCs, and return the outcome of each."""
         return _outcomes(self._ask("rpcs", topic, payloads))
 
     def texts(self, topic: str, ranks: Sequence[int]) -> list[Outcome]:
-        """How an RPC to each of a few ranks went. The answers are text, not JSON."""
+        """Make an RPC to each of a few ranks, and return the outcomes.
+
+        The answers are text, not JSON.
+        """
         return _outcomes(self._ask("texts", topic, ranks))
 
     def stream(self, topic: str, payload: object) -> Any:
@@ -124,7 +127,10 @@ class Instance:
         return str(self.call("broker.getenv", {"names": [name]})["env"].get(name, ""))
 
     def unsupported(self) -> str:
-        """Why sched-topo cannot run under this Flux, with the fix; or nothing."""
+        """Why sched-topo cannot run under this Flux, with the fix.
+
+        It is empty if sched-topo can run.
+        """
         return str(self._ask("obstacle", str(prefix() / "lib/flux/fluxsched/supported.py")))
 
     def ignore_interrupts(self) -> None:
@@ -134,7 +140,7 @@ class Instance:
         self._ask("detach")
 
     def scheduler(self, method: str, payload: object = None) -> Any:
-        """The answer of sched-topo."""
+        """Ask sched-topo a question, and return its answer."""
         try:
             return self.call(f"sched.topo-{method}", payload)
         except OSError as error:
@@ -152,7 +158,7 @@ class Instance:
             return None
 
     def jobid(self, name: str | None) -> int:
-        """A job id in any form. With none, the job that this command runs in."""
+        """Read a job id in any form. With no name, it is the job that this command runs in."""
         name = name or os.environ.get("FLUX_JOB_ID")
         if not name:
             # A batch script is not a task of its instance; the instance is a job of its parent.

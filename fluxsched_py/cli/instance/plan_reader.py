@@ -18,7 +18,10 @@ _MOST_NAMED = 500  # jobs whose names are looked up, the promised and the larges
 
 
 def read(instance: Instance, nodes: Census, only: set[int] | None, span: float) -> Json:
-    """As `--json` prints it. With `only`, it has just what touches those ranks."""
+    """The plan, as `flux topo plan --json` prints it.
+
+    With `only`, it has just what touches those ranks.
+    """
     now = time.time()
     plan: Json = {"start": now, "end": now + span}
     for name, method in (("running", "running"), ("promised", "promises")):
@@ -61,9 +64,10 @@ def _reservation(entry: Json, now: float, end: float) -> Json:
 def end_by_calendar(
     job: Json, calendar: list[AdvanceReservation], windows: Collection[str]
 ) -> float | None:
-    """A promised job ends with its own reservation, or at one that it runs into.
+    """When a promised job will end.
 
-    A standby job may stay on reserved nodes, but not in the `windows` for maintenance.
+    That is at its limit, with its own reservation, or at one that it runs into. A standby job may
+    stay on reserved nodes, but not in the `windows` for maintenance.
     """
     end, ranks = job["end"] or math.inf, 0
     for part in job["parts"] or ():
@@ -80,7 +84,7 @@ def end_by_calendar(
 
 
 def ranks_of(entry: Json, nodes: Census) -> list[int]:
-    """Those of a job or a reservation that the instance still has."""
+    """The ranks of a job or a reservation that the instance still has."""
     ranks = (rank for part in entry["parts"] or () for rank in census.ranks_in(part["ranks"]))
     return sorted(rank for rank in ranks if rank in nodes.hosts)
 

@@ -46,5 +46,8 @@ def show_domains(out: Output, network: Json) -> None:
 
 
 def _path_text(path: Sequence[str]) -> str:
-    """A switch that stands in for a missing level is named once, as in FLUX_TOPO_NETWORK."""
+    """A path in the network as text.
+
+    A switch that stands in for a missing level is named once, as in FLUX_TOPO_NETWORK.
+    """
     return "/".join(name for name, above in zip(path, ("", *path)) if name not in ("", above))

@@ -42,7 +42,7 @@ def job_name(number: int | None) -> str:
 
 
 def some_hosts(hosts: str) -> str:
-    """A hostlist. Of a long one only the start, and how many nodes it has."""
+    """A hostlist to print. A long one is cut to its start and its number of nodes."""
     if len(hosts) <= _LONGEST_WORD:
         return hosts
     start = shorten(hosts, _LONGEST_WORD * 2 // 3)
@@ -79,7 +79,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def add_table_options(parser: argparse.ArgumentParser, fields: Sequence[str]) -> None:
-    """Flux's usual options for a listing."""
+    """Declare Flux's usual options for a listing."""
     example = f"'{{{fields[0]}:<12}}'"
     parser.add_argument(
         "-o", "--format", help=f"a format such as {example}, of: {', '.join(fields)}"
@@ -134,7 +134,7 @@ class Output:
         self.show(grid)
 
     def listing(self, rows: Sequence[Row], fields: Sequence[str]) -> None:
-        """The main table, in the user's format if there is one."""
+        """Print the main table, in the user's format if there is one."""
         if self.format is None:
             self.table(
                 rows,
@@ -153,7 +153,7 @@ class Output:
             raise InputError(f"bad format: {error}") from None
 
     def table(self, rows: Sequence[Row], fields: Sequence[str], title: str = "") -> None:
-        """A table with a column for each field."""
+        """Print a table with a column for each field."""
         if title:
             self.show(Text(f"\n{title}", "bold"))
         cells = [[v if isinstance(v := row[f], Text) else text(v) for f in fields] for row in rows]
@@ -177,7 +177,10 @@ class Output:
         self.show(table)
 
     def _padded(self, lines: list[list[Text]], numeric: list[bool]) -> Iterator[Segment]:
-        """A table that is not wrapped. Rich's own takes a second for a thousand rows."""
+        """Lay out a table without wrapping it.
+
+        Rich's own tables take a second for a thousand rows.
+        """
         widths = [max(cell.cell_len for cell in column) for column in zip(*lines)]
         for line in lines:
             for cell, width, right in zip(line, widths, numeric):

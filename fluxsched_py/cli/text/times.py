@@ -11,7 +11,7 @@ _LAST_TIME = 2.0**37  # a limit may be any number, but a date ends with the year
 
 
 def span(seconds: float) -> str:
-    """A length of time, briefly."""
+    """A length of time in one unit, such as "1.5h"."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= size:
             return f"{seconds / size:.1f}{unit}"

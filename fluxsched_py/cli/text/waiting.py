@@ -55,7 +55,8 @@ def show_wait(out: Output, answer: Json) -> None:
     hosts = answer.get("hosts") or ""
     where = hosts and f" on {hosts if out.verbose else some_hosts(hosts)}"
     if answer.get("estimate"):
-        soonest = "" if answer.get("reserved", True) else ", if no job ahead takes its place"
+        is_promised = answer.get("reserved", True)
+        soonest = "" if is_promised else ", if no job ahead takes its place"
         out.line("start", moment(answer["estimate"]) + where + soonest, "green")
     elif window and not answer.get("in_the_way", True):
         out.line("start", "unknown: no time that it would fit into is in sight")

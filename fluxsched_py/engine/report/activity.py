@@ -17,7 +17,7 @@ _JOBS_A_STEP = 1024
 
 
 def activity(situation: Situation) -> Steps[dict[str, Any]]:
-    """The pools, the drained devices and the waits."""
+    """The pools, the drained devices, and why and how long jobs wait."""
     known, drained = situation.cluster.inventory, []
     for rank, devices in known.drained.items():
         drained += [(known.hosts[rank], *device) for device in sorted(devices)]
@@ -46,7 +46,7 @@ def _waits(situation: Situation) -> Steps[list[dict[str, Any]]]:
 
 
 def _pending(situation: Situation) -> Iterator[tuple[JobClass, str, Iterable[PendingJob]]]:
-    """Jobs that have one class and one reason."""
+    """The pending jobs, in sets that have one class and one reason."""
     for job_class in situation.queue.classes.values():
         yield job_class, _reason(job_class) if job_class.jobs else "", job_class.jobs
     for takeover in situation.takeovers.by_job.values():
@@ -54,7 +54,10 @@ def _pending(situation: Situation) -> Iterator[tuple[JobClass, str, Iterable[Pen
 
 
 def _reason(job_class: JobClass) -> str:
-    """What the first job was last told, which holds up the whole class. It names no job."""
+    """Why a class waits, in words that name no job.
+
+    It is what the class's first job was last told, since that job holds up the rest.
+    """
     note = job_class.head.note
     reason = note.reason if isinstance(note, Note) else reasons.QUEUED
     return f"too few {reason.detail}" if reason.kind == reasons.TOO_FEW else reason.kind

@@ -26,13 +26,19 @@ Entry = dict[str, Any]
 
 
 def nodes(ranks: int, inventory: Inventory) -> Entry:
-    """Both keys are kept: a restart may renumber the ranks, and one host may have several."""
+    """An entry's keys `hosts` and `ranks`.
+
+    Both are kept: a restart may renumber the ranks, and one host may have several.
+    """
     hosts = hostlist.compress([inventory.hosts[rank] for rank in idset.members(ranks)])
     return {"hosts": hosts, "ranks": idset.encode(ranks)}
 
 
 def ranks_of(entry: Entry, inventory: Inventory) -> int:
-    """The ranks that such keys stand for now. Hosts that the instance lacks are left out."""
+    """The ranks that an entry's `hosts` and `ranks` stand for now.
+
+    Hosts that the instance lacks are left out.
+    """
     hosts, ranks = entry.get("hosts", ""), entry.get("ranks", "")
     if not (isinstance(hosts, str) and isinstance(ranks, str)):
         raise InputError("a reservation's hosts and ranks must be text")
@@ -43,7 +49,7 @@ def ranks_of(entry: Entry, inventory: Inventory) -> int:
 
 
 def is_name(name: object) -> bool:
-    """Whether a reservation may be called that."""
+    """Whether a value is a valid name for a reservation."""
     return isinstance(name, str) and bool(_NAME.fullmatch(name))
 
 
@@ -56,7 +62,7 @@ def still_awaited(name: str, jobs: int) -> InputError:
 
 
 def read(entry: Entry, ranks: int) -> AdvanceReservation:
-    """Check all of an entry but its nodes."""
+    """Check an entry, and make a reservation of it on the given ranks."""
     name: Any = entry.get("name")
     if not is_name(name):
         raise InputError(
@@ -83,7 +89,7 @@ def read(entry: Entry, ranks: int) -> AdvanceReservation:
 
 
 def write(reservation: AdvanceReservation) -> Entry:
-    """All of an entry but its nodes."""
+    """A reservation as an entry, without the keys for its nodes."""
     return {
         "name": reservation.name,
         "start": reservation.start,

@@ -25,7 +25,7 @@ MAX_LISTED = 1000
 
 
 class Clash(NamedTuple):
-    """Another reservation that is under way at the same time as one."""
+    """Another reservation that is under way at the same time as the one in question."""
 
     other: AdvanceReservation
     time: float  # the first
@@ -34,7 +34,7 @@ class Clash(NamedTuple):
 def clashes(
     situation: Situation, reservation: AdvanceReservation, others: Iterable[AdvanceReservation]
 ) -> Steps[list[Clash]]:
-    """Those of some others, on whichever nodes."""
+    """The other reservations that are ever under way at the same time as this one, on any nodes."""
     found = []
     for other in others:
         work = 3 + (len(reservation.clock_changes) + len(other.clock_changes)) // 10
@@ -94,7 +94,10 @@ def _nodes_to_keep(
     allowed: int,
     refused: list[Clash],
 ) -> Steps[int]:
-    """Those with its running jobs come first. Once it is under way, no clash makes it move."""
+    """The nodes of the old reservation that its replacement keeps.
+
+    Nodes with its running jobs come first. Once it is under way, no clash makes it move.
+    """
     ranks, period = old.ranks & allowed, old.period_at(situation.now)
     taken, turns = 0, []
     for other, _ in refused:
@@ -116,7 +119,10 @@ def mended(
     among: Mapping[str, int],
     lost: int,
 ) -> Steps[list[AdvanceReservation]]:
-    """Those that can have other nodes for lost ones. `among` has, by name, where each may look."""
+    """The reservations that can have other nodes for lost ones, with their new nodes.
+
+    `among` has, by name, the ranks where each may look.
+    """
     current, changed = dict(reservations), []
     for name, allowed in among.items():
         old = current[name]
@@ -143,7 +149,7 @@ def jobs_inside(situation: Situation) -> Steps[dict[str, int]]:
 def choose_nodes(
     situation: Situation, reservation: AdvanceReservation, allowed: int, taken: list[Clash]
 ) -> Steps[int]:
-    """`nnodes` nodes for a reservation, among some that are up and that no other has then.
+    """Choose `nnodes` nodes for a reservation, among those that are up and that no other has then.
 
     The nodes that it has already stay, and new ones are as near to them as can be. Nodes whose
     jobs end in time come first. It gets fewer if there are too few.
@@ -249,7 +255,7 @@ def _is_standby(job: RunningJob, situation: Situation) -> bool:
 
 
 def preemptions(situation: Situation) -> Steps[tuple[list[Preempt], dict[int, int]]]:
-    """For `Engine.resume`: the warnings that stand, and the nodes of each job that preempts."""
+    """The standing warnings, and the nodes of each job that preempts, for `Engine.resume`."""
     warnings, preemptors = [], {}
     for eviction in situation.evictions.by_job.values():
         if eviction.told:

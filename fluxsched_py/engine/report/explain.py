@@ -85,7 +85,7 @@ def dry_run(
 
 
 def why(situation: Situation, jobid: int) -> Steps[tuple[int, Json] | None]:
-    """A pending job's user; and why it waits, who is in its way, and when it should start."""
+    """A pending job's user, with why the job waits, who is in its way and when it should start."""
     real = situation.queue.jobs.get(jobid)
     if real is None:
         return None
@@ -117,7 +117,10 @@ def reach_on_ids(
 
 
 def _winner(situation: Situation, placement: Placement) -> Steps[list[Json]]:
-    """Its parts. If there are too many to list, those that fall short of the ideal are kept."""
+    """The parts of a placement, as JSON values.
+
+    If there are too many to list, those that fall short of the ideal are kept.
+    """
     parts = sorted(placement.parts, key=lambda part: part.allocation.cost <= part.allocation.ideal)
     listed, slots = [], 0
     for part in parts:
@@ -175,7 +178,7 @@ def _runners_up(
 
 
 def _losses(winner: NodeAllocation) -> list[Load]:
-    """Parts of its node without which a job would be placed differently there."""
+    """Parts of the winner's node without which the job would be placed differently there."""
     if winner.shape.exclusive:
         return []
     node_type, grant = winner.node_type, winner.grant

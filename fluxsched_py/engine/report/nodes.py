@@ -54,7 +54,7 @@ class Sums:
             amounts["total"] += nodes * total
 
     def as_json(self) -> Json:
-        """As `flux topo status --json` gives them."""
+        """The sums, as `flux topo status --json` gives them."""
         of = dict(zip(NodeState._fields, self._amounts))
 
         def amounts(kind: str) -> Json:
@@ -78,7 +78,7 @@ class Sums:
 def states_in(
     situation: Situation, block: int, nodes: Positions
 ) -> Steps[dict[NodeState, Positions]]:
-    """Some nodes of a block, by their state."""
+    """Group some nodes of a block by their state."""
     cluster, rater = situation.cluster, situation.matcher.cache.rater()
     by_type: dict[tuple[NodeType | None, NodeType | None], Positions] = {}
     for position, rank in zip(idset.members(nodes), ranks_at(block, nodes)):
@@ -108,7 +108,7 @@ def states_in(
 def _held_whole(
     situation: Situation, node_type: NodeType, load: Load, block: int, nodes: Positions
 ) -> Positions:
-    """Those of some nodes with one load that one job has to itself.
+    """Among nodes with one load, the nodes that a single job has to itself.
 
     The R of a job that another scheduler started shows that only by naming all cores and GPUs.
     """

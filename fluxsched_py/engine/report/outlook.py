@@ -34,7 +34,7 @@ _TRIES = 256  # sets of victims, for one promise
 
 
 class Outlook(NamedTuple):
-    """By job id."""
+    """What the promised starts will bring about. Both fields go by job id."""
 
     ends: dict[int, float]  # of the running jobs that a promised start will end
     loads: dict[int, dict[int, Load]]  # of each promise that has a time, by rank
@@ -50,7 +50,10 @@ class _Booking(NamedTuple):
 
 
 def foresee(situation: Situation) -> Steps[Outlook]:
-    """It is empty unless the site preempts."""
+    """Work out which standby jobs the promised starts will end.
+
+    The outlook is empty unless the site preempts.
+    """
     if not situation.cluster.config.preempt:
         return Outlook({}, {})
     bookings, promises, ends = {}, [], dict[int, float]()
@@ -96,7 +99,7 @@ class _Start:
         self._target = promise.feasible.least_target
 
     def foresee(self) -> Steps[tuple[_Booking, list[RunningJob]]]:
-        """Where the job will be, and its victims."""
+        """Where the promised job will be, and which jobs it will end."""
         claims, in_the_way = self._booking.loads, {}
         for rank, claim in claims.items():
             for job in self._ledger.on_rank.get(rank, ()):
@@ -122,7 +125,7 @@ class _Start:
         return self._meter.done < self._budget_ends
 
     def _place_again(self) -> Steps[Placement | None]:
-        """It leaves the victims in `_ended`."""
+        """Place the promised job as at its start, and leave its victims in `_ended`."""
         pending = self._promise.job
         closed = self._situation.book_of(pending).closed_to(pending, self._booking.start)
         ranks = (self._target.ranks - closed) | self._promise.ranks
@@ -171,7 +174,7 @@ class _Start:
         return self._in_pool(job) or self._target.ranks.overlaps(RankSet.of(job.grants))
 
     def _work_lost(self, job: RunningJob) -> float:
-        """In node-seconds, as when victims are really chosen."""
+        """The node-seconds lost by ending a job, counted as when victims are chosen."""
         size = 0.0
         for rank, grant in job.grants.items():
             if node_type := self._situation.cluster.installed.of_rank[rank]:
@@ -198,7 +201,10 @@ class _Start:
         yield from self._view.overlay(loads, self._meter)
 
     def _end_only(self, jobs: Collection[RunningJob]) -> Steps[bool]:
-        """Returns whether the pools then have enough."""
+        """Show the cluster with just these jobs ended.
+
+        Returns whether the pools then have enough.
+        """
         changed, self._ended = self._ended.symmetric_difference(jobs), set(jobs)
         self._meter.spend(len(jobs) // 8)
         yield from self._show({rank for job in changed for rank in job.grants})

@@ -45,7 +45,10 @@ def running_page(situation: Situation, after: ExpectedEnd | None, user: int | No
 
 
 def _running(situation: Situation, job: RunningJob, taken_at: float) -> Steps[PlannedRun]:
-    """`taken_at` is the promised start that needs its resources."""
+    """A running job's entry in the plan.
+
+    `taken_at` is the promised start that needs its resources.
+    """
     end = min(job.due, taken_at)
     return {
         "id": job.id,

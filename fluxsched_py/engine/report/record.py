@@ -48,14 +48,17 @@ Runs = list[tuple[int, int]]
 
 
 class Encoded(NamedTuple):
-    """The parts of a job's R."""
+    """The two parts of a job's R that we write: `execution`, and our record."""
 
     execution: dict[str, Any]
     record: dict[str, Any]
 
 
 def encode(situation: Situation, start: Start) -> Steps[Encoded]:
-    """For the engine's `encode`."""
+    """Write the R of a job that starts.
+
+    Drivers give this function to the engine as its `encode`.
+    """
     cluster, meter = situation.cluster, situation.meter
     known = cluster.inventory
     by_allocation: dict[NodeAllocation, Runs] = {}

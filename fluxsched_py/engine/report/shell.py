@@ -12,7 +12,7 @@ from rlite import idset
 
 
 def beyond_slots(allocation: NodeAllocation) -> dict[str, Any]:
-    """Optional keys of a group in the record. On most nodes, most jobs need none."""
+    """The optional keys of a group in the record. On most nodes, most jobs need none."""
     node_type, shape, graph = allocation.node_type, allocation.shape, allocation.node_type.graph
     found: dict[str, Any] = {}
     gpus = allocation.grant.gpus or sum({slot.gpus for slot in allocation.slots})
@@ -58,7 +58,10 @@ def _layout(node_type: NodeType, gpus: int) -> dict[str, Any]:
 
 
 def _progression(cpus: list[int]) -> tuple[int, int]:
-    """How many of these sets, from the start, are the one before moved up by one step; the step."""
+    """Count the leading sets that are each the one before moved up by one step.
+
+    Returns that number and the step.
+    """
     step = max(0, idset.first(cpus[1]) - idset.first(cpus[0])) if len(cpus) > 1 else 0
     size = 1
     while size < len(cpus) and cpus[size] == cpus[size - 1] << step:

@@ -22,7 +22,7 @@ from rlite.idset import count
 
 
 class Totals(NamedTuple):
-    """Of the whole cluster."""
+    """The cores and GPUs of the whole cluster."""
 
     cores: int
     gpus: int
@@ -31,7 +31,10 @@ class Totals(NamedTuple):
 
 
 def _stranded_gpus(shard: Shard, nodes: Positions) -> int:
-    """From the index alone, since a replay asks at every sample."""
+    """The free GPUs of some nodes that have no free local core.
+
+    They are counted from the index alone, since a replay asks at every sample.
+    """
     geometry, rows, found = shard.node_type.geometry, shard.at_least, 0
     for number, home in enumerate(geometry.class_home):
         starved = nodes
@@ -52,7 +55,7 @@ def _unusable_gpus(situation: Situation, shard: Shard, nodes: Positions) -> Step
 
 
 def totals(situation: Situation) -> Steps[Totals]:
-    """A few sums."""
+    """Count the cluster's cores and GPUs, and the free GPUs that are stranded or unusable."""
     cores, gpus, stranded, unusable = 0, 0, 0, 0.0
     for base, shards in situation.cluster.index.families.items():
         for shard in shards:
@@ -87,7 +90,7 @@ def cluster_status(situation: Situation) -> Steps[Json]:
 
 
 def pools(situation: Situation) -> Json:
-    """The free and the total of each pool."""
+    """The free and the total amount of each pool."""
     used = situation.ledger.pools_in_use
     return {
         kind: {"free": max(0, total - used.get(kind, 0)), "total": total}
@@ -96,7 +99,10 @@ def pools(situation: Situation) -> Json:
 
 
 def _group(situation: Situation, node_type: NodeType, ranks: RankSet) -> Steps[Json]:
-    """A node with a drained device is counted with the nodes that it otherwise resembles."""
+    """The amounts of one group of like nodes.
+
+    A node with a drained device is counted with the nodes that it otherwise resembles.
+    """
     sums, stranded = Sums(), []
     for block, nodes in ranks.blocks.items():
         for state, same in (yield from states_in(situation, block, nodes)).items():

@@ -26,12 +26,12 @@ MAX_AHEAD = 5
 
 
 def held() -> Json:
-    """A job whose urgency is 0."""
+    """The answer for a job whose urgency is 0."""
     return {"reason": reasons.HELD._asdict(), "estimate": None}
 
 
 def would_preempt(situation: Situation, job: PendingJob) -> Steps[Json | None]:
-    """A supposed job, if it would start by preempting."""
+    """The answer for a supposed job that would start by preempting, or None if it would not."""
     book, now = situation.book_of(job), situation.now
     if not (book.delay and situation.occupancy.ripe):
         return None
@@ -43,7 +43,7 @@ def would_preempt(situation: Situation, job: PendingJob) -> Steps[Json | None]:
 def preempting(
     situation: Situation, request: Request, choice: VictimChoice, start: float | None
 ) -> Json:
-    """A job that starts when standby jobs have gone."""
+    """The answer for a job that starts when standby jobs have gone."""
     jobs, hosts = choice.victims + choice.leaving, situation.cluster.inventory.hosts
     return {
         "reason": reasons.PREEMPTING._asdict(),
@@ -61,7 +61,7 @@ def preempting(
 
 
 def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
-    """Any other job that cannot start now."""
+    """The answer for a job that cannot start now, and is neither held nor preempting."""
     book, judged = situation.book_of(job), job.job_class.verdict
     promise = book.by_job.get(job.id)
     found: Json = {
@@ -91,7 +91,10 @@ def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
 
 
 def _may_enter(situation: Situation, job: PendingJob, start: float) -> Steps[str | None]:
-    """The first reservation for a job's user that has nodes for it before it would start."""
+    """The first reservation that a job's user may enter.
+
+    It must have nodes for the job before `start`.
+    """
     periods, ranks = [], job.job_class.eligible_ranks.bits()
     for period in () if job.stay.reservation else situation.calendar.periods.values():
         reservation = period.reservation
@@ -103,7 +106,7 @@ def _may_enter(situation: Situation, job: PendingJob, start: float) -> Steps[str
 
 
 def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
-    """How many could use any of its nodes, and the first of them."""
+    """Count the jobs ahead of this one that could use any of its nodes, and list the first."""
     ranks, lane, number = job.job_class.eligible_ranks, job.job_class.terms.lane, 0
     first: list[PendingJob] = []
 
@@ -139,7 +142,7 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
 
 
 def _in_the_way(situation: Situation, promise: Promise) -> Steps[Json]:
-    """The running jobs that hold some of what is claimed."""
+    """The running jobs that hold some of what a promise claims."""
     ledger, meter = situation.book_of(promise.job).ledger, situation.meter
     holders: dict[int, RunningJob] = {}
     for rank, claim in promise.claims.items():

@@ -38,7 +38,10 @@ class Adapter(NamedTuple):
 
 @dataclass
 class Cables:
-    """Switches go by their GUIDs."""
+    """The switches and adapters of a fabric, and how they are linked.
+
+    Switches go by their GUIDs.
+    """
 
     switches: dict[str, str] = field(default_factory=dict)  # their descriptions
     neighbours: dict[str, set[str]] = field(default_factory=dict)
@@ -52,7 +55,10 @@ def is_in(text: str) -> bool:
 
 
 def read(text: str) -> Cables:
-    """Other lines, such as the errors that the tool prints among these, are passed over."""
+    """Read the cables in ibnetdiscover's output.
+
+    Other lines, such as the errors that the tool prints among them, are passed over.
+    """
     cables, head = Cables(), None
     for number, whole in enumerate(io.StringIO(text), 1):
         line = whole[:_LONGEST_LINE].strip()

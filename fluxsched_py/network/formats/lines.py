@@ -48,7 +48,10 @@ class Reader:
         self._open: list[str] = []
 
     def lines(self, path: str) -> Iterator[Line]:
-        """Every line. Blank ones come too, so that the caller can pause among them."""
+        """Every line of a file and of those it includes.
+
+        Blank ones come too, so that the caller can pause among them.
+        """
         return self._lines(path, self._text(path))
 
     def _text(self, path: str) -> str:
@@ -103,7 +106,7 @@ def _joined(path: str, text: str) -> Iterator[Line]:
 
 
 def pairs(line: Line) -> Iterator[tuple[str, str]]:
-    """Each key as it was typed, and its value without quotes."""
+    """Each key of a line as it was typed, and its value without quotes."""
     key = _KEY.match(line.text)
     if not key:
         raise line.refusal(

@@ -24,7 +24,7 @@ def natural(name: str) -> tuple[str, str]:
 
 
 def checked(name: str) -> str:
-    """The name of a host, a switch or a block."""
+    """Return the name of a host, a switch or a block, or refuse it if it is not valid."""
     if not 0 < len(name) <= hostlist.MAX_NAME or not name.isprintable():
         raise InputError(
             f"a name must be 1 to {hostlist.MAX_NAME} printable characters, not {quote(name)}"
@@ -39,7 +39,7 @@ class Lists:
         self._names = self._characters = 0
 
     def expand(self, text: str) -> Iterator[str]:
-        """Each name in turn."""
+        """Yield each name in a list."""
         for term in _terms(text):
             for name in _product(*_BRACKET.split(term)):
                 self._names += 1
@@ -72,7 +72,10 @@ def _end_of(pattern: re.Pattern[str], text: str, position: int) -> int:
 
 
 def _product(prefix: str, *rest: str) -> Iterator[str]:
-    """The rest alternates between what is in brackets and what follows them."""
+    """Yield each name of a pattern with ranges.
+
+    `rest` alternates between what is in brackets and what follows them.
+    """
     if not rest:
         yield prefix
         return

@@ -27,12 +27,12 @@ _NOTHING = "(null)"  # how scontrol prints an empty list
 
 
 def read(path: str, loader: lines.Loader = lines.load) -> Steps[list[Layout]]:
-    """A file's switches, its blocks, or both."""
+    """The layouts in a topology.conf file: of its switches, its blocks, or both."""
     return (yield from parse(path, lines.Reader(loader).lines(path)))
 
 
 def parse(source: str, found: Iterable[Line]) -> Steps[list[Layout]]:
-    """The same for lines from anywhere."""
+    """The layouts in lines of topology.conf, which need not come from a file."""
     contents = _Contents()
     for line in found:
         if line.text:

@@ -17,7 +17,10 @@ _SYNTAX = re.compile(r'["=\\#]')
 
 
 def conf(document: object, chosen: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The lines of the file, and notes. With none chosen, the cluster's default is taken."""
+    """The lines of a topology.conf for the chosen topologies, and notes.
+
+    With none chosen, the cluster's default is taken.
+    """
     topologies = _topologies(document)
     defaults = [name for name, entry in topologies.items() if entry.get("cluster_default") is True]
     taken = list(dict.fromkeys(chosen)) or (defaults or list(topologies))[:1]

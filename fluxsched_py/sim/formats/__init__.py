@@ -15,7 +15,10 @@ NAMES = "our YAML or JSON, `sacct -P`, `sacct --json`, SWF or `flux jobs --json`
 
 
 def read(path: str, cpus_per_core: int = 1, shards_per_gpu: int = 0) -> Workload:
-    """The jobs are in order of submission. The two numbers are for Slurm's histories."""
+    """Read a workload, with its jobs in order of submission.
+
+    The two numbers are for Slurm's histories.
+    """
     document, units = documents.read(path), Units(cpus_per_core, shards_per_gpu)
     is_sacct = sacct_text.recognises(document.text)
     is_swf = not is_sacct and swf.recognises(document.text)
@@ -56,6 +59,9 @@ def read(path: str, cpus_per_core: int = 1, shards_per_gpu: int = 0) -> Workload
 
 
 def _records_in(period: object) -> list[Any]:
-    """A history may be saved in several documents, each with a list of jobs or just one job."""
+    """The jobs in one document of a history.
+
+    A history may be saved in several documents, each with a list of jobs or just one job.
+    """
     jobs = period.get("jobs") if isinstance(period, dict) else None
     return jobs if isinstance(jobs, list) else [period]

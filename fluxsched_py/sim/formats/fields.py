@@ -19,7 +19,7 @@ def at_line(text: str, line: re.Match[str], error: InputError) -> InputError:
 
 
 def number(word: object) -> float:
-    """A finite number."""
+    """Read a finite number."""
     try:
         if isinstance(word, (str, int, float)) and math.isfinite(float(word)):
             return float(word)
@@ -29,7 +29,10 @@ def number(word: object) -> float:
 
 
 def whole(name: str, value: object, least: int = 1, most: int = values.MAX_AMOUNT) -> int:
-    """A list that has been through a data frame has 2.0 for 2."""
+    """Read a whole number.
+
+    It may be written 2.0, as in a list that has been through a data frame.
+    """
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return values.integer(name, value, least, most)

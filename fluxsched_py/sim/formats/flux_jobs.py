@@ -35,19 +35,22 @@ def read(records: list[Any]) -> Workload:
 
 
 def gpus_of(record: dict[str, Any]) -> int | None:
-    """The list has no count of GPUs. Some schedulers annotate a job with what it got."""
+    """The number of a job's GPUs, if its scheduler annotated it with what it got.
+
+    The job list itself has no count of GPUs.
+    """
     summary = _SUMMARY.findall(json.dumps(record.get("annotations"), default=str))
     return sum(_how_many(ranks) * _how_many(ids) for ranks, ids in summary) if summary else None
 
 
 def shape_of(record: dict[str, Any]) -> dict[str, int]:
-    """Arguments for `jobspecs.build`."""
+    """The arguments for `jobspecs.build` that stand for a job's record."""
     nodes, tasks = (whole(key, record.get(key, 1)) for key in ("nnodes", "ntasks"))
     return jobspecs.shape_of(nodes, whole("ncores", record["ncores"]), gpus_of(record) or 0, tasks)
 
 
 def eligible_at(record: dict[str, Any]) -> float:
-    """A scheduler sees a job only once its dependencies and its begin time are met.
+    """When a job's dependencies and its begin time were met, so that the scheduler first saw it.
 
     The list has that time only from flux-core 0.87 on.
     """
@@ -55,7 +58,10 @@ def eligible_at(record: dict[str, Any]) -> float:
 
 
 def was_preempted(record: dict[str, Any]) -> bool:
-    """`flux jobs --json` nests the exception, and the module's list does not."""
+    """Whether a job was preempted.
+
+    `flux jobs --json` nests the exception, and the job-list module does not.
+    """
     exception = record.get("exception")
     kind = exception.get("type") if isinstance(exception, dict) else record.get("exception_type")
     return kind == "preempt"

@@ -49,7 +49,7 @@ def schema() -> dict[str, Any]:
 
 
 def read(data: Entry, folder: str) -> Workload:
-    """XML files are looked for in the folder."""
+    """Read a workload in our own format. The XML files that it names are looked for in `folder`."""
     _validate(data)
     workload = Workload(table=data.get("config", {}), queues=data.get("queues", {}))
     workload.skipped, workload.warnings = data.get("skipped", 0), list(data.get("warnings", ()))
@@ -102,7 +102,10 @@ def _inside(where: str) -> Iterator[None]:
 
 
 def _validate(data: Entry) -> None:
-    """jsonschema is slow, and a history's jobs differ mostly in times, so like ones count once."""
+    """Check a workload against the schema.
+
+    jsonschema is slow, and a history's jobs differ mostly in times, so like jobs are checked once.
+    """
     import jsonschema  # slow to import, and only this format needs it
 
     places: list[int] = []

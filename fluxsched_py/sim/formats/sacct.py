@@ -46,7 +46,7 @@ class _Run(NamedTuple):
 
 
 class History:
-    """Takes records one by one."""
+    """Builds a workload from sacct's records, which it takes one by one."""
 
     def __init__(self, units: Units) -> None:
         self._workload, self._units = Workload(is_history=True), units
@@ -57,7 +57,7 @@ class History:
         self._without_cpus = 0  # jobs that ran
 
     def add(self, record: Record) -> None:
-        """Each run of a job that was requeued counts as a job."""
+        """Take one record. Each run of a job that was requeued counts as a job."""
         self._latest = max(self._latest, record.submit, record.start or 0, record.end or 0)
         ran_for = record.elapsed
         if ran_for is None and record.start is not None and record.end is not None:
@@ -73,7 +73,7 @@ class History:
             self._add_run(record, ran_for)
 
     def workload(self) -> Workload:
-        """Call it after the last record."""
+        """Finish the workload. Call this after the last record."""
         workload = self._workload
         for record in reversed(self._unfinished):  # of two copies, the later has run for longer
             ran_for = record.elapsed or self._latest - (record.start or 0)
@@ -104,7 +104,7 @@ class History:
         return self._runs.setdefault(identity, _Run(record, ran_for)).record is record
 
     def _reruns(self) -> Iterator[tuple[int, _Run]]:
-        """The `id` of each run that follows another of its job, and that other."""
+        """Yield the `id` of each run that follows another run of its job, with that earlier run."""
         last: dict[str, _Run] = {}
         named = [run for run in self._runs.values() if run.record.name]
         for run in sorted(named, key=lambda run: run.record.start or run.record.submit):
@@ -114,7 +114,10 @@ class History:
                 yield id(run), before
 
     def _parts_in_a_gpu(self) -> dict[str, int]:
-        """A job's shards or MPS on a node are of one GPU, so no GPU has fewer than a job had."""
+        """How many shards, and how much MPS, make a GPU.
+
+        A job's shards or MPS on a node are of one GPU, so no GPU has fewer than a job had.
+        """
         shards, mps = (
             max(
                 (sacct_shapes.on_a_node(r.record.tres, kind) for r in self._runs.values()),

@@ -43,7 +43,7 @@ _Way = tuple[int, tuple[int, ...]]  # its score, and the surplus used up after e
 
 
 class Fields:
-    """Those of one table, in order."""
+    """The fields of one table, in order."""
 
     def __init__(self, names: Sequence[str], delimiter: str) -> None:
         self.names, self._delimiter = names, delimiter
@@ -71,12 +71,19 @@ class Fields:
         return [reading for reading in found if self._has_alternatives(reading)] or found
 
     def _has_alternatives(self, reading: list[str]) -> bool:
-        """Whether its constraint is like `v100|a100`, which is the usual cause of a surplus."""
+        """Whether a reading's constraint is like `v100|a100`.
+
+        That is the usual cause of surplus cells.
+        """
         parts = dict(zip(self.names, reading)).get("constraints", "").split("|")
         return len(parts) > 1 and all(parts)
 
     def _best(self, cells: Sequence[str], known: Known, early: bool) -> tuple[int, ...] | None:
-        """Of ways that score alike, the one that uses the surplus earliest, or latest."""
+        """The best way to fit cells to fields.
+
+        Of ways that score alike, it is the one that uses the surplus cells earliest, or with
+        `early` false latest.
+        """
         surplus = len(cells) - len(self.names)
         ways: dict[int, _Way] = {0: (0, ())}  # by the surplus that they have used
         for place, name in enumerate(self.names):

@@ -14,7 +14,10 @@ _NO_VALUE = 0xFFFFFFFD  # Slurm's marks for "none" and "unlimited" are from here
 
 
 def read(jobs: list[Any], units: Units) -> Workload:
-    """Steps are inside their jobs, and are left out."""
+    """Read the jobs of `sacct --json` as a workload.
+
+    Steps are inside their jobs, and are left out.
+    """
     history = History(units)
     for place, job in enumerate(jobs):
         try:
@@ -25,7 +28,7 @@ def read(jobs: list[Any], units: Units) -> Workload:
 
 
 def check_for_errors(periods: list[Any]) -> None:
-    """A query that failed still gives a document, with no jobs in it."""
+    """Refuse the output of a query that failed. It is still a document, with no jobs in it."""
     for period in periods:
         errors = _at(period, "errors")
         if isinstance(errors, list) and errors and not _at(period, "jobs"):
@@ -40,7 +43,10 @@ def _at(value: object, *keys: str) -> Any:
 
 
 def _amount(value: object) -> float | None:
-    """Since Slurm 23.02, a number that may be missing is an object with flags."""
+    """A number of sacct's, or None if it is not set.
+
+    Since Slurm 23.02, a number that may be missing is an object with flags.
+    """
     if isinstance(value, dict):
         value = value.get("number") if value.get("set") and not value.get("infinite") else None
     found = None if value is None else number(value)

@@ -32,7 +32,10 @@ class Request(NamedTuple):
 
 
 def amount(tres: Tres, kind: str) -> int:
-    """The total has the typed ones in it, but a site may account for those alone."""
+    """How much of one kind of resource a job had.
+
+    The total includes the typed amounts, but a site may account for those alone.
+    """
     typed = sum(number for name, number in tres.items() if name.startswith(kind + ":"))
     return int(tres.get(kind) or typed)
 
@@ -43,7 +46,10 @@ def on_a_node(tres: Tres, kind: str) -> int:
 
 
 def gpus_of(tres: Tres, in_a_gpu: Mapping[str, int]) -> Fraction:
-    """Parts count as fractions. `in_a_gpu` has how many shards, and how much MPS, make a GPU."""
+    """The GPUs of a job, with parts of GPUs as fractions.
+
+    `in_a_gpu` has how many shards, and how much MPS, make a GPU.
+    """
     gpus = Fraction(amount(tres, GPU))
     for name, number in tres.items():
         if name.startswith(GPU + ":") and (instance := _MIG.search(name)):
@@ -56,7 +62,10 @@ def gpus_of(tres: Tres, in_a_gpu: Mapping[str, int]) -> Fraction:
 
 
 def request(tres: Tres, cpus_per_core: int, in_a_gpu: Mapping[str, int], queue: str) -> Request:
-    """Totals that do not divide among the nodes are rounded up, and the rest is the surplus."""
+    """The request for a job's totals.
+
+    Totals that do not divide among the nodes are rounded up, and the excess is the surplus.
+    """
     cores, gpus = -(-int(tres["cpu"]) // cpus_per_core), gpus_of(tres, in_a_gpu)
     nodes = int(tres.get("node") or 1)
     shape: dict[str, Any] = {"tasks": cores}

@@ -54,7 +54,10 @@ class Table:
         self._free = self._fields.free if header.delimiter else []
 
     def records(self) -> Iterator[tuple[re.Match[str], list[Row]]]:
-        """The first line of each, and its fields by name: twice if it reads in two ways."""
+        """Yield each record's first line, and its fields by name.
+
+        The fields come twice if the record reads in two ways.
+        """
         done, is_first = 0, True
         for line in lines(self._text, self._header.line.end()):
             if line.start() < done:
@@ -124,12 +127,18 @@ class Table:
         return found
 
     def _may_go_on(self, line: str) -> bool:
-        """Whether its last delimiter may be the end of a line of the last field but one."""
+        """Whether a record may go on after this line.
+
+        The line's last delimiter may be the end of a line of text in the last field but one.
+        """
         is_open = line.rstrip().endswith(self._header.delimiter) and not self._trailing
         return is_open and self._free[-1] == self._last - 1
 
     def _readings(self, text: str) -> list[list[str]]:
-        """Quotes are a spreadsheet's if the record then makes sense, and else a user's."""
+        """The ways to read some text as a record.
+
+        Quotes are a spreadsheet's if the record then makes sense, and else a user's.
+        """
         for unquote in (True, False) if '"' in text else (False,):
             cells = self._cells(text, unquote)
             if found := self._fields.readings(cells, self._known):
@@ -154,12 +163,18 @@ class Table:
 
 
 def lines(text: str, start: int = 0) -> Iterator[re.Match[str]]:
-    """Those that are not blank, with their leading blanks, on which columns depend."""
+    """The lines of a text that are not blank.
+
+    They keep their leading blanks, on which columns depend.
+    """
     return (line for line in _LINE.finditer(text, start) if not line[0].isspace())
 
 
 def find_header(text: str) -> Header | None:
-    """It may come after a title, or after the command that was typed."""
+    """Find the line that names the fields.
+
+    It may come after a title, or after the command that was typed.
+    """
     first = list(itertools.islice(lines(text), _MOST_TITLE_LINES))
     for line, following in zip(first, [*first[1:], None]):
         if len(line[0]) > _LONGEST_HEADER:
@@ -190,7 +205,10 @@ def _is_header(names: list[str]) -> bool:
 
 
 def _unquoted(line: str, delimiter: str) -> list[str]:
-    """A spreadsheet quotes cells. A quote that does not parse is part of a job's name."""
+    """Split a line into cells, which a spreadsheet may have quoted.
+
+    A quote that does not parse is part of a job's name.
+    """
     try:
         return next(csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True))
     except (csv.Error, ValueError):

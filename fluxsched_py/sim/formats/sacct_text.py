@@ -49,7 +49,7 @@ _WANTED = {
 
 
 def recognises(text: str) -> bool:
-    """Whether it begins as sacct's output does, with its header or without."""
+    """Whether a text begins as sacct's output does, with its header or without."""
     if sacct_table.find_header(text):
         return True
     first = (line[0][:1000] for line in itertools.islice(sacct_table.lines(text), 3))
@@ -57,7 +57,10 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str, units: Units) -> Workload:
-    """Steps are left out. Times are local ones, unless the jobs' lengths show that they are UTC."""
+    """Read sacct's text as a workload, without steps.
+
+    Times are local ones, unless the jobs' lengths show that they are UTC.
+    """
     header = sacct_table.find_header(text)
     if not header:
         raise InputError(
@@ -139,7 +142,10 @@ def _time(row: Row, name: str) -> datetime | None:
 
 
 def _duration(row: Row, name: str, raw_unit: int) -> float | None:
-    """From the field, or from its raw twin, which counts in units of so many seconds."""
+    """Read a duration from a field or from its raw twin.
+
+    The twin counts in units of `raw_unit` seconds.
+    """
     field, text = _first(row, name + "raw", name)
     if not text or text.lower() in _NO_LIMIT:
         return None
@@ -152,7 +158,7 @@ def _duration(row: Row, name: str, raw_unit: int) -> float | None:
 
 
 def _count(name: str, text: str) -> float:
-    """sacct writes 2048 as 2K."""
+    """Read a count, which sacct may write as 2K for 2048."""
     match = _AMOUNT.fullmatch(text)
     if not match:
         raise _refusal(name, text, "a number")

@@ -1,4 +1,7 @@
-"""sacct prints local times with no zone, so the clocks may change between two times of a job."""
+"""Read the times in sacct's output.
+
+They are local and have no zone, so the clocks may change between two times of a job.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,11 @@ class Clock:
         self.misfits: list[str] = []  # jobs whose Elapsed shows another change than the zone has
 
     def seconds(self, job: str, written: Sequence[datetime | None], elapsed: float | None) -> Times:
-        """Where a time came twice, the job's other times and its Elapsed tell which is meant."""
+        """A job's times in seconds since the epoch.
+
+        Where the clocks showed a time twice, the job's other times and its Elapsed tell which is
+        meant.
+        """
         ways = list(itertools.product(*map(self._meanings, written)))
         times = ways[0]
         if len(ways) > 1:
@@ -42,7 +49,7 @@ class Clock:
         return times
 
     def warnings(self) -> list[str]:
-        """Whether the zone looks wrong."""
+        """A warning if the jobs' lengths suggest that the time zone is wrong."""
         if not self.misfits:
             return []
         return [

@@ -18,7 +18,7 @@ _PARTIAL = (2, 3, 4)  # statuses of one stretch of a job that was checkpointed o
 
 
 class _Line(NamedTuple):
-    """-1 stands for a value that is not known."""
+    """One line of a log, in which -1 stands for a value that is not known."""
 
     where: re.Match[str]
     job: float
@@ -40,7 +40,7 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str) -> Workload:
-    """Logs of machines with one processor a node give only `MaxNodes`."""
+    """Read a log as a workload. Logs of machines with one processor a node give only `MaxNodes`."""
     workload = Workload(is_history=True)
     sizes: dict[str, int] = {}
     for line in _whole_jobs(_lines(text, sizes)):
@@ -86,7 +86,7 @@ def _lines(text: str, sizes: dict[str, int]) -> Iterator[_Line]:
 
 
 def _whole_jobs(lines: Iterator[_Line]) -> Iterator[_Line]:
-    """One line for each job.
+    """Reduce a log to one line for each job.
 
     A job that ran in stretches has a line for each, all with its number, and only the first
     need have a submit time. It may also have a line that sums them up, which then stands for it.

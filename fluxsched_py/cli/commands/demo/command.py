@@ -57,7 +57,10 @@ def _lowest_ids(all_cores: int, all_gpus: int) -> list[Where]:
 
 
 def _describe(engine: Engine, job: tuple[int, int, int], where: Where) -> dict[str, Any]:
-    """A placement's distance is that of the best pairing of exactly its cores and GPUs."""
+    """A placement as JSON values.
+
+    Its distance is that of the best pairing of exactly its cores and GPUs.
+    """
     (rank, cores, gpus), (tasks, _, _) = where, job
     reach = engine.answer(0.0, report.reach_on_ids, rank, cores, gpus, tasks)
     return {
@@ -69,7 +72,7 @@ def _describe(engine: Engine, job: tuple[int, int, int], where: Where) -> dict[s
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    """With --shell, exit as its command did."""
+    """Run the demo. With --shell, exit as the command in the shell did."""
     command = args.words[1:] if args.words[:1] == ["--"] else args.words
     if args.shell:
         nodes = values.integer("-N", args.nodes or NODES, 1, shell.MAX_NODES)
@@ -81,7 +84,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 
 def _compare(out: Output) -> None:
-    """Place the jobs both ways."""
+    """Print where sched-topo places the demo's jobs, beside where lowest-id-first would."""
     graph = models.graph(MODEL)
     engine = cluster.engine_for([(graph, NODES)], Config())
     lowest_ids = _lowest_ids((1 << len(graph.cores)) - 1, idset.of(graph.gpu))

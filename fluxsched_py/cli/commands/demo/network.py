@@ -28,7 +28,7 @@ def _describe(ranks: list[int]) -> dict[str, Any]:
 
 
 def place() -> list[dict[str, Any]]:
-    """Each job, placed both ways."""
+    """Where sched-topo places each wide job, and where lowest-id-first would."""
     jobs = [placing.Job(size) for size in SIZES]
     with tempfile.NamedTemporaryFile("w", suffix=".conf") as conf:
         print(_conf(), file=conf, flush=True)
@@ -43,7 +43,7 @@ def place() -> list[dict[str, Any]]:
 
 
 def show(out: Output, jobs: list[dict[str, Any]]) -> None:
-    """Print what `place` returned."""
+    """Print the two placements of each wide job side by side."""
     out.show(f"\nWhole nodes, under {LEAVES} leaf switches of {NODES_A_LEAF} nodes each.\n")
     rows = []
     for job in jobs:

@@ -24,7 +24,7 @@ MODEL = "gpu4"
 
 
 class Job(NamedTuple):
-    """With no tasks, it takes whole nodes."""
+    """A job of the demo. With no tasks, it takes whole nodes."""
 
     nodes: int
     tasks: int | None = None
@@ -33,19 +33,19 @@ class Job(NamedTuple):
 
     @property
     def options(self) -> str:
-        """Those of `flux submit`."""
+        """The options of `flux submit` that ask for this job."""
         return "-N{} -n{} -c{} -g{}".format(*self) if self.tasks else f"-N{self.nodes}"
 
 
 def driver() -> str:
-    """What places the jobs here."""
+    """What places the demo's jobs on this host, in words."""
     if shutil.which("flux"):
         return "a real Flux instance"
     return "the engine in this process (flux is not on PATH)"
 
 
 def place(jobs: Sequence[Job], nodes: int, *network: str) -> list[Sequence[rset.Group]]:
-    """What each job gets of so many nodes, which some topology.conf may connect."""
+    """What each job gets of an idle cluster. `network` has the paths of any topology.conf files."""
     return (_in_flux if shutil.which("flux") else _in_process)(jobs, nodes, network)
 
 

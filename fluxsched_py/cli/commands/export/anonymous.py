@@ -9,7 +9,7 @@ from rlite import hostlist, idset
 
 
 class Aliases:
-    """Each name gets its kind and a number, in the order in which names are met."""
+    """Replaces each name by its kind and a number, in the order in which names are met."""
 
     def __init__(self, hosts: dict[int, str]) -> None:
         self._of_kind: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -18,17 +18,20 @@ class Aliases:
             self._ranks_of_host[host].append(rank)
 
     def of(self, kind: str, name: str) -> str:
-        """Such as user3."""
+        """The alias of one name, such as user3."""
         known = self._of_kind[kind]
         return known.setdefault(name, f"{kind}{len(known) + 1}")
 
     def hosts(self, text: str) -> str:
-        """A host is named by its rank. One that the instance lacks still matches nothing."""
+        """A hostlist with each host named by its rank.
+
+        A host that the instance lacks still matches nothing.
+        """
         ranks = [r for host in hostlist.expand(text) for r in self._ranks_of_host.get(host, ())]
         return _named(ranks) or "absent"
 
     def site(self, site: Json) -> Json:
-        """All the keys of a workload but its jobs."""
+        """All the keys of a workload but its jobs, with aliases for their names."""
         found = {key: value for key, value in site.items() if key != "began"}
         found["cluster"] = [
             {**group, "hosts": _named(idset.members(idset.decode(group["ranks"])))}
@@ -56,7 +59,7 @@ class Aliases:
         return found
 
     def job(self, entry: Json) -> Json:
-        """An entry of `jobs`."""
+        """An entry of a workload's `jobs`, with aliases for its names."""
         found = {**entry, "name": self.of("job", entry["name"])}
         found["user"] = self.of("user", entry["user"])
         if "constraints" in entry:

@@ -1,4 +1,4 @@
-"""flux topo export."""
+"""flux topo export: save an instance and its past jobs as a workload."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> None:
-    """The file is written only once all has been read."""
+    """Save the workload. The file is written only once all has been read."""
     since = max(0, time.time() - values.duration("--since", args.since)) if args.since else 0
     warnings: list[str] = []
     with Instance() as instance:
@@ -82,7 +82,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
 
 
 def _status(instance: Instance) -> Json | None:
-    """That of sched-topo, if it is the scheduler."""
+    """The status of sched-topo, or None if it is not the scheduler."""
     try:
         return dict(instance.scheduler("status"))
     except InputError:

@@ -15,14 +15,17 @@ _LOOKUP = {"key": "resource.eventlog", "namespace": "primary", "flags": 0}
 
 
 def events(instance: Instance) -> list[Json]:
-    """None for a guest, who may not read the KVS, or if nothing has been logged."""
+    """The events of the resource eventlog. There are none for a guest, who may not read the KVS."""
     [(answer, _)] = instance.calls("kvs.lookup", [_LOOKUP])
     text = base64.b64decode(answer["val"]["data"]) if answer else b""
     return [json.loads(line) for line in text.splitlines()]
 
 
 def past(logged: Iterable[Json], hosts: dict[int, str], began: float) -> list[Json]:
-    """Entries of `drained` for those that ended after `began`. `hosts` are by rank."""
+    """A workload's `drained` entries for the drains that ended after `began`.
+
+    `hosts` has the host of each rank.
+    """
     rank_of = {host: rank for rank, host in hosts.items()}
     since: dict[int, float] = {}  # by rank
     spans: defaultdict[tuple[float, float], list[int]] = defaultdict(list)

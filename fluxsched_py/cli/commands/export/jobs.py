@@ -44,15 +44,18 @@ class _Stored(NamedTuple):
     events: list[Json]
 
     def time_of(self, name: str) -> float | None:
-        """That of an event."""
+        """The time of the job's first event of this name, if it has one."""
         return next((event["timestamp"] for event in self.events if event["name"] == name), None)
 
     def decided(self) -> float | None:
-        """When sched-topo placed it, a little before Flux started it. Fluxion rounds this time."""
+        """When sched-topo placed the job, a little before Flux started it.
+
+        It is None under another scheduler, since Fluxion rounds this time.
+        """
         return self.got.starttime if "topo" in self.got.scheduling else None
 
     def eligible_at(self) -> float:
-        """When it first had a priority, or if it was ever held, when it was last released."""
+        """When the job first had a priority, or if it was ever held, when it was last released."""
         changes = [event for event in self.events if event["name"] == "priority"]
         releases = [b for a, b in zip(changes, changes[1:]) if not a["context"]["priority"]]
         return float(releases[-1]["timestamp"]) if releases else self.time_of("priority") or 0.0
@@ -73,7 +76,7 @@ class History:
         self.flaws: Counter[str] = Counter()  # as in `Workload`
 
     def entries(self) -> Iterator[Json]:
-        """Their times count from `began`."""
+        """The workload's entry for each job, with times that count from `began`."""
         for first in range(0, len(self._jobs), _JOBS_AT_ONCE):
             some = self._jobs[first : first + _JOBS_AT_ONCE]
             asked = [{"id": job["id"], "keys": _KEYS, "flags": _CURRENT} for job in some]
@@ -81,7 +84,10 @@ class History:
                 yield self._entry(job, self._parsed(texts))
 
     def _parsed(self, texts: Json | None) -> _Stored | None:
-        """None if we may not read them, or cannot."""
+        """A job's jobspec, R and eventlog, parsed.
+
+        Returns None if we may not read them, or cannot.
+        """
         if not texts:
             return None
         try:
@@ -135,7 +141,7 @@ class History:
         return flux_jobs.shape_of(job), gpus
 
     def _real(self, stored: _Stored) -> tuple[Json, float]:
-        """The request, and the GPUs that it got."""
+        """What a job really asked for, as the keys of its entry, and how many GPUs it got."""
         spec, ask, got, _ = stored
         system = jobspec.system_attributes(spec)
         request = {key: system[key] for key in native.SYSTEM_KEYS if key in system}
@@ -158,7 +164,7 @@ def _seconds(seconds: float) -> float:
 
 
 def _shape(resources: list[Json]) -> Json:
-    """In the short keys, if those can say it."""
+    """A jobspec's resources in a workload's short keys if those can say it, or else in full."""
     tree = jobspec.resources(resources)
     nodes = tree.nodes.least if tree.nodes else None
     short: Json = {

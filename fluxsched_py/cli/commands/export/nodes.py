@@ -23,7 +23,10 @@ _RANKS_AT_ONCE = 32  # each answer may be megabytes
 
 
 class Nodes:
-    """sched-topo is asked where it runs. Otherwise the same sources are read as it would read."""
+    """Reads an instance's nodes.
+
+    If sched-topo is loaded, it is asked. Otherwise the sources that it would read are read here.
+    """
 
     def __init__(
         self, instance: Instance, tables: Json, config: Config, ours: Json | None, notes: list[str]
@@ -36,11 +39,11 @@ class Nodes:
 
     @property
     def hosts(self) -> dict[int, str]:
-        """By rank."""
+        """The host of each rank."""
         return self._inventory.hosts
 
     def cluster(self) -> Json:
-        """The keys `cluster` and `machines`."""
+        """The workload's keys `cluster` and `machines`."""
         names: dict[Graph, str] = {}
         groups = []
         graphs = self._of_scheduler(self._ours) if self._ours else self._of_sources()
@@ -61,7 +64,7 @@ class Nodes:
         return {"cluster": groups, "machines": {n: codec.encode(g) for g, n in names.items()}}
 
     def network(self) -> Json | None:
-        """The key `network`, if there is one."""
+        """The workload's key `network`, if the instance has a network."""
         if self._ours:
             found = self._instance.scheduler("network")
             levels, groups = found["levels"], [(g["path"], g["ranks"]) for g in found["groups"]]
@@ -80,7 +83,7 @@ class Nodes:
         return {"levels": levels, "groups": listed} if levels else None
 
     def drained(self, began: float) -> list[Json]:
-        """What is drained now, since when; and the drains of nodes that are over."""
+        """What is drained now and since when, and the drains of nodes that are over."""
         found = []
         for ranks, drain in self._status["drain"].items():
             if present := idset.decode(ranks) & self._inventory.ranks:
@@ -107,7 +110,10 @@ class Nodes:
         return graphs
 
     def _of_sources(self) -> dict[Graph, int]:
-        """Files first, as they also stand for the ranks that are down."""
+        """The ranks of each graph, found without sched-topo.
+
+        Files come first, since they also stand for the ranks that are down.
+        """
         known, contained = self._inventory, containment.is_on(self._tables)
         paths = [(known.ranks_of(hosts), path) for hosts, path in self._config.topology]
         fake = self._tables.get("fake-resources")
@@ -132,7 +138,10 @@ class Nodes:
         return graphs
 
     def _asked(self, ranks: int) -> list[tuple[Graph, int]]:
-        """Like ranks are many, so their XML is parsed once."""
+        """Ask brokers for their hwloc XML, and return each graph with its ranks.
+
+        Like ranks are many, so their XML is parsed once.
+        """
         alike: dict[object, tuple[str, list[int]]] = {}
         members = idset.members(ranks)
         for first in range(0, len(members), _RANKS_AT_ONCE):
@@ -148,7 +157,10 @@ class Nodes:
         return found
 
     def _with_stand_ins(self, graphs: dict[Graph, int]) -> Iterator[tuple[rset.Group, Graph]]:
-        """A rank that told nothing is taken to be like another with the same ids in R."""
+        """Give every rank a graph.
+
+        A rank that told nothing is taken to be like another with the same ids in R.
+        """
         for group in self._inventory.resources.groups:
             ranks = group.ranks & self._inventory.ranks
             own = {graph: held & ranks for graph, held in graphs.items() if held & ranks}

@@ -14,7 +14,10 @@ _ROUNDING = 0.001  # seconds
 
 
 def saved(instance: Instance, began: float) -> list[Json]:
-    """Those that are not over; the scheduler forgets the rest. Times count from `began`."""
+    """An entry for each reservation that is not over, with times that count from `began`.
+
+    The scheduler forgets those that are over.
+    """
     found = []
     for entry in listed(instance):
         # In private mode, a guest is not told who else may enter.

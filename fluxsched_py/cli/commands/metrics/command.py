@@ -1,4 +1,4 @@
-"""flux topo metrics."""
+"""flux topo metrics: give the scheduler's figures to Prometheus."""
 
 from __future__ import annotations
 
@@ -81,13 +81,13 @@ def _serve(host: str, port: int) -> None:
 
 
 class Reading(Collector):
-    """One reading."""
+    """The metrics of one moment, in the form that prometheus_client collects."""
 
     def __init__(self, families: list[Metric]) -> None:
         self._families = families
 
     def collect(self) -> Iterable[Metric]:
-        """All of it."""
+        """Return every metric of the reading."""
         return self._families
 
 
@@ -103,7 +103,7 @@ class _Watcher(Collector):
         self._said = ""  # the last trouble, so that it is logged once
 
     def collect(self) -> Iterable[Metric]:
-        """The metrics; or only that the scheduler is not up."""
+        """Read the metrics now. If that fails, say only that the scheduler is not up."""
         with self._lock:
             if time.monotonic() >= self._stale_at:
                 try:

@@ -35,7 +35,10 @@ _COUNTERS = {
 
 
 def read(nodes: Census, activity: Json) -> list[Metric]:
-    """All metrics. Those of jobs are left out if Flux hides them from the caller."""
+    """All metrics of an instance.
+
+    The metrics of jobs are left out if Flux hides them from the caller.
+    """
     everything, queues = {(): list(nodes.hosts)}, {(q.name,): q.ranks for q in nodes.queues()}
     families = [
         up(True),
@@ -49,7 +52,7 @@ def read(nodes: Census, activity: Json) -> list[Metric]:
 
 
 def up(answers: bool) -> Metric:
-    """The one metric that there always is."""
+    """The metric that says whether the scheduler answers. It is always there."""
     return _gauge("up", "Whether sched-topo answered", (), [((), answers)])
 
 
@@ -63,7 +66,10 @@ def _gauge(name: str, text: str, labels: Sequence[str], samples: Samples) -> Met
 def _use(
     nodes: Census, scope: str, labels: Sequence[str], sets: Mapping[Any, list[int]]
 ) -> Iterator[Metric]:
-    """`sets` has the ranks for each tuple of label values."""
+    """The metrics of what is free and in use.
+
+    `sets` has the ranks for each tuple of label values.
+    """
     where = " of each queue" if labels else ""
     sums = {names: nodes.sums(ranks) for names, ranks in sets.items()}
     by_state = (*labels, "state")

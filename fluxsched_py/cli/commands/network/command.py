@@ -1,4 +1,4 @@
-"""flux topo network."""
+"""flux topo network: show the tree of switches and blocks."""
 
 from __future__ import annotations
 

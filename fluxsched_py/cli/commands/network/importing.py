@@ -1,4 +1,4 @@
-"""flux topo network import."""
+"""flux topo network import: make topology.conf of ibnetdiscover's output or of topology.yaml."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""flux topo network reload."""
+"""flux topo network reload: have the scheduler read the network's files again."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from fluxsched_py.cli.text.output import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has no options of its own."""
+    """Declare nothing, since the command has no options of its own."""
 
 
 def run(_: argparse.Namespace, out: Output) -> None:

@@ -1,4 +1,4 @@
-"""flux topo plan."""
+"""flux topo plan: show running jobs, promised starts and reservations over the coming hours."""
 
 from __future__ import annotations
 

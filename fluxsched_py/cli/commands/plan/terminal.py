@@ -43,7 +43,7 @@ _LEGEND = {
 
 
 def show(out: Output, timeline: Timeline) -> None:
-    """Print it as wide as the terminal is, with a legend."""
+    """Print a timeline as wide as the terminal is, with a legend."""
     names = [short(row.name, _LONGEST_NAME) for row in timeline.rows]
     margin = max((Text(name).cell_len for name in names), default=0) + 1
     room = shutil.get_terminal_size((100, 0)).columns - margin - 1
@@ -71,7 +71,7 @@ def show(out: Output, timeline: Timeline) -> None:
 
 
 def _cell(parts: dict[Layer, float]) -> tuple[str, str]:
-    """The character and kind of what takes most."""
+    """The character for one cell of the timeline, and the kind of booking that takes most of it."""
     if not any(parts.values()):
         return ".", ""
     kind, key = max(parts, key=lambda layer: (parts[layer], _AT_A_TIE.index(layer.kind)))

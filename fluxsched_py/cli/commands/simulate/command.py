@@ -1,4 +1,4 @@
-"""flux topo simulate."""
+"""flux topo simulate: replay a workload, and compare policies."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ def _replay_all(
 
 
 def _surprises(summaries: list[Row], recorded: dict[str, Any] | None, scene: Scenario) -> list[str]:
-    """What would make the rows unfair to compare."""
+    """Warnings about whatever would make the policies' rows unfair to compare."""
     found, jobs = [], len(scene.jobs)
     as_recorded = all(job.would_run is None for job in scene.jobs)
     if recorded and recorded["jobs"] < jobs:

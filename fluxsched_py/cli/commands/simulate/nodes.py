@@ -22,7 +22,7 @@ DEFAULT_NODES = 64
 
 
 class Choice(NamedTuple):
-    """The nodes, and what was passed over or guessed."""
+    """The nodes of a replay, and warnings about what was passed over or guessed."""
 
     groups: list[NodeGroup]
     its_own: bool  # they are the workload's, unchanged
@@ -37,7 +37,10 @@ def choose(
     hosts: dict[str, Host],
     networked: Sequence[str],
 ) -> Choice:
-    """`hosts` are those of the config's resources, and `networked` those of its network."""
+    """Choose the nodes of a replay.
+
+    `hosts` come from the config's resources, and `networked` from its network.
+    """
     numbers = [values.integer("--nodes", count, 1, cluster.MAX_NODES) for count in counts]
     warnings = []
     if config.topology and (machines or workload.nodes):

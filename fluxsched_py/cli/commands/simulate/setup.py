@@ -1,4 +1,4 @@
-"""From the options of `flux topo simulate` to what is replayed."""
+"""Turn the options of `flux topo simulate` into what is replayed."""
 
 from __future__ import annotations
 
@@ -63,7 +63,10 @@ def read(args: argparse.Namespace) -> Setup:
 
 
 def _workload(args: argparse.Namespace) -> Workload:
-    """With no file, it has no jobs until the nodes are known."""
+    """The workload that the options name.
+
+    With no file, it has no jobs until the nodes are known.
+    """
     if args.workload and args.jobs:
         raise InputError("give either a workload file or --jobs")
     threads = values.integer("--cpus-per-core", args.cpus_per_core or 1, 1, 64)

@@ -1,4 +1,4 @@
-"""flux topo switch."""
+"""flux topo switch: change the scheduler of a running instance, and keep its jobs."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    """Exit with 1 if the scheduler is not, or would not be, the one asked for."""
+    """Switch, and exit with 1 if the scheduler is not, or would not be, the one asked for."""
     patience = values.duration("--timeout", args.timeout)
     if not patience:
         raise InputError("--timeout must be more than 0")
@@ -99,7 +99,7 @@ def _switch(instance: Instance, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _check_ours(instance: Instance, old: Scheduler) -> list[str]:
-    """Refuse a load that is sure to fail. Returns what the site should know of one that is not."""
+    """Refuse a load of sched-topo that is sure to fail. Otherwise return notes for the site."""
     if reason := instance.unsupported():
         raise InputError(reason)
     ours = config.parse(instance.call("config.get").get(config.NAME))

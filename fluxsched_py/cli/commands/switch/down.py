@@ -1,4 +1,7 @@
-"""What only Fluxion has down, as after `flux ion-resource set-status`. Unloading loses it."""
+"""The resources that only Fluxion has down, as after `flux ion-resource set-status`.
+
+Fluxion forgets them when it is unloaded.
+"""
 
 from __future__ import annotations
 
@@ -16,25 +19,29 @@ _LONGEST_LIST = 200
 
 
 class Down(NamedTuple):
-    """What Flux has up, and Fluxion down."""
+    """The resources that Flux has up and Fluxion has down."""
 
     ranks: int = 0  # of whole nodes
     hosts: str = ""  # their names
     parts: tuple[str, ...] = ()  # the cores and GPUs of other nodes, in words
 
     def obstacles(self, new: str) -> list[Obstacle]:
-        """Flux can drain only whole nodes."""
+        """An obstacle if single cores or GPUs are down, since Flux can drain only whole nodes."""
         text = f"only fluxion has {shorten(', '.join(self.parts), _LONGEST_LIST)} down"
         return [Obstacle(text, [], f"{new} may give them to jobs")] if self.parts else []
 
     def notes(self) -> list[str]:
-        """What the admin should know of `keep`."""
+        """Tell the admin which nodes the switch drains, and how to undo that."""
         text = f"only fluxion has {self.hosts} down, so the switch drains that"
         return [f"{text}; to undo it, flux resource undrain {self.hosts}"] if self.ranks else []
 
 
 def find(instance: Instance, old: Scheduler) -> Down:
-    """Flux is asked before and after, so that a node which comes or goes meanwhile is left out."""
+    """Find what only Fluxion has down.
+
+    Flux is asked before and after Fluxion, so that a node which comes or goes meanwhile is left
+    out.
+    """
     if not any(module.name == RESOURCE for module in old.modules):
         return Down()
     before = instance.call("resource.sched-status")
@@ -54,7 +61,10 @@ def find(instance: Instance, old: Scheduler) -> Down:
 
 
 def keep(instance: Instance, down: Down) -> list[Obstacle]:
-    """Drain the whole nodes in Flux, which every scheduler follows. Returns why that failed."""
+    """Drain the whole nodes in Flux, which every scheduler follows.
+
+    Returns an obstacle if that fails.
+    """
     try:
         if down.ranks:
             instance.call(
@@ -67,7 +77,10 @@ def keep(instance: Instance, down: Down) -> list[Obstacle]:
 
 
 def _decoded(document: Any) -> rset.ResourceSet:
-    """Fluxion says None for an empty set, and Flux gives it a host with no name."""
+    """Decode the R in a status.
+
+    For an empty set Fluxion says None, and Flux gives a host with no name.
+    """
     is_empty = not document or not document["execution"]["R_lite"]
     return rset.ResourceSet([]) if is_empty else rset.decode(document)
 

@@ -28,7 +28,7 @@ def set_aside(instance: Instance, holders: list[Holder]) -> None:
 
 
 def put_back(instance: Instance, holders: list[Holder]) -> None:
-    """Undo `set_aside`, for the jobs that still run."""
+    """Give each job that still runs the R that it had before `set_aside`."""
     beside = instance.read_jobs([holder.id for holder in holders], _BESIDE)
     entries: list[tuple[int, str, object]] = []
     for holder in holders:

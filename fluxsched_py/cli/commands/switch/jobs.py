@@ -24,14 +24,17 @@ class Holder(NamedTuple):
 
 
 class Jobs(NamedTuple):
-    """All that a change of scheduler concerns."""
+    """The active jobs that a change of scheduler concerns."""
 
     holders: list[Holder]
     pending: dict[int, dict[str, Any]]  # the jobspec of each job that has yet to start
 
 
 def read(instance: Instance) -> Jobs:
-    """The jobs now. One that starts meanwhile is among both the pending and the holders."""
+    """Read the active jobs.
+
+    One that starts meanwhile is among both the pending jobs and the holders.
+    """
     pending = read_pending(instance)
     return Jobs(read_holders(instance), pending)
 
@@ -112,7 +115,10 @@ def _states(instance: Instance) -> dict[int, int]:
 
 
 def _released(instance: Instance) -> dict[int, int]:
-    """Each holder, with the ranks that it has given back. A hello alone changes nothing."""
+    """Each job that holds resources, with the ranks that it has given back.
+
+    This sends a hello, which alone changes nothing.
+    """
     answers = instance.stream("job-manager.sched-hello", {"partial-ok": True})
     return {job["id"]: idset.decode(job.get("free", "")) for job in answers}
 

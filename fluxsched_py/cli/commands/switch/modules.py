@@ -27,7 +27,7 @@ _MAX_LOGGED = 3
 
 
 class Module(NamedTuple):
-    """All that is needed to load one."""
+    """A broker module, with all that is needed to load it."""
 
     name: str
     path: str
@@ -35,7 +35,10 @@ class Module(NamedTuple):
 
 
 class Scheduler(NamedTuple):
-    """Its name is empty if no module provides `sched`; a part of Fluxion may still be loaded."""
+    """A scheduler and its modules.
+
+    The name is empty if no module provides `sched`, though a part of Fluxion may still be loaded.
+    """
 
     name: str
     modules: list[Module]
@@ -85,7 +88,7 @@ def load(instance: Instance, module: Module) -> None:
 
 
 def unload(instance: Instance, scheduler: Scheduler) -> None:
-    """Remove those of a scheduler's modules that are loaded."""
+    """Remove whichever of a scheduler's modules are loaded."""
     for module in reversed(scheduler.modules):
         with contextlib.suppress(FileNotFoundError):
             instance.call("module.remove", {"name": module.name})
@@ -112,7 +115,10 @@ def add_to_search_path(instance: Instance, scheduler: Scheduler) -> None:
 
 @contextlib.contextmanager
 def failure_spares_the_instance(instance: Instance) -> Iterator[None]:
-    """Otherwise a module that fails after it has reported running shuts the instance down."""
+    """Keep the instance up meanwhile if a module fails.
+
+    Flux would shut it down if the module had already reported running.
+    """
     before = instance.attribute(_NO_PANIC) or "0"
     instance.call("attr.set", {"name": _NO_PANIC, "value": "1"})
     try:
@@ -122,7 +128,10 @@ def failure_spares_the_instance(instance: Instance) -> Iterator[None]:
 
 
 def _in_use(instance: Instance, module: str) -> list[str]:
-    """The broker does not tell a module's options, so the module is asked if it can say."""
+    """The options that a loaded module runs with.
+
+    The broker does not tell them, so the module is asked if it can say.
+    """
     if module in (RESOURCE, QMANAGER):
         return [f"{k}={v}" for k, v in fluxion_settings.load_options(instance, module).items()]
     if module == FEASIBILITY:  # it cannot say, and must load the same graph

@@ -36,7 +36,7 @@ class Obstacle(NamedTuple):
 
 
 class Refused(Exception):
-    """The switch would do harm."""
+    """The error that ends a switch which would do harm."""
 
     def __init__(self, obstacles: list[Obstacle]) -> None:
         self.obstacles = obstacles
@@ -49,7 +49,7 @@ def insist(obstacles: list[Obstacle], force: bool) -> None:
 
 
 def foreseen(instance: Instance, jobs: Jobs, old: str, new: str) -> list[Obstacle]:
-    """Those of the jobs that can be told with no scheduler loaded."""
+    """The obstacles among the jobs that can be found with no scheduler loaded."""
     found = []
     for kind, ids in _by_kind((h.id, _holds(h, old, new)) for h in jobs.holders if h.running):
         text = f"running jobs hold {kind}, which {new} cannot track"
@@ -65,7 +65,10 @@ def foreseen(instance: Instance, jobs: Jobs, old: str, new: str) -> list[Obstacl
 
 
 def forgotten(instance: Instance, old: str, new: str) -> list[Obstacle]:
-    """What only sched-topo keeps. It must still be loaded."""
+    """The obstacles in what only sched-topo keeps: drained devices and reservations.
+
+    sched-topo must still be loaded.
+    """
     found = []
     if old == OURS and (drained := instance.scheduler("status")["drained"]):
         devices = ", ".join(f"{e['type']}:{e['name']} on {e['host']}" for e in drained)

@@ -71,13 +71,19 @@ def _status(instance: Instance, name: str | None) -> dict[str, object]:
 
 
 def _set(instance: Instance, name: str | None, **state: object) -> None:
-    """With `nocheckpoint`, a restart of the broker forgets the change."""
+    """Start or stop a queue, or with no name all queues.
+
+    With `nocheckpoint`, a restart of the broker forgets the change.
+    """
     which = {"name": name, "all": False} if name else {"all": True}
     instance.call("job-manager.queue-start", {**which, **state, "nocheckpoint": True})
 
 
 def _with_queued_jobs(instance: Instance) -> set[str | None]:
-    """With no scheduler every queue is said to be stopped, but only a started one queues jobs."""
+    """The queues that have jobs waiting for a scheduler.
+
+    With no scheduler every queue is said to be stopped, but only a started one has such jobs.
+    """
     length = instance.call("job-manager.alloc-query")["queue_length"]
     if not length:
         return set()
