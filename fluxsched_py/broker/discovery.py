@@ -11,9 +11,11 @@ from fluxsched_py.broker import futures
 from fluxsched_py.broker.nesting import Parent
 from fluxsched_py.broker.shell_plugins import ShellPlugins
 from fluxsched_py.broker.sources import Answer, GpuRules, Reading, Sources, machine_of
+from fluxsched_py.broker.tasks import Work
+from fluxsched_py.broker.topology_files import TopologyFiles
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Inventory, Machine
-from fluxsched_py.topology import codec, devices, files, hwloc, uuids, visible, xmltree
+from fluxsched_py.topology import codec, devices, hwloc, uuids, visible, xmltree
 from fluxsched_py.topology.graph import Graph
 from rlite import idset
 from rlite.errors import InputError
@@ -38,7 +40,10 @@ class Discovery:
         self._changed = changed
         self._rules = GpuRules("pci", False, False)
         self._grants = parent.grants if parent else {}
+        self._config, self._fake_path = inventory.config, ""
+        self._topologies = TopologyFiles(handle, self._on_files)
         self._files: dict[Reading, int] = {}
+        self._unread = 0  # ranks whose file has not answered; what they say themselves holds
         self._answers: dict[Answer, int] = {}
         self._trees: dict[Graph, int] = {}
         self._settled = 0  # ranks that need not be asked
@@ -74,18 +79,32 @@ class Discovery:
         return sum(ranks for grant, ranks in self._grants.items() if grant.is_our_r)
 
     def configure(self, config: Config, fake: dict[str, Any] | None) -> None:
-        """Apply the sources that need no RPC."""
-        inventory, parent, before = self.inventory, self.parent, self._settled
+        """Take a config, and describe the ranks anew from the sources that need no RPC."""
+        self._config, self._fake = config, bool(fake)
+        self._fake_path = str(fake.get("hwloc-xml-path", "")) if fake else ""
+        self._topologies.adopt(config, self._fake_path)
+        self._apply()
+
+    def read_ahead(self, config: Config) -> Work[None]:
+        """Read a new config's files, so that `configure` need not wait. It may be refused here."""
+        return self._topologies.read_ahead(config, self._fake_path)
+
+    def _on_files(self) -> None:
+        self._apply()
+        self._changed()
+
+    def _apply(self) -> None:
+        inventory, parent, config, before = self.inventory, self.parent, self._config, self._settled
         self._rules = GpuRules(
             config.gpu_order, config.contained, bool(parent and parent.contained)
         )
-        self._files, self._machines, self._fake = {}, {}, bool(fake)
+        self._files, self._machines, self._unread = {}, {}, 0
         if not (parent and parent.record):  # a file shows whole nodes, and a grant is a part
             for hosts, path in config.topology:
                 self._add_file(inventory.ranks_of(hosts), path)
         self._settled = sum(ranks for grant, ranks in self._grants.items() if grant.graph)
-        if fake:
-            self._add_file(inventory.ranks, str(fake.get("hwloc-xml-path", "")))
+        if self._fake:
+            self._add_file(inventory.ranks, self._fake_path)
             self._settled = inventory.ranks
         self._describe(self._known())
         inventory.doubt_machine(idset.of(self._asking) & self._unchecked())
@@ -96,15 +115,15 @@ class Discovery:
         return self._settled | sum(self._files.values()) | sum(self._answers.values())
 
     def _add_file(self, ranks: int, path: str) -> None:
-        ranks &= self.inventory.ranks & ~sum(self._files.values())
-        if not ranks:
-            return
-        reading = Reading(None, "fake resources without an XML file")
-        try:
-            reading = Reading(files.read_graph(path)) if path else reading
-        except InputError as error:
-            reading = Reading(None, str(error))
-        self._files[reading] = self._files.get(reading, 0) | ranks
+        ranks &= self.inventory.ranks & ~sum(self._files.values()) & ~self._unread
+        reading = self._topologies.readings.get(path)
+        if self._fake and not reading:  # such ranks have no brokers to ask
+            cause = self._topologies.error if path else "fake resources without an XML file"
+            reading = Reading(None, cause)
+        if not reading:
+            self._unread |= ranks
+        elif ranks:
+            self._files[reading] = self._files.get(reading, 0) | ranks
 
     def _unchecked(self) -> int:
         """The ranks that only a file describes. Their brokers may count cores differently."""
@@ -196,7 +215,7 @@ class Discovery:
         return self._readings[key]
 
     def _describe(self, ranks: int) -> None:
-        """Make the machines of these ranks anew."""
+        """Make the machines of some ranks anew from their sources, and note what is wrong."""
         self.problems = {text: held & ~ranks for text, held in self.problems.items()}
         for alike, sources in self._sources(ranks):
             if sources not in self._machines:
@@ -208,6 +227,8 @@ class Discovery:
         for text, failed in self._plugins.failures.items():
             if failed & ranks:
                 self._note(text, failed & ranks)
+        if ranks & self._unread:
+            self._note(f"{self._topologies.error}; it is used once it does", ranks & self._unread)
         self.inventory.doubt_machine(ranks & self._plugins.unready)
 
     def _note(self, problem: str, ranks: int) -> None:

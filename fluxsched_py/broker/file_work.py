@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
+from fluxsched_py.broker.tasks import Work, result_of
 from fluxsched_py.steps import Steps
 from rlite.errors import InputError
 
@@ -24,7 +25,7 @@ class NoAnswer(InputError):
 
 
 class FileWork:
-    """It starts at once. It has the `then` and `get` of Flux's futures."""
+    """One piece of work, which starts at once. It has the `then` and `get` of Flux's futures."""
 
     def __init__(self, handle: Any, work: Callable[[FileWork], Steps[Any]]) -> None:
         self._handle = handle
@@ -52,15 +53,20 @@ class FileWork:
             self._error = error
 
     @property
+    def is_running(self) -> bool:
+        """Whether the thread has yet to end, even if the work has been given up."""
+        return self._thread.is_alive()
+
+    @property
     def hangs(self) -> bool:
-        """Whether it has gone without a step for too long, and still does."""
-        return self._thread.is_alive() and time.monotonic() > self._last_step + PATIENCE
+        """Whether the work has gone without a step for too long, and still does."""
+        return self.is_running and time.monotonic() > self._last_step + PATIENCE
 
     @property
     def is_ready(self) -> bool:
         """Whether `get` would return at once."""
         self._is_given_up |= self.hangs
-        return self._is_given_up or not self._thread.is_alive()
+        return self._is_given_up or not self.is_running
 
     def then(self, callback: Callable[[FileWork], object]) -> None:
         """Have the reactor call this once the work is ready."""
@@ -79,8 +85,27 @@ class FileWork:
         while not self.is_ready:
             self._thread.join(_POLL)
         self._has_priority = False
-        if self._thread.is_alive():
+        if self.is_running:
             raise NoAnswer(f"{self.path}: its file system has not answered for {PATIENCE:g} s")
         if self._error:
             raise self._error
         return self._value
+
+
+class Worker:
+    """Begins `FileWork`, but not the same again while that hangs, so threads do not pile up."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._begun: dict[Hashable, FileWork] = {}  # by what each was for
+
+    def begin(self, key: Hashable, work: Callable[[FileWork], Steps[Any]]) -> FileWork:
+        """Begin some work, or return the earlier work with that key if it still hangs."""
+        self._begun = {other: it for other, it in self._begun.items() if it.is_running}
+        if not (key in self._begun and self._begun[key].hangs):
+            self._begun[key] = FileWork(self._handle, work)
+        return self._begun[key]
+
+    def do(self, key: Hashable, work: Callable[[FileWork], Steps[Any]]) -> Work[Any]:
+        """Begin some work from a task, and wait for its result. Raises as `FileWork.get` does."""
+        return (yield from result_of(self.begin(key, work)))

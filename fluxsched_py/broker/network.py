@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Optional
 
 from fluxsched_py import config
 from fluxsched_py.broker import network_copy, wire
-from fluxsched_py.broker.file_work import FileWork, NoAnswer
+from fluxsched_py.broker.file_work import FileWork, NoAnswer, Worker
 from fluxsched_py.broker.nesting import Parent
 from fluxsched_py.broker.stored import Stored
-from fluxsched_py.broker.tasks import Outcome, Tasks, Work, result_of
+from fluxsched_py.broker.tasks import Outcome, Tasks, Work
 from fluxsched_py.config import Config, NetworkEntry
 from fluxsched_py.engine import Inventory
 from fluxsched_py.network import assembly
@@ -30,9 +30,10 @@ _UNREAD = (0, 0, 0)  # no file has this stamp, so one that hung is read once it 
 
 
 class NetworkKeeper:
-    """Flux tells no module of a `flux config reload` that changes no TOML, so files are watched.
+    """Reads the network's files, and watches them for changes.
 
-    The files are touched only through `FileWork`, since they may be on a server that hangs.
+    Flux tells no module of a `flux config reload` that changes no TOML, hence the watch. The files
+    are touched only through `FileWork`, since they may be on a server that hangs.
     """
 
     def __init__(
@@ -52,8 +53,7 @@ class NetworkKeeper:
         self._as_read: dict[str, Stamp] = {}
         self._as_last_seen: dict[str, Stamp] = {}
         self._look: FileWork | None = None  # the look at the files' stamps that is under way
-        # Work that was given up, by what it was for. The same is not begun again while it hangs.
-        self._hanging: dict[Hashable, FileWork] = {}
+        self._worker = Worker(handle)
         self.stored = Stored(handle, network_copy.KEY, log)
         self._stale = False  # properties have changed, and a task will see to it
         self.notes: list[str] = []
@@ -91,11 +91,11 @@ class NetworkKeeper:
     def _read_after_topologies(self, settings: Config) -> Work[None]:
         paths = tuple([path for _, path in settings.topology])
         if paths:
-            yield from self._off_the_reactor(paths, lambda it: _try_topologies(paths, it))
+            yield from self._worker.do(paths, lambda it: _try_topologies(paths, it))
         yield from self._read(settings.network)
 
     def reload(self) -> Outcome:
-        """Read the files again."""
+        """Read the network's files again, as the config in force names them."""
 
         def work() -> Work[None]:
             yield from self._read(self._entries)  # as they are once earlier tasks are done
@@ -103,7 +103,7 @@ class NetworkKeeper:
         return self._tasks.start(work())
 
     def properties_changed(self) -> None:
-        """Follow the change, if some level is made of properties."""
+        """Follow a change of the ranks' properties, if some level is made of properties."""
         if not self._stale:
             self._stale = True
             self._tasks.start(self._follow_properties())
@@ -112,15 +112,6 @@ class NetworkKeeper:
         self._stale = False
         if any(isinstance(description, PropertyLevels) for description in self._descriptions):
             yield from self._assemble()
-
-    def _off_the_reactor(self, key: Hashable, work: Callable[[FileWork], Steps[Any]]) -> Work[Any]:
-        self._hanging = {other: it for other, it in self._hanging.items() if it.hangs}
-        begun = self._hanging.get(key) or FileWork(self._handle, work)
-        try:
-            return (yield from result_of(begun))
-        except NoAnswer:
-            self._hanging[key] = begun
-            raise
 
     def _read(self, entries: Sequence[NetworkEntry]) -> Work[None]:
         own = () if entries == self._inherited else entries
@@ -137,7 +128,7 @@ class NetworkKeeper:
         paths = [entry for entry in own if isinstance(entry, str)]
         try:
             if paths:
-                self._descriptions = yield from self._off_the_reactor(repr(own), read)
+                self._descriptions = yield from self._worker.do(repr(own), read)
             else:
                 self._descriptions = yield from assembly.read(own)
         except InputError as error:
@@ -190,7 +181,7 @@ class NetworkKeeper:
             wire.arm(self._timer, _LOOK_EVERY)
 
     def _compare(self, stamps: dict[str, Stamp]) -> None:
-        """A file that is still changing may be half written, and is left until the next look."""
+        """Reload if a file has changed, but not while it still changes: it may be half written."""
         if stamps != self._as_read and stamps == self._as_last_seen and not self._tasks.busy:
             known = self.error
             self.reload().then(lambda outcome: self._reloaded(outcome, known))
@@ -237,7 +228,7 @@ def _stamp(path: str) -> Stamp:
 
 
 def _entries_of(parent: Parent) -> Sequence[NetworkEntry]:
-    """The enclosing instance's entries, which a child has too if it reads the same config."""
+    """Fetch the enclosing instance's entries, which a child with the same config has too."""
     try:
         table = parent.handle.rpc("config.get").wait_for(_PATIENCE).get()
         return config.network.entries("network", table[config.NAME]["network"])
