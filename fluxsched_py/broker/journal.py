@@ -10,6 +10,7 @@ from typing import Any
 from flux.constants import FLUX_RPC_STREAMING
 
 from fluxsched_py.broker import wire
+from fluxsched_py.broker.grace.notice import RUNS_UNTIL
 
 _NO_EVENTS = re.compile(rb'\{"id":\s*-?[0-9]+,\s*"events":\s*\[\]')
 
@@ -34,9 +35,11 @@ def watch(
             return
         entry = json.loads(text)
         for event in entry["events"]:
+            context = event.get("context", {})
+            is_ended = context.get("severity") == 0 and RUNS_UNTIL not in context
             if event["name"] == "prolog-finish":
                 prolog_ended(entry["id"], event["timestamp"])
-            elif event["name"] == "finish" or event.get("context", {}).get("severity") == 0:
+            elif event["name"] == "finish" or is_ended:
                 over(entry["id"])
 
     request = {"allow": {"finish": 1, "exception": 1, "prolog-finish": 1}}

@@ -6,14 +6,14 @@ from typing import Any
 
 import flux
 
-from fluxsched_py.broker import aside, recovery
+from fluxsched_py.broker import aside, preemption, recovery
 from fluxsched_py.engine import Inventory
 
 
 def hand_over(handle: Any, inventory: Inventory, log: Any) -> None:
-    """Make the R of running jobs readable for Fluxion. The reactor has stopped, so this may block.
+    """Make the running jobs fit for any scheduler. The reactor has stopped, so this may block.
 
-    Nothing tells which scheduler comes next, and Fluxion would end every job with our record.
+    Nothing tells which scheduler comes next, and Fluxion would end every job with our record in R.
     """
     graph = inventory.resources.scheduling.get("graph")
     try:
@@ -22,5 +22,6 @@ def hand_over(handle: Any, inventory: Inventory, log: Any) -> None:
         # Each wait on the module's own handle would go through all the messages left unread there.
         quiet = flux.Flux(handle.attr_get("local-uri"))
         recovery.rewrite(quiet, log, lambda stored, ends: aside.for_fluxion(stored, ends, graph))
+        preemption.let_lapse(quiet, inventory, log)
     except OSError as error:  # the job manager has gone first
         log.warning(f"cannot make the R of running jobs readable for Fluxion: {error}")

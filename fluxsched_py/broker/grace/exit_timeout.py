@@ -40,9 +40,9 @@ def main(job: str, timeout: str, on_error: str) -> None:
 
 
 def _is_in_grace(handle: Any, jobid: int) -> bool:
-    """While a notice stands, ending the job is left to the scheduler."""
+    """Whether the job is under a notice, so that ending it is left to the scheduler."""
     try:
         served = notice.Notice(**flux.kvs.get(handle, notice.KEY, f"job-{jobid}"))
     except OSError:
         return False
-    return not served.withdrawn or time.time() < served.ends_at
+    return time.time() < served.lapses_at

@@ -1,22 +1,18 @@
-"""The notice that tells a running job to leave, and how it is served."""
+"""The notice that tells a running job to leave, and the keys in the job's KVS namespace."""
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from flux.constants import FLUX_RPC_NORESPONSE
-from flux.future import Future
-
-from fluxsched_py.broker import wire
-
-# Keys in the job's namespace. sched-topo-grace.lua and the relay's rc1 task name them too.
+# sched-topo-grace.lua and the relay's modprobe tasks name these keys too.
 KEY = "sched-topo.notice"
-RELAY_KEY = "sched-topo.relay"
+PLUGIN_KEY = "sched-topo.plugin"  # the tasks have started, under a shell that heeds a notice
+RELAY_KEY = "sched-topo.relay"  # the job is an instance, which will hand a notice on by itself
 
-_FATAL, _NOT_FATAL = 0, 5  # severities of an exception
+# A scheduler that has not ended a job so many seconds after its grace time is taken to be gone.
+LAPSE = 60.0
+# This key marks a fatal exception that leaves the job's tasks running until the time that it gives.
+RUNS_UNTIL = "runs_until"
 
 
 class Notice(NamedTuple):
@@ -24,67 +20,15 @@ class Notice(NamedTuple):
 
     note: str  # for the job's exceptions
     signal: int
-    ends_at: float
-    withdrawn: bool = False  # the job may run on. It counts as cut short only until `ends_at`
+    ends_at: float  # the end of the grace time
+    lapses_at: float  # a job that exits before this time was cut short, and fails
+    withdrawn: bool = False  # whatever has not had the signal yet is not to get it
 
+    @classmethod
+    def of(cls, note: str, signal: int, ends_at: float) -> Notice:
+        """Make the notice of a scheduler that will end the job when its grace time is over."""
+        return cls(note, signal, ends_at, ends_at + LAPSE)
 
-def serve(handle: Any, jobid: int, notice: Notice, unless_served: bool = False) -> None:
-    """Store a notice, and only then signal the job. A job that has not begun is left alone."""
-
-    def store(is_served: bool) -> None:
-        if not is_served:
-            _then(_store(handle, jobid, notice), announce)
-
-    def announce(is_stored: bool) -> None:
-        left = max(0.0, notice.ends_at - time.time())
-        _raise(handle, jobid, _NOT_FATAL, f"{notice.note}: it will be ended in {left:.0f}s")
-        if is_stored:
-            _then(_look_for(handle, jobid, RELAY_KEY), signal)
-
-    def signal(has_relay: bool) -> None:
-        if not has_relay:
-            request = {"id": jobid, "signum": notice.signal}
-            handle.rpc("job-manager.kill", request, flags=FLUX_RPC_NORESPONSE)
-
-    if unless_served:
-        _then(_look_for(handle, jobid, KEY), store)
-    else:
-        store(False)
-
-
-def withdraw(handle: Any, jobid: int, notice: Notice) -> None:
-    """Let a job that outlasts its grace time complete after all."""
-    _then(_store(handle, jobid, notice._replace(withdrawn=True)), lambda _: None)
-
-
-def end(handle: Any, jobid: int, note: str) -> None:
-    """Fail a job, which ends its tasks."""
-    _raise(handle, jobid, _FATAL, note)
-
-
-def _raise(handle: Any, jobid: int, severity: int, note: str) -> None:
-    """The request fails only for a job that has ended."""
-    request = {"id": jobid, "type": "preempt", "severity": severity, "note": note}
-    handle.rpc("job-manager.raise", request, flags=FLUX_RPC_NORESPONSE)
-
-
-def _store(handle: Any, jobid: int, notice: Notice) -> Any:
-    entry = (KEY.encode(), wire.dumps(notice._asdict()))
-    return wire.commit(handle, [entry], b"job-%d" % jobid)
-
-
-def _look_for(handle: Any, jobid: int, key: str) -> Any:
-    return wire.probe(handle, key.encode(), b"job-%d" % jobid)
-
-
-def _then(pending: Any, callback: Callable[[bool], None]) -> None:
-    """Tell a callback whether a C future has succeeded."""
-
-    def done(future: Any) -> None:
-        future.cb_handle, succeeded = None, False  # the handle refers to the future
-        with contextlib.suppress(OSError):
-            future.get()
-            succeeded = True
-        callback(succeeded)
-
-    Future(pending).then(done)
+    def unenforced(self) -> Notice:
+        """Return this notice as it stands once nobody is going to end the job."""
+        return self._replace(lapses_at=self.ends_at)

@@ -19,7 +19,7 @@ class Process(NamedTuple):
 
 
 def of_script(broker: int, started_for_others: Collection[int]) -> list[int]:
-    """What a broker's initial program runs, in the background too, less Flux's own commands.
+    """List what a broker's initial program runs, in the background too, but for Flux's commands.
 
     Those stand for jobs, which get their own signal, and must go on to pass their output along.
     `started_for_others` are the broker's children that are not known to be the script, such as a
@@ -42,7 +42,7 @@ def of_script(broker: int, started_for_others: Collection[int]) -> list[int]:
 
 
 def find(pid: int) -> Process | None:
-    """A process by its id, unless it has exited."""
+    """Return the process that has an id, or None if it has exited."""
     try:
         state, parent, group = (
             Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:3]
@@ -53,7 +53,7 @@ def find(pid: int) -> Process | None:
 
 
 def _is_flux(pid: int) -> bool:
-    """Flux's commands and modules are programs, or Python scripts, in its libexec/flux."""
+    """Whether a process is a command or module of Flux, most of which are in its libexec/flux."""
     try:
         program = os.readlink(f"/proc/{pid}/exe")
         words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")

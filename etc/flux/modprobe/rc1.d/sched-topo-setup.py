@@ -20,7 +20,7 @@ _PATHS = {
 
 
 def setup(context: Any) -> None:
-    """Called by flux-modprobe on every rank, before any module is loaded."""
+    """Set up a broker. flux-modprobe calls this on every rank, before any module is loaded."""
     chosen = context.conf_get("modules.alternatives.sched")
     supported = runpy.run_path(os.path.join(_PREFIX, "lib/flux/fluxsched/supported.py"))
     obstacle = supported["obstacle"](context.attr_get("version"))
@@ -45,7 +45,8 @@ def setup(context: Any) -> None:
     # The shell plugin marks the tasks of sched-topo's jobs, so that a child follows its parent.
     parent_runs_it = context.attr_get("jobid") and context.getenv("FLUX_TOPO_SET") is not None
     follows_parent = parent_runs_it and not chosen
-    if follows_parent or chosen == "sched-topo":
+    # Under any scheduler, the jobs inside one of ours need the plugin that keeps their grace time.
+    if parent_runs_it or chosen == "sched-topo":
         hook = runpy.run_path(os.path.join(_PREFIX, "lib/flux/fluxsched/hook.py"))
         # The module tries again, and says why the rank gets no jobs if that fails too.
         with contextlib.suppress(OSError):
