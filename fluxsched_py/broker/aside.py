@@ -18,7 +18,10 @@ _CENTURY = 100 * 365 * 86400
 
 
 def for_fluxion(stored: Json, expiration: float, instance_graph: object) -> Json:
-    """A graph stays if Fluxion wrote it; sched-simple copies that of the whole instance."""
+    """Return R as Fluxion can read it, with `scheduling` set aside unless Fluxion wrote that.
+
+    A graph there need not be Fluxion's, since sched-simple copies that of the whole instance.
+    """
     start = stored["execution"].get("starttime", 0)
     # Fluxion counts whole seconds, and rejects a job of none.
     readable = _expiring(stored, max(expiration or start + _CENTURY, start + 1))

@@ -34,7 +34,7 @@ FUNCTIONS = {
 
 
 def obstacle(handle: Any) -> str:
-    """What has changed, with the fix; or nothing."""
+    """Say which of the bindings that we call has changed, with the fix. Returns "" if none has."""
     try:
         _check(handle)
     except (ImportError, AttributeError, TypeError) as error:

@@ -30,7 +30,7 @@ def _outcome(action: Any, *arguments: Any) -> Any:
 
 
 class Operations:
-    """Each public method is one that `flux topo` can ask for."""
+    """The operations that `flux topo` can ask for, one to each public method."""
 
     def __init__(self, handle: Any, patience: float) -> None:
         self._handle, self._patience = handle, patience
@@ -44,19 +44,19 @@ class Operations:
         return future.get()
 
     def jobid(self, name: str) -> int:
-        """A job id in any form."""
+        """Turn a job id in any of Flux's forms into a number."""
         return int(JobID(name))
 
     def attribute(self, name: str) -> Any:
-        """A broker attribute."""
+        """Return the value of one of the broker's attributes."""
         return self._handle.attr_get(name)
 
     def rpc(self, topic: str, payload: Any) -> Any:
-        """The answer to one request."""
+        """Make one request, and return its answer."""
         return self._answer(self._handle.rpc(topic, payload))
 
     def rpcs(self, topic: str, payloads: Any) -> Any:
-        """The outcome of each of many requests."""
+        """Make many requests, and return the outcome of each."""
         outcomes = []
         for first in range(0, len(payloads), _WINDOW):
             futures = [self._handle.rpc(topic, p) for p in payloads[first : first + _WINDOW]]
@@ -67,7 +67,7 @@ class Operations:
         return outcomes
 
     def texts(self, topic: str, ranks: Any) -> Any:
-        """The outcome of asking each rank, for a topic whose answer is not JSON."""
+        """Ask each rank a topic whose answer is not JSON, and return each outcome."""
 
         def text(future: Any) -> Any:
             future.wait_for(max(0, deadline - time.monotonic()))
@@ -78,7 +78,7 @@ class Operations:
         return [_outcome(text, futures.pop(0)) for _ in ranks]
 
     def stream(self, topic: str, payload: Any) -> Any:
-        """All the answers to a streaming request."""
+        """Make a streaming request, and return all of its answers."""
         future = self._handle.rpc(topic, payload, flags=FLUX_RPC_STREAMING)
         answers = []
         try:
@@ -105,7 +105,7 @@ class Operations:
         flux.kvs.commit(self._handle)
 
     def obstacle(self, supported: str) -> Any:
-        """Why sched-topo cannot run under this Flux, from the checks that its load makes."""
+        """Say why sched-topo cannot run under this Flux, by the checks that its load makes."""
         bindings = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bindings.py")
         too_old = runpy.run_path(supported)["obstacle"](self._handle.attr_get("version"))
         return too_old or runpy.run_path(bindings)["obstacle"](self._handle)
@@ -116,7 +116,7 @@ class Operations:
 
 
 def main() -> None:
-    """Serve until the input ends."""
+    """Answer the requests on standard input until it ends."""
     handles: Any = {}
 
     def serve(operation: str, uri: str, patience: float, *arguments: Any) -> Any:

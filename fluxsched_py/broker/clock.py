@@ -17,7 +17,7 @@ class Clock:
         self._offset = time.time() - time.monotonic()
 
     def read(self) -> float:
-        """The time now. If it has jumped since the last reading, `jumped` is first told how far."""
+        """Return the time of day. If it has jumped since the last call, `jumped` is told first."""
         before, now, after = time.monotonic(), time.time(), time.monotonic()
         if after - before < _LEAST_JUMP / 2:  # else the process was stopped in between
             jump, self._offset = now - before - self._offset, now - before

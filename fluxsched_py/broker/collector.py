@@ -9,9 +9,11 @@ _NEVER = 1 << 30
 
 
 class Collector:
-    """A full collection of a large queue would take seconds, and jobs form no cycles, so only
-    young objects are collected. Python counts those as allocations less deallocations, so while
-    a cache replaces its entries they pile up unseen. Hence they are also collected by the clock.
+    """Collects only young objects, both by their number and by the time worked.
+
+    A full collection of a large queue would take seconds, and jobs form no cycles. Python counts
+    young objects as allocations less deallocations, so they pile up unseen while a cache replaces
+    its entries.
     """
 
     def __init__(self) -> None:
@@ -21,7 +23,7 @@ class Collector:
         self._seconds = 0.0  # since the last collection
 
     def worked(self, seconds: float) -> None:
-        """Count some work, and collect if it is time to."""
+        """Count some seconds of the module's work, and collect once they add up to enough."""
         self._seconds += seconds
         if self._seconds > _SECONDS_BETWEEN:
             self._seconds = 0.0

@@ -16,7 +16,7 @@ def is_on(table: dict[str, Any]) -> bool:
 
 
 def applied(config: Config, table: dict[str, Any], log: Any) -> Config:
-    """Site policy under an instance's config. Flux admits a job to GPUs by hwloc's order."""
+    """Adapt the settings to containment if it is on: Flux then counts GPUs in hwloc's order."""
     if not is_on(table):
         return config
     if "service" not in table["exec"]:

@@ -21,7 +21,7 @@ _UUID = re.compile(_GPU + r"(?:gpu-|0x)?([0-9a-f]{9,16}|[0-9a-f]{8}(?:-[0-9a-f]{
 
 
 def uuid_in(text: str) -> str | None:
-    """The UUID, without a prefix, if the text is one."""
+    """Return the GPU's UUID that a text spells, without its prefix, if it spells one."""
     match = _UUID.fullmatch(text.lower())
     return match[1] if match else None
 
@@ -29,7 +29,7 @@ def uuid_in(text: str) -> str | None:
 def named(
     text: str, devices: Sequence[Device], addresses: Mapping[int, str], noun: str
 ) -> list[Device]:
-    """Those of a node's devices that a text names. `addresses` has its GPUs' PCI addresses."""
+    """Pick the devices of a node that a text names. `addresses` has its GPUs' PCI addresses."""
     for kind, name in devices:
         if text.startswith(kind) and text[len(kind) :] in (name, f":{name}", f"={name}"):
             return [(kind, name)]

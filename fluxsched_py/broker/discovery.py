@@ -75,7 +75,7 @@ class Discovery:
         return bool(is_asking and self.inventory.unknown & self.inventory.up)
 
     def _copied(self) -> int:
-        """The ranks whose R is a copy of the enclosing instance's grant."""
+        """Return the ranks whose R is a copy of the enclosing instance's grant."""
         return sum(ranks for grant, ranks in self._grants.items() if grant.is_our_r)
 
     def configure(self, config: Config, fake: dict[str, Any] | None) -> None:
@@ -111,7 +111,7 @@ class Discovery:
         self._ask(before & inventory.up)
 
     def _known(self) -> int:
-        """The ranks that some source describes."""
+        """Return the ranks that some source describes."""
         return self._settled | sum(self._files.values()) | sum(self._answers.values())
 
     def _add_file(self, ranks: int, path: str) -> None:
@@ -126,11 +126,11 @@ class Discovery:
             self._files[reading] = self._files.get(reading, 0) | ranks
 
     def _unchecked(self) -> int:
-        """The ranks that only a file describes. Their brokers may count cores differently."""
+        """Return the ranks that only a file describes, whose brokers may count cores otherwise."""
         return sum(self._files.values()) & ~sum(self._answers.values()) & ~self._settled
 
     def came_up(self, ranks: int) -> None:
-        """Ask ranks that have come up. One that was away may have been rebuilt."""
+        """Ask ranks that have come up for their topology, since they may have been rebuilt."""
         if ranks and not self._fake:
             self._plugins.check(ranks & self.inventory.ranks)
             self.inventory.doubt_machine(ranks)

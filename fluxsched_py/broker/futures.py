@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def result(future: Any, get: Callable[[], T]) -> T:
-    """The one answer of a future, which is then let go."""
+    """Return a future's only answer, as `get` reads it, and let go of the future."""
     try:
         _insist_on_answer(future)
         return get()
@@ -20,7 +20,7 @@ def result(future: Any, get: Callable[[], T]) -> T:
 
 
 def next_of(stream: Any) -> Any:
-    """The next answer of a streaming future. An error ends the stream, which is then let go."""
+    """Return a streaming future's next answer. After an error, let go of the future."""
     try:
         _insist_on_answer(stream)
         answer = stream.get()

@@ -73,11 +73,11 @@ class Parent:
             self.grants[grant] = self.grants.get(grant, 0) | ranks
 
     def renumber(self, ranks: int) -> int:
-        """Our ranks among these of the parent."""
+        """Turn some of the parent's ranks into this instance's ranks on the same nodes."""
         return idset.of(n for rank in idset.members(ranks) for n in self._brokers.get(rank, ()))
 
     def defaults_for(self, config: Config) -> Config:
-        """The parent's settings for the job shell hold here too, unless this config has its own."""
+        """Add the parent's settings for the job shell to a config, where it has none itself."""
         theirs = self.record
         if config.nic_env is None:
             config = replace(config, nic_env=tuple(theirs.get("nic-env", ())))
@@ -89,7 +89,7 @@ class Parent:
 
 
 def _network(ours: dict[str, Any]) -> Network:
-    """The network of a grant, by the parent's ranks. A damaged one is none."""
+    """Read the network of a grant, by the parent's ranks. A damaged one counts as none."""
     try:
         levels, seen = _names(ours["network"]["levels"]), 0
         groups = tuple(
@@ -126,7 +126,7 @@ def _grant(held: rset.Group, node: Machine | NodeInheritance | None, is_our_r: b
 
 
 def _ranks_by_host(granted: ResourceSet, own: ResourceSet) -> dict[int, int]:
-    """Brokers may be in another order than the grant's, and a host may have several.
+    """Match our ranks to the parent's by host, as their order and their number may differ.
 
     Where names do not tell nodes apart, as in a test instance, position does.
     """
@@ -146,7 +146,7 @@ def _ranks_by_host(granted: ResourceSet, own: ResourceSet) -> dict[int, int]:
 
 
 def find_parent(handle: Any, resources: ResourceSet, log: Any) -> Parent | None:
-    """The enclosing job, if this instance is one."""
+    """Return the job that this instance runs as, or None if it is not a job."""
     try:
         jobid, uri = int(JobID(handle.attr_get("jobid"))), handle.attr_get("parent-uri")
     except OSError:

@@ -16,7 +16,7 @@ KEY = "sched-topo.network"
 
 
 def store(stored: Stored, network: Network, hosts: Mapping[int, str]) -> Work[None]:
-    """Commit the copy. A restart may renumber ranks, so hosts are kept."""
+    """Store a copy of a network. It names hosts, since a restart may renumber the ranks."""
     groups = []
     for path, ranks in network.groups:
         groups.append(wire.dumps({"path": path, "hosts": [hosts[r] for r in idset.members(ranks)]}))
@@ -25,7 +25,7 @@ def store(stored: Stored, network: Network, hosts: Mapping[int, str]) -> Work[No
 
 
 def fetch(stored: Stored) -> Layout | None:
-    """The copy, unless there is none or it cannot be read."""
+    """Return the stored copy of the network, or None if there is none that can be read."""
     value = stored.read()
     if value is None:
         return None

@@ -8,14 +8,14 @@ from fluxsched_py import values
 
 
 def of_queue(table: dict[str, Any], name: str) -> dict[str, Any]:
-    """The system attributes that a queue fills in; with no name, those of the whole instance."""
+    """Return the system attributes that a queue fills in; with no name, the instance's."""
     queues = table.get("queues", {})
     queue = queues.get(name, {})
     return {**_own(table), **_own(queues.get(queue.get("parent"), {})), **_own(queue)}
 
 
 def time_limit(table: dict[str, Any], name: str) -> float:
-    """The limit of a job in a queue that is submitted with none. As in a jobspec, 0 is none."""
+    """Return the time limit that a queue gives a job with none. As in a jobspec, 0 is none."""
     return values.duration("the default limit", of_queue(table, name).get("duration", 0))
 
 

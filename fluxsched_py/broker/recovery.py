@@ -96,7 +96,7 @@ def catch_up(handle: Any, engine: Engine, recovered: list[int]) -> None:
 
 
 def _holders(handle: Any) -> dict[int, dict[str, Any]]:
-    """A job that is in housekeeping but not yet inactive is listed twice, the second time truly."""
+    """List the jobs that hold resources. Of two entries for a job, the second is right."""
     answers = wire.stream(handle, b"job-manager.sched-hello", b'{"partial-ok":true}')
     return {job["id"]: job for job in map(json.loads, answers)}
 

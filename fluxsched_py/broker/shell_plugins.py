@@ -28,7 +28,7 @@ _STDERR = 2  # RFC 42's flag that asks for that stream
 
 
 class ShellPlugins:
-    """Asks the ranks that come up, a few at a time, and tells `checked` of each answer."""
+    """Gives the plugins to the ranks that lack them, and tells `checked` of each that is done."""
 
     def __init__(self, handle: Any, checked: Callable[[int], None]) -> None:
         self._handle, self._checked = handle, checked
@@ -53,7 +53,7 @@ class ShellPlugins:
         return self.asking | sum(self.failures.values())
 
     def check(self, ranks: int) -> None:
-        """Ask some ranks. One that was away may have been restarted, and lost the plugins."""
+        """Ask ranks whether they have the plugins, which a restart of their brokers may lose."""
         self._queue.extend(idset.members(ranks & ~self.asking))
         self.asking |= ranks
         while self._queue and self._in_flight < _IN_FLIGHT:
@@ -102,7 +102,7 @@ class ShellPlugins:
             process["said"] = (process["said"] + event["io"].get("data", ""))[-_LONGEST_CAUSE:]
 
     def _on_error(self, rank: int, error: OSError) -> None:
-        """A slow rank is asked again. One without a broker, as in a test, starts no shell."""
+        """Ask a slow rank again. Pass one that has no broker, as in a test: it starts no shell."""
         if isinstance(error, TimeoutError):
             self._in_flight -= 1
             self._queue.append(rank)

@@ -20,5 +20,5 @@ def read(table: dict[str, Any], arguments: Sequence[str]) -> Config:
 
 
 def in_force(settings: Config, table: dict[str, Any], log: Any) -> Config:
-    """The settings as they apply under Flux's device containment."""
+    """Return the settings as they apply, which Flux's device containment may change."""
     return containment.applied(settings, table, log)

@@ -15,14 +15,14 @@ from fluxsched_py.topology.graph import Graph, flat
 
 
 class Reading(NamedTuple):
-    """hwloc XML as it was read: a graph, or else why there is none."""
+    """The outcome of reading hwloc XML: a graph, or else the reason why there is none."""
 
     graph: Graph | None
     error: str = ""
 
 
 class Answer(NamedTuple):
-    """What a rank said of itself."""
+    """The topology and the visible GPUs that a rank's broker has reported."""
 
     reading: Reading
     of_parent: bool = False  # the XML is of the enclosing instance's broker on that node
@@ -49,7 +49,7 @@ class GpuRules(NamedTuple):
 
 
 def machine_of(sources: Sources, rules: GpuRules) -> tuple[Machine | None, list[str]]:
-    """The machine, which is None for a plain flat rank, and what is wrong with the sources."""
+    """Return a rank's machine, or None if it is flat, and the problems with its sources."""
     problems: list[str] = []
     grant, gpus = sources.grant, sources.gpus
     plain = flat(sources.cores, gpus)
@@ -97,7 +97,7 @@ def _graph(sources: Sources, rules: GpuRules, problems: list[str]) -> Graph | No
 
 
 def _checked(file: Reading, sources: Sources, problems: list[str]) -> Reading:
-    """A file, corrected by what the rank's broker sees, since R and the job shell count as it."""
+    """Correct a file's topology by the broker's own, which R and the job shell go by."""
     own = sources.answer.reading.graph if sources.answer else None
     if not file.graph or not own:
         return file

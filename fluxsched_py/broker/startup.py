@@ -45,7 +45,10 @@ def take_over(handle: Any, report_running: Callable[[], None]) -> Any:
 
 
 def _answered(handle: Any, updates: Any) -> bool:
-    """The resource module answers in order, so after `get` it has said all that it yet can."""
+    """Whether the resource module has answered the acquisition, or must wait for other ranks.
+
+    It answers in order, so after `resource.get` it has said all that it can for now.
+    """
     [defined] = wire.calls(handle, b"resource.get", [b"{}"])
     with contextlib.suppress(OSError):
         updates.wait_for(-1.0 if defined else _MOMENT)

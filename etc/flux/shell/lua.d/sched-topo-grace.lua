@@ -63,7 +63,12 @@ local function will_relay ()
     local command = shell.info.jobspec.tasks[1].command
     local is_instance = type (command) == "table" and command[1]:match ("[^/]*$") == "flux"
         and (command[2] == "broker" or command[2] == "start")
-    return is_instance and not table.concat (command, " "):find ("rc1_path") and find_helper ()
+    if not is_instance or shell.options.pmi then return false end
+    -- A test instance does not know that it is in a job, and another rc1 may not run our task.
+    for _, word in ipairs (command) do
+        if word:find ("^%-%a*s") or word:find ("^%-%-test") or word:find ("rc1_path") then return false end
+    end
+    return find_helper ()
 end
 
 -- Tell the scheduler that a signal would now reach the tasks, and that it need not fail the job.
