@@ -94,6 +94,7 @@ def _queue() -> None:
         ("a GPU job, node types", queue.job_among_types, (1, 1000)),
         ("a node goes down, shapes", queue.node_goes_down, (100, 10_000)),
         ("a job's end, conservative depth", queue.end_under_conservative, (8, 128)),
+        ("a small job's start, strict waiting", queue.start_behind_strict, (0, 200)),
     ]
     _compare(cases)
 
@@ -103,6 +104,7 @@ def _compare(cases: list[tuple[str, Measure, tuple[int, int]]]) -> None:
         small, large = (_fresh(measure, size) for size in sizes)
         times = [f"{size}: {it['us']:.0f} us" for size, it in zip(sizes, (small, large))]
         pause = f"longest pause {max(small['pause_ms'], large['pause_ms']):.0f} ms"
+        pause += f", longest wait {large['worst_ms']:.0f} ms" if "worst_ms" in large else ""
         _say(f"  {title:<38}{', '.join(times)} ({large['us'] / small['us']:.2f}), {pause}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 from fluxsched_py.broker.collector import Collector
@@ -30,8 +31,13 @@ class Clock:
 
     def settle(self, now: float) -> list[Start]:
         """Let the engine do all that is due."""
+        return self.work(now, math.inf)
+
+    def work(self, now: float, slices: float) -> list[Start]:
+        """Let the engine do what is due, for at most so many slices."""
         starts: list[Start] = []
-        while self.engine.next_time() <= now:
+        while slices > 0 and self.engine.next_time() <= now:
+            slices -= 1
             began = time.thread_time()
             decisions = self.engine.schedule(now)
             self._collector.worked(time.thread_time() - began)

@@ -168,3 +168,38 @@ def end_under_conservative(depth: int) -> dict[str, float]:
     for _ in range(300):
         site.submit(pending())
     return site.end_jobs(100, pending)
+
+
+def start_behind_strict(waiting: int) -> dict[str, float]:
+    """From a one-core job's submission to its start, while wide strict jobs wait and others end."""
+    site, ids = Site(256), itertools.count(1 << 32)
+    engine, rng = site.clock.engine, site.rng
+    for host in range(256):
+        for _ in range(4):
+            mem = {"mem": f"{rng.randint(1, _NODE_MIB // 5)}M"}
+            on_host = {"hostlist": [f"node{host}"]}
+            cores, gpus = rng.randint(1, CORES // 4), rng.choice((0, 0, 1))
+            site.submit(job(cores=cores, gpus=gpus, topo=mem, constraints=on_host))
+    site.settle()
+    strict = {"locality": "numa", "mem": f"{_NODE_MIB // 12}M"}
+    for number in range(waiting):
+        site.submit(job(tasks=1000 + number, cores=6, topo=strict))
+    site.begin_timing()
+    assert engine.stats()["pending_jobs"] == waiting
+    small, _ = JobspecReader().read(job())
+    waits = []
+    for _ in range(samples := 30):
+        site.end_one()
+        site.clock.work(site.now, slices=rng.randrange(40))
+        began, jobid = site.clock.total, next(ids)
+        engine.submit(jobid, small, 60, 16, site.now)
+        while not any(start.job == jobid for start in site.clock.work(site.now, slices=1)):
+            assert engine.next_time() <= site.now, "the small job has not started"
+        waits.append(site.clock.total - began)
+        engine.free(jobid)
+        site.now += 0.5
+    return {
+        "us": 1e6 * sum(waits) / samples,
+        "worst_ms": 1000 * max(waits),
+        "pause_ms": 1000 * site.clock.longest,
+    }

@@ -144,7 +144,7 @@ def _check_lane(queue: Queue, lane: LaneLines) -> None:
     policies = Counter(c.terms.policy for c in queue.classes.values() if queue.lines_of(c) is lane)
     assert policies == {policy: lines.classes for policy, lines in lane.by_policy.items()}
     assert all(lane.asleep.values())
-    lines: list[Line[JobClass, Any]] = [lane.unjudged, lane.doubtful, lane.parked]
+    lines: list[Line[JobClass, Any]] = [lane.unjudged, lane.doubtful, lane.parked, lane.deferred]
     lines += [line for it in lane.by_policy.values() for line in (it.awake, it.in_turn)]
     for line in (*lines, *lane.asleep.values()):
         filed = [c for c in queue.classes.values() if c.try_line is line or c.promise_line is line]
@@ -163,14 +163,15 @@ def _check_filing(queue: Queue, job_class: JobClass) -> None:
     )
     lane = queue.lines_of(job_class)
     lines = lane.by_policy[job_class.terms.policy]
+    assert job_class.effort.is_waiting or state is not lane.deferred
     if not job_class.jobs:
         assert state is None and turn is None and need is None
     elif not isinstance(verdict, Feasible):
-        assert state is (lane.doubtful if verdict else lane.unjudged)
+        assert state in ((lane.doubtful,) if verdict else (lane.unjudged, lane.deferred))
         assert turn is None and need is None
     else:
         assert turn is lines.in_turn or turn is lane.parked
-        assert state is (lane.asleep[need.kind] if need else lines.awake)
+        assert state in ((lane.asleep[need.kind],) if need else (lines.awake, lane.deferred))
         assert job_class.wait == verdict.request.wait
         if need:
             assert need == need_of(verdict, need.duration)

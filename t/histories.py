@@ -288,7 +288,7 @@ class History:
         self.check_new_starts()
         self.check_promise()
         self.check_first_start_is_earliest()
-        self.check_reservations_hold()
+        self.check_promises_hold()
         self.check_nobody_waits_in_vain()
 
     def check_amounts(self):
@@ -368,20 +368,20 @@ class History:
                 return time
         return math.inf
 
-    def check_reservations_hold(self):
+    def check_promises_hold(self):
         """No core or GPU is promised to a job while another job has it or is promised it."""
-        ledger, promises = self.rig.ledger, self.rig.book.in_order
-        for one in (r for r in promises if r.start < math.inf):
-            for rank, claim in one.claims.items():
-                assert rank in self.rig.cluster.available
-                running = [j for j in ledger.on_rank.get(rank, ()) if j.end.time > one.start]
-                others = [job.grants[rank] for job in running] + [
-                    other.claims[rank]
-                    for other in promises
-                    if other is not one and rank in other.claims
-                    if other.start < one.end and one.start < other.end
-                ]
-                assert not any(claim.cores & it.cores or claim.gpus & it.gpus for it in others)
+        for book in self.rig.situation.books:
+            for one in (it for it in book.in_order if it.start < book.ledger.horizon):
+                for rank, claim in one.claims.items():
+                    assert rank in self.rig.cluster.available
+                    running = book.ledger.on_rank.get(rank, ())
+                    others = [job.grants[rank] for job in running if job.end.time > one.start] + [
+                        other.claims[rank]
+                        for other in book.in_order
+                        if other is not one and rank in other.claims
+                        if other.start < one.end and one.start < other.end
+                    ]
+                    assert not any(claim.cores & it.cores or claim.gpus & it.gpus for it in others)
 
     def overtaken(self, first):
         fresh = self.rig.started.keys() - self.promise[2]

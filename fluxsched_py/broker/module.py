@@ -295,7 +295,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.engine.free(int(request["id"]), None if final else rset.decode(request["R"]).ranks)
 
     def _cancel(self, message: Any) -> None:
-        self.engine.cancel(int(wire.decode(wire.payload(message))["id"]))
+        self.engine.cancel(int(wire.decode(wire.payload(message))["id"]), may_return=True)
 
     def _prioritize(self, message: Any) -> None:
         """Pass new priorities to the engine.
@@ -317,9 +317,9 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
                 raise InputError(refusal)
             self.engine.set_expiration(jobid, expiration)
 
-        return Inquiry(report.extension_refusal, (jobid, expiration), apply)
+        return Inquiry(report.extension_refusal, (jobid, expiration), apply, urgent=True)
 
-    def _check(self, request: dict[str, Any], _: Any) -> Inquiry | None:
+    def _check(self, request: dict[str, Any], message: Any) -> Inquiry | None:
         ask, duration = self.reader.read(request.get("jobspec"))
         if ask.options.reservation:
             user = request.get("userid")
@@ -327,7 +327,10 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self.inventory.admit(ask.options.reservation, user, limit, time.time())
         verdict = self.engine.known_verdict(ask)
         if verdict is None:
-            return Inquiry(report.verdict, (ask,), self._refuse_if_infeasible)
+            # Flux's validator asks as the owner, for whoever has submitted the job.
+            user = request.get("userid") if access.guest(message) is None else None
+            user = user if isinstance(user, int) else None
+            return Inquiry(report.verdict, (ask,), self._refuse_if_infeasible, True, user)
         self._refuse_if_infeasible(verdict)
         return None
 

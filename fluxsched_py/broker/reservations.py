@@ -166,7 +166,9 @@ class Reservations:
         yield from self._put({name: None})
 
     def _overlapping(self, request: Json, _: Any) -> Inquiry:
-        return Inquiry(report.overlapping, (values.text("the name", request.get("name")),))
+        return Inquiry(
+            report.overlapping, (values.text("the name", request.get("name")),), urgent=True
+        )
 
     def _list(self, request: Json, _: Any) -> Inquiry:
         """List a page of the reservations, in the order of their names."""

@@ -31,6 +31,8 @@ class Inquiry(NamedTuple):
     question: Question[Any]
     arguments: tuple[Any, ...] = ()
     then: Callable[[Any], Any] = lambda result: result
+    urgent: bool = False  # a submission or a change waits for it, so it goes before the others
+    user: int | None = None  # in whose turn it is served, if not that of the request's sender
 
 
 class Service:
@@ -69,7 +71,7 @@ class Service:
     def ask(self, question: Question[T], *arguments: Any) -> Work[T]:
         """Put a question from a task, and wait for its answer."""
         outcome = Outcome()
-        self._engine.inquire(outcome, question, *arguments)
+        self._engine.inquire(outcome, question, *arguments, urgent=True)
         answer: T = yield from result_of(outcome)
         return answer
 
@@ -108,13 +110,18 @@ class Service:
         try:
             found = work()
             if isinstance(found, Inquiry):
-                self._engine.inquire((message, found.then), found.question, *found.arguments)
+                self._inquire(message, found)
             elif hasattr(found, "then"):
                 found.then(lambda future: self._reply(message, future.get))
             elif message:
                 self._respond(message, found)
         except Exception as error:
             self._refuse(message, error)
+
+    def _inquire(self, message: Any, inquiry: Inquiry) -> None:
+        user = int(message.userid) if inquiry.user is None else inquiry.user
+        ticket, arguments = (message, inquiry.then), inquiry.arguments
+        self._engine.inquire(ticket, inquiry.question, *arguments, user=user, urgent=inquiry.urgent)
 
     def _respond(self, message: Any, answer: dict[str, Any] | None) -> None:
         def refuse_if_failed(task: Outcome) -> None:

@@ -4,7 +4,7 @@ Drivers import only what is named here.
 """
 
 from fluxsched_py.engine import report
-from fluxsched_py.engine.core import Engine, Question
+from fluxsched_py.engine.core import Engine
 from fluxsched_py.engine.decisions import (
     Annotate,
     Answer,
@@ -24,6 +24,7 @@ from fluxsched_py.engine.model.reader import JobspecReader
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.pending.queue import MAX_JOB_ID, MAX_PRIORITY
+from fluxsched_py.engine.questions import Question
 from fluxsched_py.engine.report import answers, booking, record
 from fluxsched_py.engine.state.inventory import InstanceInheritance, Inventory
 

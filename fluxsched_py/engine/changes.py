@@ -19,7 +19,7 @@ _STEP_WORK = 12
 
 
 class Changes:
-    """Each works out again only what rests on it."""
+    """Applies each change, and works out again only what rests on it."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class Changes:
                 yield
 
     def renew_calendar(self) -> Steps[None]:
-        """A period has begun or ended, or the reservations are others."""
+        """Catch up with periods that have begun or ended, and with new reservations."""
         situation, calendar = self._situation, self._situation.calendar
         before = calendar.periods
         change = yield from calendar.renew(situation.now)
@@ -130,7 +130,7 @@ class Changes:
         yield from self._unpark(change.opened)
 
     def _admit_again(self, jobs: list[PendingJob]) -> Steps[None]:
-        """Their reservation has ended, or been changed or removed."""
+        """Check the jobs of a reservation that has ended, or been changed or removed."""
         for job in jobs:
             refusal = self._dispatcher.admission_error(job, job.job_class.ask)
             if refusal:

@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from fluxsched_py.engine.changes import Changes
-from fluxsched_py.engine.decisions import Answer, Decision, Fault, Preempt
+from fluxsched_py.engine.decisions import Decision, Fault, Preempt
 from fluxsched_py.engine.dispatch import Dispatcher, Encoder
 from fluxsched_py.engine.events import Events
 from fluxsched_py.engine.matching.feasibility import Verdict
+from fluxsched_py.engine.model.backoff import Backoff
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.work import SLICE
 from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.questions import Question, Questions
 from fluxsched_py.engine.serving.annotations import Annotator
 from fluxsched_py.engine.serving.passes import Pass
 from fluxsched_py.engine.situation import Situation
@@ -25,7 +27,6 @@ from fluxsched_py.engine.timers import Timers
 from fluxsched_py.steps import Steps, finish
 
 T = TypeVar("T")
-Question = Callable[..., Steps[T]]  # takes the situation first, and changes nothing
 
 _LONGEST_TURN = 32 * SLICE
 
@@ -34,8 +35,8 @@ class Engine:
     """A scheduler that does no I/O and reads no clock. Equal inputs give equal decisions.
 
     Events and questions only wait in line until `schedule` comes to them. It works in rounds:
-    the events so far, a turn for the pass, a turn for questions and a turn for annotations. So
-    none of these can keep another waiting for long, and work that is paused finds all as it was.
+    the events so far, and then a turn each for the pass, deferred jobs, questions and annotations.
+    So none of these can keep another waiting for long, and paused work finds all as it was.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Engine:
         turn: int = SLICE,
     ) -> None:
         self._inventory = inventory
-        self._situation = situation = Situation(inventory)
+        self._situation = situation = Situation(inventory, self._is_wanted)
         self._decisions: list[Decision] = []
         emit = self._decisions.append
         self._annotator = Annotator(situation, emit) if annotate else None
@@ -55,11 +56,14 @@ class Engine:
         self._events = Events(situation, emit, self._annotator, self._dispatcher)
         self._timers = Timers(situation, self._changes, emit, self._dispatcher)
         self._inbox: deque[Steps[None]] = deque()
-        self._questions: deque[tuple[Any, Steps[Any]]] = deque()  # each with its ticket
+        self._questions = Questions(situation, emit)
         self._round: Steps[None] | None = None  # one that is paused
         self._pass: Pass | None = None  # one that is not over
         # The pass's turn. It grows while events keep cutting passes short, so that one completes.
         self._turn = self._usual_turn = turn
+        # Work that no event has asked for would come up again at once if it failed.
+        self._inventory_retry, self._timers_retry = Backoff(), Backoff()
+        self._notes_retry = Backoff()
 
     def submit(
         self,
@@ -75,8 +79,13 @@ class Engine:
         job = PendingJob(jobid, duration, priority, submitted, user, ticket)
         self._inbox.append(self._events.submit(job, ask))
 
-    def cancel(self, jobid: int) -> None:
-        """Take a job out of the queue, unless it starts first. Work for it stops at once."""
+    def cancel(self, jobid: int, may_return: bool = False) -> None:
+        """Take a job out of the queue, unless it starts first. Work for it stops at once.
+
+        If it `may_return` in a moment, no job is given what it was promised meanwhile.
+        """
+        if may_return:
+            self._inbox.append(self._timers.expect_back(jobid))
         self._inbox.append(self._events.cancel(jobid))
         if takeover := self._situation.takeovers.by_job.get(jobid):
             takeover.is_cancelled = True
@@ -102,7 +111,7 @@ class Engine:
         self._inbox.append(self._timers.resume(warnings, ranks))
 
     def job_over(self, jobid: int) -> None:
-        """A running job's tasks have ended, so it should soon free all that it holds."""
+        """Note that a running job's tasks have ended, so that it should soon free all it holds."""
         self._inbox.append(self._events.job_over(jobid))
 
     def free(self, jobid: int, ranks: int | None = None) -> None:
@@ -115,23 +124,35 @@ class Engine:
         self._inbox.append(self._events.set_expiration(jobid, expiration))
 
     def prolog_ended(self, jobid: int, time: float, tolerance: float) -> None:
-        """A job's tasks begin. `tolerance` is Flux's `max-start-delay-percent`, as a fraction."""
+        """Note when a job's tasks begin. `tolerance` is `max-start-delay-percent` over 100."""
         self._inbox.append(self._events.prolog_ended(jobid, time, tolerance))
 
     def clock_jumped(self, seconds: float) -> None:
-        """The clock has been set forward by so much, or back. Say so before the next `schedule`."""
+        """Note, before the next `schedule`, that the clock was set forward so much, or back."""
         self._inbox.appendleft(self._timers.clock_jumped(seconds))
         if self._annotator:
             self._annotator.shift_times(seconds)
+        for retry in (self._inventory_retry, self._timers_retry, self._notes_retry):
+            retry.until += seconds
 
     @property
     def preemption_revision(self) -> int:
-        """It changes whenever `report.preemptions` has another answer."""
+        """A number that changes whenever `report.preemptions` has another answer."""
         return self._situation.evictions.revision + self._situation.takeovers.revision
 
-    def inquire(self, ticket: Any, question: Question[Any], *arguments: Any) -> None:
-        """Put a question. Its `Answer` takes account of every event so far."""
-        self._questions.append((ticket, question(self._situation, *arguments)))
+    def inquire(
+        self,
+        ticket: Any,
+        question: Question[Any],
+        *arguments: Any,
+        user: int | None = None,
+        urgent: bool = False,
+    ) -> None:
+        """Put a question for a user. Its `Answer` takes account of every event so far.
+
+        It is `urgent` if a submission or a command of the instance's owner waits for it.
+        """
+        self._questions.add(ticket, question, arguments, user, urgent)
 
     def answer(self, now: float, question: Question[T], *arguments: Any) -> T:
         """Answer a question at once, however long that takes. It starts no pass."""
@@ -172,11 +193,7 @@ class Engine:
 
     def next_time(self) -> float:
         """When `schedule` next has work if no event comes; minus infinity if it has some now."""
-        if self._round or self._pass or self._questions or self._decisions or self._has_events:
-            return -math.inf
-        if self._annotator:
-            return min(self._timers.next_time, self._annotator.next_time())
-        return self._timers.next_time
+        return -math.inf if self._round or self._decisions else self._next_round
 
     def schedule(self, now: float, work: float = SLICE) -> list[Decision]:
         """Do about this much work, and return what was decided."""
@@ -188,7 +205,7 @@ class Engine:
             if next(self._round, _ENDED) is not _ENDED:
                 break
             self._round = None
-            if not self._round_is_due():
+            if self._next_round > now:
                 break
         return self.decided()
 
@@ -198,48 +215,81 @@ class Engine:
         self._decisions.clear()
         return decisions
 
-    def _round_is_due(self) -> bool:
-        if self._pass or self._questions or self._has_events:
-            return True
-        now = self._situation.now
-        notes_due = self._annotator is not None and self._annotator.next_time() <= now
-        return notes_due or self._timers.next_time <= now
+    @property
+    def _next_round(self) -> float:
+        if self._inbox or self._pass or self._questions or self._has_deferred:
+            return -math.inf
+        return min(self._next_events, self._next_notes)
 
     @property
-    def _has_events(self) -> bool:
-        return bool(self._inbox) or self._inventory.revision != self._situation.cluster.revision
+    def _next_events(self) -> float:
+        """When there is next an event, a change of the inventory or a timer to apply."""
+        if self._inbox:
+            return -math.inf
+        if self._inventory.revision != self._situation.cluster.revision:
+            return self._inventory_retry.until  # until then, a timer's work may not be possible
+        return max(self._timers.next_time, self._timers_retry.until)
+
+    @property
+    def _next_notes(self) -> float:
+        if self._annotator is None:
+            return math.inf
+        return max(self._annotator.next_time(), self._notes_retry.until)
+
+    @property
+    def _has_deferred(self) -> bool:
+        return bool(self._situation.turns) and self._timers.lets_passes_run
+
+    def _is_wanted(self) -> bool:
+        return self._next_events <= self._situation.now or self._questions.has_urgent
 
     def _one_round(self) -> Steps[None]:
-        questions = len(self._questions)  # later ones may follow events that this round lacks
-        if self._has_events or self._timers.next_time <= self._situation.now:
-            yield from self._apply_events()
+        situation = self._situation
+        if has_questions := bool(self._questions):
+            self._questions.admit()
+        yield from self._apply_events()
         if self._pass:
             yield from self._continue_pass()
-        if questions:
-            yield from self._answer_questions(questions)
+        if not self._pass and self._has_deferred:
+            yield from self._serve_deferred()
+        if has_questions:
+            began = situation.meter.done
+            yield from self._questions.answer(self._usual_turn)
+            # However hard the questions, passes get as much time as they do.
+            self._turn = max(self._turn, situation.meter.done - began)
         if self._annotator and not self._pass:
             yield from self._annotate(self._annotator)
-        if self._situation.meter.spend(1):
+        if situation.meter.spend(1):
             yield
 
     def _apply_events(self) -> Steps[None]:
-        inbox = self._inbox
-        if not self._has_events and self._timers.next_time > self._situation.now:
+        if self._next_events > self._situation.now:
             return
+        events, self._inbox = self._inbox, deque()
         if self._inventory.revision != self._situation.cluster.revision:
-            inbox.appendleft(self._changes.take_in_inventory())
-        inbox.append(self._timers.keep_time())
-        for _ in range(len(inbox)):
+            yield from self._retrying(self._changes.take_in_inventory, self._inventory_retry)
+        while events:
             try:
-                yield from inbox.popleft()
+                yield from events.popleft()
             except Exception as error:
                 self._decisions.append(Fault(error))
+        yield from self._retrying(self._timers.keep_time, self._timers_retry)
         if self._pass:
             self._turn = max(self._turn, min(2 * self._turn, _LONGEST_TURN))
+        self._situation.turns.granted = None
         self._begin_pass()
 
+    def _retrying(self, work: Callable[[], Steps[None]], retry: Backoff) -> Steps[None]:
+        if retry.until <= self._situation.now:
+            try:
+                yield from work()
+                retry.succeeded()
+            except Exception as error:
+                self._decisions.append(Fault(error))
+                retry.failed(self._situation.now)
+
     def _begin_pass(self) -> None:
-        if self._situation.queue.jobs and not self._timers.awaited:
+        if self._situation.queue.jobs and self._timers.lets_passes_run:
             self._dispatcher.counters["passes"] += 1
             self._pass_on(0)
         else:
@@ -258,26 +308,30 @@ class Engine:
 
     def _end_pass(self) -> None:
         self._pass, self._turn = None, self._usual_turn
+        self._situation.turns.pass_ended()
         if self._annotator:
             self._annotator.passed()
 
     def _continue_pass(self) -> Steps[None]:
-        situation = self._situation
-        turn_ends = situation.meter.done + self._turn
-        while self._pass and situation.meter.done < turn_ends:
-            current, action = self._pass, None
+        situation, turns = self._situation, self._situation.turns
+        turn_ends = situation.meter.done - turns.granted_work + self._turn
+        while self._pass and situation.meter.done - turns.granted_work < turn_ends:
+            current, action, succeeded = self._pass, None, True
             try:
                 action = yield from current.visit()
                 if action:
                     succeeded = yield from self._dispatcher.commit(action)
-                    yield from current.committed(action, succeeded)
+                    if succeeded:
+                        yield from current.committed(action)
             except Exception as error:
                 self._recover_from(error, action.job if action else current.on_trial)
                 continue
             situation.matcher.cache.trim()
-            if current.over and current.needs_another:
+            if not succeeded:
+                self._pass = None  # the next one begins when the inventory has been taken in
+            elif current.over and current.needs_another:
                 self._begin_pass()
-                if self._has_events or self._timers.next_time <= situation.now:
+                if self._next_events <= situation.now:
                     return
             elif current.over:
                 self._pass_on(current.book.lane.number + 1)
@@ -291,29 +345,20 @@ class Engine:
         else:
             self._end_pass()
 
-    def _answer_questions(self, most: int) -> Steps[None]:
+    def _serve_deferred(self) -> Steps[None]:
+        """Give deferred classes a pass each, for one turn."""
         meter = self._situation.meter
-        began = meter.done
-        while most and meter.done < began + self._usual_turn:
-            (ticket, steps), most = self._questions.popleft(), most - 1
-            try:
-                self._decisions.append(Answer(ticket, (yield from steps)))
-            except Exception as error:
-                self._decisions.append(Answer(ticket, None, error))
-            self._situation.matcher.cache.trim()
-            if meter.spend(20):
-                yield
-        # However hard the questions, passes get as much time as they do.
-        self._turn = max(self._turn, meter.done - began)
+        turn_ends = meter.done + self._usual_turn
+        while not self._pass and meter.done < turn_ends and self._situation.turns:
+            self._situation.turns.grant_next()
+            self._begin_pass()
+            yield from self._continue_pass()
 
     def _annotate(self, annotator: Annotator) -> Steps[None]:
         situation = self._situation
         turn_ends = situation.meter.done + self._usual_turn
-        while annotator.next_time() <= situation.now and situation.meter.done < turn_ends:
-            try:
-                yield from annotator.step()
-            except Exception as error:
-                self._decisions.append(Fault(error))
+        while self._next_notes <= situation.now and situation.meter.done < turn_ends:
+            yield from self._retrying(annotator.step, self._notes_retry)
             situation.matcher.cache.trim()
 
 

@@ -62,20 +62,27 @@ class Events:
 
     def prioritize(self, priorities: Iterable[tuple[int, int]]) -> Steps[None]:
         """Move, hold or release pending jobs."""
-        for jobid, priority in priorities:
-            job = self._queue.jobs.get(jobid)
-            if job and job.priority != priority:
-                if priority <= 0:
-                    yield from self._dispatcher.drop_takeover(job)
-                was_held = job.state is JobState.HELD
-                self._situation.book_of(job).drop(job)
-                self._queue.prioritize(job, priority)
-                if was_held or job.state is JobState.HELD:
-                    self._dispatcher.arrived(job)
-                elif self._annotator:
-                    self._annotator.changed(job)
-            if self._meter.spend(_EVENT_WORK):
-                yield
+        try:
+            for jobid, priority in priorities:
+                job = self._queue.jobs.get(jobid)
+                if job and job.priority != priority:
+                    yield from self._prioritize(job, priority)
+                if self._meter.spend(_EVENT_WORK):
+                    yield
+        finally:
+            for book in self._situation.books:
+                book.reorder()
+
+    def _prioritize(self, job: PendingJob, priority: int) -> Steps[None]:
+        if priority <= 0:
+            yield from self._dispatcher.drop_takeover(job)
+            self._situation.book_of(job).drop(job)
+        was_held = job.state is JobState.HELD
+        self._queue.prioritize(job, priority)
+        if was_held or job.state is JobState.HELD:
+            self._dispatcher.arrived(job)
+        elif self._annotator:
+            self._annotator.changed(job)
 
     def recover(self, job: RunningJob) -> Steps[None]:
         """Take on a job that is already running."""

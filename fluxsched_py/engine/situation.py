@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.backfill.takeovers import Takeovers
 from fluxsched_py.engine.backfill.tier import Tier, Tiers
@@ -12,6 +14,7 @@ from fluxsched_py.engine.model.demand import Demand
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.queue import PendingJob, Queue
 from fluxsched_py.engine.pending.terms import LANES
+from fluxsched_py.engine.pending.turns import Turns
 from fluxsched_py.engine.running.evictions import Evictions
 from fluxsched_py.engine.running.occupancy import Occupancy
 from fluxsched_py.engine.state.cluster import Cluster
@@ -22,7 +25,7 @@ from fluxsched_py.engine.state.ledger import Ledger
 class Situation:
     """The engine's state. One piece of work uses it at a time; in a pause, only `now` moves."""
 
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: Inventory, is_wanted: Callable[[], bool]) -> None:
         self.now = 0.0  # as the driver last said
         # When the config, the network or the calendar last changed, or this engine began. A job
         # that is older may have been accepted under other rules.
@@ -34,6 +37,7 @@ class Situation:
         self.matcher = Matcher(cluster, self.demand, meter)
         self.judge = Judge(cluster, self.matcher, meter)
         self.queue = Queue(meter)
+        self.turns = Turns(self.queue, meter, is_wanted)
         self.calendar = Calendar(cluster, meter)
         self.takeovers = Takeovers(self.ledger)
         self.present = Tier(self.ledger, self.takeovers, meter)

@@ -17,6 +17,7 @@ from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
 
 _RETURN_TIME = 20.0  # seconds for which, after a reload, passes wait for the jobs that preempted
+_ROUND_TRIP = 0.25  # seconds within which the job manager submits a withdrawn job again
 _STEP_WORK = 12
 
 
@@ -34,8 +35,11 @@ class Timers:
         self._dispatcher, self._queue, self._meter = dispatcher, situation.queue, situation.meter
         self._occupancy, self._evictions = situation.occupancy, situation.evictions
         # Jobs that were preempting before a reload, and their nodes. Nobody starts before them.
-        self.awaited: dict[int, RankSet] = {}
+        self._awaited: dict[int, RankSet] = {}
         self._awaited_until = math.inf
+        # Withdrawn jobs that had a promise or a takeover. Passes wait a moment for their return.
+        self._withdrawn: set[int] = set()
+        self._withdrawn_until = -math.inf
         self._generations_seen: list[int] = []  # of what has come free, by `_use_openings`
 
     def resume(self, warnings: list[Preempt], preemptors: dict[int, RankSet]) -> Steps[None]:
@@ -46,14 +50,37 @@ class Timers:
                 self._evictions.resume(warning, running[warning.job], now)
             if self._meter.spend(_STEP_WORK):
                 yield
-        self.awaited = {jobid: ranks for jobid, ranks in preemptors.items() if jobid not in running}
+        self._awaited = {
+            jobid: ranks for jobid, ranks in preemptors.items() if jobid not in running
+        }
         self._awaited_until = now + _RETURN_TIME
+
+    def expect_back(self, jobid: int) -> Steps[None]:
+        """Keep what is promised to a job for a moment after the cancel that follows this.
+
+        Flux changes a job's urgency or jobspec by withdrawing it and submitting it again. After a
+        job has failed to return, the next ones are not awaited, so that cancels stall nothing.
+        """
+        situation, job, now = self._situation, self._queue.jobs.get(jobid), self._situation.now
+        if job and (jobid in situation.book_of(job).by_job or jobid in situation.takeovers.by_job):
+            if not self._withdrawn and self._withdrawn_until + 4 * _ROUND_TRIP <= now:
+                self._withdrawn_until = now + _ROUND_TRIP
+            if now < self._withdrawn_until:
+                self._withdrawn.add(jobid)
+        if self._meter.spend(1):
+            yield
+
+    @property
+    def lets_passes_run(self) -> bool:
+        """Whether no job is awaited that must not be passed."""
+        return not (self._awaited or self._withdrawn)
 
     def clock_jumped(self, seconds: float) -> Steps[None]:
         """Keep every wait and grace time as long as it was. Only the calendar follows the clock."""
         situation = self._situation
         situation.rules_changed_at += seconds
         self._awaited_until += seconds
+        self._withdrawn_until += seconds
         yield from self._dispatcher.drop_takeovers(situation.takeovers.by_job.values())
         yield from self._queue.shift_times(seconds)
         yield from self._occupancy.shift_times(seconds, situation.now)
@@ -68,7 +95,9 @@ class Timers:
         """When `keep_time` next has something to do that matters."""
         situation = self._situation
         time = min(self._queue.next_wait_ends, self._occupancy.next_timer)
-        if self.awaited:
+        if self._withdrawn:
+            time = min(time, self._withdrawn_until)
+        if self._awaited:
             return min(time, situation.calendar.next_change, self._awaited_until)
         if situation.takeovers.ready:
             return -math.inf
@@ -78,6 +107,10 @@ class Timers:
         """Do all that the time calls for, and start the jobs whose victims have gone."""
         situation, queue, dispatcher = self._situation, self._queue, self._dispatcher
         takeovers, now = situation.takeovers, situation.now
+        if self._withdrawn and all([jobid in queue.jobs for jobid in self._withdrawn]):
+            self._withdrawn, self._withdrawn_until = set(), -math.inf
+        elif self._withdrawn and self._withdrawn_until <= now:
+            self._withdrawn = set()
         if situation.calendar.next_change <= now:
             yield from self._changes.renew_calendar()
         while queue.next_wait_ends <= now and (job := queue.insisting.first()):
@@ -91,9 +124,9 @@ class Timers:
             for takeover in takeovers.by_victim[late.id]:
                 takeover.job.waited_in_vain = True
             yield from dispatcher.drop_takeovers(takeovers.by_victim[late.id])
-        if self.awaited and (self._all_have_returned() or self._awaited_until <= now):
+        if self._awaited and (self._all_have_returned() or self._awaited_until <= now):
             yield from self._take_over_again()
-        if self.awaited or not (takeovers.by_job or self._evictions.next_timer <= now):
+        if self._awaited or not (takeovers.by_job or self._evictions.next_timer <= now):
             return
         for takeover in list(takeovers.ready.values()):
             if not (yield from dispatcher.finish_takeover(takeover)):
@@ -121,15 +154,15 @@ class Timers:
     def _all_have_returned(self) -> bool:
         """Whether the awaited jobs are in the queue, and their nodes' topologies known again."""
         unknown = RankSet.from_bits(self._situation.cluster.inventory.unknown)
-        self._meter.spend(len(self.awaited))
+        self._meter.spend(len(self._awaited))
         return all(
             jobid in self._queue.jobs and not ranks.overlaps(unknown)
-            for jobid, ranks in self.awaited.items()
+            for jobid, ranks in self._awaited.items()
         )
 
     def _take_over_again(self) -> Steps[None]:
         """Place the awaited jobs on the nodes that they had, where old victims cost nothing."""
-        situation, awaited, self.awaited = self._situation, self.awaited, {}
+        situation, awaited, self._awaited = self._situation, self._awaited, {}
         for jobid, ranks in awaited.items():
             job = self._queue.jobs.get(jobid)
             if not (job and job.is_queued and situation.book_of(job).delay):

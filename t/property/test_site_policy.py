@@ -139,6 +139,7 @@ class SiteHistory(History):
         self.check_new_preemptions()
         self.check_nobody_intrudes()
         self.check_promise()
+        self.check_promises_hold()
         self.check_nobody_waits_in_vain()
 
     def check_new_starts(self):

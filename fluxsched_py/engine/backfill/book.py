@@ -15,6 +15,7 @@ hold throughout:
 | the policy, the network or the clock is changed    | `broken`                              |
 | the last job that it waits for ends early          | `improvable`                          |
 | a node comes up or is opened, or a rival is gone   | `improvable`                          |
+| new priorities change the order of the promises    | `improvable`                          |
 | a job that it does not wait for ends early         | `freed_early`, or else `improvable`   |
 """
 
@@ -27,13 +28,15 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.forecast import Forecast
 from fluxsched_py.engine.backfill.freed import FreedSinceLastPass
+from fluxsched_py.engine.backfill.keeping import kept_on
 from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.backfill.tier import Tier, Tiers
 from fluxsched_py.engine.calendar.calendar import Calendar, CalendarChange, Stay
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
-from fluxsched_py.engine.model.load import IDLE, add, combine
+from fluxsched_py.engine.model.load import IDLE, Load, add, combine
+from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.model.work import WorkMeter
@@ -251,7 +254,8 @@ class PromiseBook:
         promise, timeline = self.by_job.get(job.id), self.ledger.timeline
         if promise is None or promise.broken:
             return False
-        if promise.feasible is not job.job_class.verdict and promise.feasible != job.feasible:
+        verdict = job.job_class.verdict
+        if promise.feasible is not verdict and promise.feasible != verdict:
             return False
         # A start that has passed is in order only while some job is overdue.
         return promise.start >= now or bool(timeline and timeline[0].time <= promise.start)
@@ -311,7 +315,12 @@ class PromiseBook:
         self.by_job[job.id].waits_for_calendar = False
 
     def _enter(self, promise: Promise) -> None:
-        job = promise.job
+        job, old = promise.job, self.by_job.get(promise.job.id)
+        if promise.has_no_date:
+            self._keep_pools(promise)
+            if old and old.kept and old.feasible == promise.feasible:
+                promise.kept, old.reach = old.kept, old.ranks
+                promise.reach |= RankSet.of(old.kept)
         self.drop(job)
         at = bisect.bisect_left(self._keys, job.order_key)
         self._keys.insert(at, job.order_key)
@@ -322,11 +331,11 @@ class PromiseBook:
         """End a job's promise, if it has one, and offer what it claimed to others."""
         promise = self.by_job.pop(job.id, None)
         if promise:
-            at = bisect.bisect_left(self._keys, job.order_key)
+            at = self.in_order.index(promise)
             del self._keys[at], self.in_order[at]
             for book in self._books:
                 if self.lane in (book.lane, book.lane.yields_to):
-                    book.freed.add(promise.ranks, bool(promise.pools))
+                    book.freed.add(promise.reach, bool(promise.pools))
             for tier in self._tiers.each:
                 tier.forget(promise)
             for other in self.in_order[at:]:
@@ -344,6 +353,8 @@ class PromiseBook:
                     _make_room(promise, job, ranks)
                 elif _is_in_the_way(job, ranks, promise):
                     promise.broken = True
+                if promise.kept:
+                    self._keep(promise, [rank for rank in job.grants if rank in promise.kept])
             self._meter.spend(len(self.in_order))
         # Taking a GPU releases the cores that were held back for it.
         unguarded = self._with_guards(job.holdings)
@@ -366,6 +377,50 @@ class PromiseBook:
         self.freed.add(ranks_held(holdings), pools)
         if self.in_order and ledger is self.ledger:
             self._ends_early(job, job.end, holdings, pools, now)
+            if any([promise.has_no_date for promise in self.in_order]):
+                self._keep_what_came_free(ranks_held(holdings))
+
+    def _keep_what_came_free(self, ranks: RankSet) -> None:
+        """On each node, only the first job that is blocked there begins to keep anything."""
+        unwanted = ranks
+        for promise in [it for it in self.in_order if not it.waits_for_calendar]:
+            eligible = promise.feasible.eligible_ranks
+            if promise.has_no_date:
+                self._keep_pools(promise)
+                again = [rank for rank in ranks - unwanted if rank in promise.kept]
+                self._keep(promise, [*(unwanted & eligible), *again])
+            unwanted -= eligible
+
+    def _keep(self, promise: Promise, ranks: list[int]) -> None:
+        kept: dict[tuple[NodeType, Load], Load] = {}  # a wide job leaves many nodes alike
+        for rank in ranks:
+            node, node_type = self.ledger.view.index.find(rank), self._cluster.usable.of_rank[rank]
+            if node and node_type:
+                if (node_type, node.load) not in kept:
+                    kept[node_type, node.load] = kept_on(node_type, node.load, promise.feasible)
+                promise.kept[rank] = kept[node_type, node.load]
+        if kept:
+            changed = RankSet.of(ranks)
+            promise.reach |= changed
+            for tier in self._tiers.each:
+                tier.widen(promise, changed)
+            self._meter.spend(len(ranks) + 20 * len(kept))
+
+    def _keep_pools(self, promise: Promise) -> None:
+        used, totals = self.ledger.pools_in_use, self._cluster.catalog.pools
+        for kind, amount in promise.feasible.smallest.pools:
+            promise.pools[kind] = min(totals.get(kind, 0), used.get(kind, 0) + amount)
+
+    def reorder(self) -> None:
+        """Follow new priorities. Each promise can still be kept, whatever the order."""
+        in_order = sorted(self.in_order, key=lambda promise: promise.job.order_key)
+        is_reordered = in_order != self.in_order
+        for promise, old_key in zip(self.in_order, self._keys):
+            promise.improvable |= is_reordered
+            if promise.job.order_key != old_key:  # it may no longer be ahead of some sleepers
+                self.freed.add(promise.reach, bool(promise.pools))
+        self.in_order, self._keys = in_order, [promise.job.order_key for promise in in_order]
+        self._meter.spend(len(in_order))
 
     def end_moved(self, job: RunningJob, was: ExpectedEnd, now: float) -> None:
         """Take note that a running job is expected to end at another time."""

@@ -186,6 +186,6 @@ class Forecast:
                     promise.claims[rank] = grant._replace(extras=combine(others, grant.extras))
             if self._meter.spend(2 + len(ranks) * (1 + len(grant.extras))):
                 yield
-        promise.ranks = ranks_held(placement.holdings)
+        promise.ranks = promise.reach = ranks_held(placement.holdings)
         for kind, amount in placement.pools:
             promise.pools[kind] = self._trial.pool_in_use(kind) + amount

@@ -6,7 +6,7 @@ from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 
 
 class FreedSinceLastPass:
-    """Some nodes, and whether any pool has more to give."""
+    """The nodes on which something has come free, and whether any pool has more to give."""
 
     def __init__(self) -> None:
         self.ranks = NO_RANKS
@@ -24,5 +24,5 @@ class FreedSinceLastPass:
             self.generation += 1
 
     def clear(self) -> None:
-        """Every job has had its chance."""
+        """Forget all of it, since every job has had its chance."""
         self.ranks, self.pools = NO_RANKS, False

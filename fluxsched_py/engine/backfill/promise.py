@@ -27,6 +27,8 @@ class Promise:
         self.claims: dict[int, Load] = {}
         self.pools: dict[str, int] = {}  # likewise all that is then in use
         self.ranks: RankSet = NO_RANKS  # of the claims
+        self.kept: dict[int, Load] = {}  # further claims, while it has no date (see `keeping`)
+        self.reach: RankSet = NO_RANKS  # the ranks of both kinds of claim
         self.had_rivals = False  # it was planned around other promises
         self.waits_for_calendar = False  # its job waits for a reservation, and blocks nobody
         self.broken = False  # its claims may not be free in time
@@ -38,6 +40,11 @@ class Promise:
         """When the promised job is to end."""
         return self.start + self.length
 
+    @property
+    def has_no_date(self) -> bool:
+        """Whether the promise waits for a job that has no time limit."""
+        return self.start == math.inf and bool(self.claims)
+
     def begins_before(self, end: float) -> bool:
         """Whether a job that runs until then is still there when the promise begins."""
         return end > self.start or end == math.inf
@@ -48,7 +55,7 @@ class Promise:
 
     def overlaps_in_resources(self, job: Feasible) -> bool:
         """Whether a job could use anything that is claimed."""
-        return self.ranks.overlaps(job.eligible_ranks) or self.claims_a_pool(job.request.pools)
+        return self.reach.overlaps(job.eligible_ranks) or self.claims_a_pool(job.request.pools)
 
     def claims_a_pool(self, pools: Iterable[tuple[str, int]]) -> bool:
         """Whether the promise claims some of any of these pools."""
@@ -66,6 +73,8 @@ def load_with_claims(load: Load, rank: int, promises: Iterable[Promise]) -> Load
     for promise in promises:
         if rank in promise.claims:
             load = peak(load, promise.claims[rank])
+        if rank in promise.kept:
+            load = peak(load, promise.kept[rank])
     return load
 
 

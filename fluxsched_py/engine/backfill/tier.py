@@ -37,7 +37,7 @@ class Tier:
         if not promises and not held:
             return self.ledger.view
         kept = self._views.pop(promises, None) or _ClaimedView(
-            View(self.ledger.view.index), RankSet.union([held, *[r.ranks for r in promises]])
+            View(self.ledger.view.index), RankSet.union([held, *[it.reach for it in promises]])
         )
         self._views[promises] = kept
         if len(self._views) > _MAX_VIEWS:
@@ -83,6 +83,12 @@ class Tier:
             self.clear()
         for kept in self._views.values():
             kept.ranks, kept.outdated = kept.ranks | ranks, kept.outdated | ranks
+
+    def widen(self, promise: Promise, ranks: RankSet) -> None:
+        """Note that a promise has new claims on some nodes."""
+        for promises, kept in self._views.items():
+            if promise in promises:
+                kept.ranks, kept.outdated = kept.ranks | ranks, kept.outdated | ranks
 
     def forget(self, promise: Promise) -> None:
         """Drop the views of a promise that has ended."""

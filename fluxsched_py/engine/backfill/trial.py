@@ -127,7 +127,7 @@ class Trial:
         """Have the job leave a promise's claims alone, or no longer."""
         change = list.append if keeps_clear else list.remove
         change(self.beside, promise)
-        for rank in promise.claims:
+        for rank in {**promise.claims, **promise.kept}:
             node = self.node(rank)
             if node:
                 change(node.claimants, promise)

@@ -42,7 +42,7 @@ class CalendarChange(NamedTuple):
 
 
 class _ClosingRule(NamedTuple):
-    """Reservations of one rule keep the same jobs off."""
+    """What decides which jobs a reservation keeps off."""
 
     maintenance: bool
     preempts: bool
@@ -92,7 +92,7 @@ class _Closings:
 
 
 class Calendar:
-    """Each reservation's current or next period. It is false if there is none."""
+    """Each reservation's current or next period. A calendar without any is false."""
 
     def __init__(self, cluster: Cluster, meter: WorkMeter) -> None:
         self._cluster, self._meter = cluster, meter
@@ -192,7 +192,7 @@ class Calendar:
         return RankSet.union(found) if found else NO_RANKS
 
     def last_start(self, job: Stay, period: Period) -> float:
-        """For a job inside a reservation. One as long as that may start a little late."""
+        """When a job may last start inside a period. One as long as that may be a little late."""
         length = period.end - period.start
         slack = min(_MOST_SLACK, length / 10)
         if job.open_ended:
@@ -216,7 +216,7 @@ class Calendar:
         return min(filter(None, firsts), default=None)
 
     def last_in_the_way(self, job: Stay, ranks: RankSet, start: float) -> Period | None:
-        """The last period that closes more of them."""
+        """The last period that closes more of some nodes to a job."""
         lasts = [it.last_with(ranks, before) for it, before in self._in_reach(job, start)]
         return max(filter(None, lasts), default=None)
 

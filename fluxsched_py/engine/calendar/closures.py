@@ -17,7 +17,7 @@ _ALL_REPEATS_SEEN = 8 * DAY
 
 
 class Closures:
-    """For a job that may start up to `delay` after each time that is asked about."""
+    """The nodes closed to a job that may start up to `delay` after each time asked about."""
 
     def __init__(
         self, calendar: Calendar, job: Stay, ranks: RankSet, delay: float, meter: WorkMeter

@@ -5,12 +5,19 @@ It knows nothing of locality, so it is quick, and never less than what the match
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
 
 from fluxsched_py.engine.model.load import IDLE, Load
-from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS, NodeType, thousandths
+from fluxsched_py.engine.model.node_type import (
+    FIRST_DOMAIN,
+    FREE_CORES,
+    FREE_GPUS,
+    NodeType,
+    thousandths,
+)
 from fluxsched_py.engine.model.ranks import Positions, RankSet
 from fluxsched_py.engine.model.request import Request, Shape
 from fluxsched_py.engine.model.work import WorkMeter
@@ -19,6 +26,8 @@ from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU
 from rlite.idset import count
+
+_MAX_LOADS = 2048
 
 Rooms = Counter[int]  # for each number of pieces, how many nodes have room for just so many
 
@@ -35,6 +44,24 @@ def on_roomiest(rooms: Rooms, nodes: int) -> int:
         used = min(nodes, rooms[room])
         found, nodes = found + used * room, nodes - used
     return found
+
+
+def in_domains(view: View, ranks: RankSet, cores: int, mib: int, meter: WorkMeter) -> float:
+    """The room for units that each need their cores and memory in one NUMA node.
+
+    It looks at each distinct load without a pause, so where there are many it says infinity.
+    """
+    room, loads = 0, 0
+    for shard in itertools.chain(*view.families.values()):
+        for nodes, load in shard.by_load(view.usable(shard, ranks)):
+            free, loads = shard.alike[load][1], loads + 1
+            if loads > _MAX_LOADS:
+                return math.inf
+            for its_cores, its_mib in zip(free.counts[FIRST_DOMAIN:], free.memory):
+                units = its_cores // cores
+                room += count(nodes) * (min(units, its_mib // mib) if mib else units)
+            meter.spend(2 + len(free.memory) // 2)
+    return room
 
 
 class PieceCounter:

@@ -11,7 +11,19 @@ Nothing changes while it is paused, so where it pauses never changes what it ret
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from fluxsched_py.steps import Steps
+
+T = TypeVar("T")
+
 SLICE = 6000  # the usual work between two pauses; a unit is a microsecond or two
+
+
+class TooDear(Exception):
+    """Some work has been dropped, because it took more than it was given."""
 
 
 class WorkMeter:
@@ -29,3 +41,22 @@ class WorkMeter:
         """Count some work. Returns whether it is time to pause."""
         self.done += work
         return self.done > self._slice_ends
+
+    def within(self, work: float, steps: Steps[T], gives_up: Callable[[], bool]) -> Steps[T]:
+        """Do some steps that change nothing. Raises `TooDear` past so much work, if `gives_up`."""
+        deadline = self.done + work
+        with contextlib.closing(steps):
+            while True:
+                slice_ends = self._slice_ends
+                if self.done <= deadline:
+                    self._slice_ends = min(slice_ends, deadline)
+                try:
+                    next(steps)
+                except StopIteration as stop:
+                    return cast(T, stop.value)
+                finally:
+                    self._slice_ends = slice_ends
+                if self.done > deadline and gives_up():
+                    raise TooDear
+                if self.done > slice_ends:
+                    yield

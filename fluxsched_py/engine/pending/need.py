@@ -33,7 +33,7 @@ class NeedKind(NamedTuple):
 
 
 class Need(NamedTuple):
-    """That of one class of jobs, or the least of several."""
+    """What one class of jobs needs, or the least that several do."""
 
     kind: NeedKind
     on_node: tuple[int, ...]  # for one piece, in the order of the kind's names
@@ -44,7 +44,7 @@ class Need(NamedTuple):
 
     @property
     def piece(self) -> Shape:
-        """One piece, as far as counting goes."""
+        """The shape of one piece, as far as counting goes."""
         amounts = dict(zip(self.kind.on_node, self.on_node))
         cores, gpus, whole = amounts[CORES], amounts.get(GPUS, 0), WHOLE_NODE in amounts
         return Shape(1, cores, gpus, whole, memory=amounts.get(MIB, 0))

@@ -2,9 +2,9 @@
 
 A class that has queued jobs is filed, by its first job, in one of these lines of its lane:
 
-    unjudged -> awake <-> asleep        or: doubtful
+    unjudged -> awake <-> asleep        or: doubtful, deferred
 
-While it is awake or asleep it is also `in_turn` for a promise, or else `parked`.
+Once it is known that its jobs could run, it is also `in_turn` for a promise, or else `parked`.
 """
 
 from __future__ import annotations
@@ -42,18 +42,8 @@ class PendingJob:
     """A job that has no resources yet."""
 
     __slots__ = (
-        "duration",
-        "id",
-        "insists_until",
-        "job_class",
-        "note",
-        "order_key",
-        "priority",
-        "state", "submitted",
-        "takeover_due",
-        "ticket",
-        "user",
-        "waited_in_vain",
+        "duration", "id", "insists_until", "job_class", "note", "order_key", "priority", "state",
+        "submitted", "takeover_due", "ticket", "user", "waited_in_vain",
     )  # fmt: skip
 
     job_class: JobClass
@@ -96,23 +86,24 @@ class PendingJob:
         return verdict
 
 
+class Effort:
+    """The work that visits to a class have taken and started nothing. Only `Turns` changes it."""
+
+    __slots__ = ("given_up_at", "is_waiting", "last", "renewal", "used")
+
+    def __init__(self) -> None:
+        self.used = self.renewal = 0  # in all, and since which renewal of the allowance
+        self.last = 0  # by the last visit
+        self.given_up_at = 0  # the most by one that was dropped, since one was last completed
+        self.is_waiting = False  # for a turn of its own
+
+
 class JobClass:
     """Jobs that differ only in priority and duration. Only the queue changes it."""
 
     __slots__ = (
-        "arrivals",
-        "ask",
-        "head_key",
-        "insists",
-        "jobs",
-        "members",
-        "need",
-        "promise_line",
-        "terms",
-        "tried_at",
-        "try_line",
-        "verdict",
-        "wait",
+        "arrivals", "ask", "effort", "head_key", "insists", "jobs", "members", "need",
+        "promise_line", "terms", "tried_at", "try_line", "verdict", "wait",
     )  # fmt: skip
 
     def __init__(self, ask: Ask, insists: bool, verdict: Verdict | None, terms: Terms) -> None:
@@ -125,6 +116,7 @@ class JobClass:
         self.try_line: Line[JobClass, Any] | None = None
         self.promise_line: Line[JobClass, RankSet] | None = None
         self.need: Need | None = None  # while it is asleep
+        self.effort = Effort()
         self.tried_at = 0  # the generation of freed resources in which it was last tried
 
     @property
@@ -161,6 +153,7 @@ class LaneLines:
     def __init__(self) -> None:
         self.unjudged: Line[JobClass, RankSet] = Line(RankSet.union)
         self.doubtful: Line[JobClass, RankSet] = Line(RankSet.union)  # until topologies come in
+        self.deferred: Line[JobClass, RankSet] = Line(RankSet.union)  # too dear for this pass
         self.asleep: dict[NeedKind, Line[JobClass, Needs]] = {}  # until their need may be met
         self.parked: Line[JobClass, RankSet] = Line(RankSet.union)  # need what they cannot have
         self.by_policy: dict[Policy, PolicyLines] = {}  # empty if the lane has no job
@@ -335,6 +328,14 @@ class Queue:
         if need.kind not in lane.asleep:
             lane.asleep[need.kind] = Line(needs.least)
         self._file(job_class, lane.asleep[need.kind], job_class.promise_line)
+
+    def defer(self, job_class: JobClass) -> None:
+        """Have passes go by a class, which is neither judged nor tried until it is woken."""
+        self._file(job_class, self.lines_of(job_class).deferred, job_class.promise_line)
+
+    def is_deferred(self, job_class: JobClass) -> bool:
+        """Whether a class has been deferred, and not woken since."""
+        return job_class.try_line is self.lines_of(job_class).deferred
 
     def park(self, job_class: JobClass, parked: bool) -> None:
         """Say whether a class needs what is down or reserved. If so, it blocks nobody."""

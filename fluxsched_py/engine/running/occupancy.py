@@ -200,7 +200,7 @@ class Occupancy:
     def begin_takeover(
         self, takeover: Takeover, expiration: float, obstacles: Obstacles, now: float
     ) -> Steps[None]:
-        """From now on, regular jobs plan as if the takeover's job ran."""
+        """Enter a takeover. From now on, regular jobs plan as if its job ran."""
         job, placement = takeover.job, takeover.placement
         for leaving in [it for it in takeover.victims.values() if it.id not in self.ripe]:
             yield from self._ripen(leaving, now)

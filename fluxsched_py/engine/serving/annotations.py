@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fluxsched_py.engine.decisions import Annotate, Reason
+from fluxsched_py.engine.model.work import TooDear
 from fluxsched_py.engine.pending.queue import JobClass, JobState, PendingJob
 from fluxsched_py.engine.serving import reasons
 from fluxsched_py.engine.situation import Situation
@@ -166,12 +167,14 @@ class Annotator:
             elif isinstance(job.note, Note) and not _lacks_a_reason(job):
                 self._tell(job, job.note.reason)
             else:
-                self._tell(job, (yield from reasons.why(job, self._situation)))
+                self._tell(job, (yield from self._why(job)) or reasons.QUEUED)
 
     def _refresh(self, job_class: JobClass) -> Steps[None]:
         if not job_class.jobs or job_class.verdict is None:
             return
-        reason = yield from reasons.why(job_class.head, self._situation)
+        reason = yield from self._why(job_class.head)
+        if reason is None:
+            return
         size = max(_LEAST_FRONT, FRONT // len(self._queue.classes))
         old, new = self._fronts.get(job_class), list(itertools.islice(job_class.jobs, size))
         self._fronts[job_class] = _Front(new, reason)
@@ -187,6 +190,13 @@ class Annotator:
                 self._next_round += _SECONDS_A_NOTE * self._tell(job, reason)
                 if self._situation.meter.spend(0):
                     yield
+
+    def _why(self, job: PendingJob) -> Steps[Reason | None]:
+        """A job's reason, unless working it out would keep events waiting."""
+        try:
+            return (yield from self._situation.turns.patiently(reasons.why(job, self._situation)))
+        except TooDear:
+            return None
 
     def _tell(self, job: PendingJob, reason: Reason) -> bool:
         """Tell a job's user a reason. Returns whether that was news."""

@@ -6,16 +6,19 @@ These hold throughout:
   So a visit can be dropped at any pause.
 - What a visit learns is kept in the queue and the book. So a pass can be dropped between two visits
   when an event comes, and the next one does not repeat it.
-- A job is tried only after every earlier job that deserves a promise has one.
+- A job is tried only after every earlier job that deserves a promise has one. Any other work for
+  an earlier job may be deferred (see `turns`).
 """
 
 from __future__ import annotations
 
+import contextlib
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.matching.feasibility import Refusal
+from fluxsched_py.engine.model.work import TooDear
 from fluxsched_py.engine.pending.queue import JobClass, PendingJob
 from fluxsched_py.engine.serving import attempts
 from fluxsched_py.engine.serving.actions import Action, Refuse
@@ -23,6 +26,8 @@ from fluxsched_py.engine.serving.cursor import VISIT_WORK, Cursor, Purpose, Visi
 from fluxsched_py.engine.serving.wakeups import Supply
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
+
+T = TypeVar("T")
 
 _KEPT_EARLIEST = 8  # how many competing promises move up as soon as they can
 
@@ -69,28 +74,32 @@ class Pass:
         cursor.move_to(visit)
         job = visit.job
         action: Action | None = None
-        if visit.purpose is Purpose.JUDGE:
-            action = yield from self._judge(job)
-        elif visit.purpose is Purpose.WAKE:
-            yield from self._wake(job)
-        elif self._situation.cluster.config.queue_depth and (yield from self._is_past_depth(job)):
-            cursor.stop_trying()
-        elif visit.purpose is Purpose.TRY:
-            action = yield from self._try(job)
-        else:
-            yield from self._promise(job)
+        has_depth = self._situation.cluster.config.queue_depth
+        try:
+            if visit.purpose is Purpose.JUDGE:
+                action = yield from self._judge(job)
+            elif visit.purpose is Purpose.WAKE:
+                yield from self._wake(job)
+            elif has_depth and (yield from self._is_past_depth(job)):
+                cursor.stop_trying()
+            elif visit.purpose is Purpose.TRY:
+                action = yield from self._in_turn(job, self._try(job))
+            else:
+                yield from self._promise(job)
+        except TooDear:
+            self._blocked.pop(job.job_class, None)
         self.on_trial = None
         return action
 
-    def committed(self, action: Action, succeeded: bool) -> Steps[None]:
-        """Go on after an action. One fails if its nodes were lost while it was being decided."""
-        if not succeeded:
-            self.over = self.needs_another = True
-        elif not isinstance(action, Refuse):
-            if self._supply:
-                self._supply.has_shrunk = True
-            if blocked := self._blocked.get(action.job.job_class):
-                yield from self._follow_up(action.job, blocked)
+    def committed(self, action: Action) -> Steps[None]:
+        """Go on after an action has been carried out."""
+        if isinstance(action, Refuse):
+            return
+        self._situation.turns.started(action.job)
+        if self._supply:
+            self._supply.has_shrunk = True
+        if blocked := self._blocked.get(action.job.job_class):
+            yield from self._follow_up(action.job, blocked)
 
     def _drop_unconfirmed(self, visit: Visit | None) -> bool:
         """End the promises that the pass has gone by, or will not come to."""
@@ -103,10 +112,25 @@ class Pass:
             book.drop(promise.job)
         return bool(unconfirmed)
 
+    def _in_turn(self, job: PendingJob, steps: Steps[T]) -> Steps[T]:
+        """Let some work for a job be deferred, unless later jobs could then take what it needs."""
+        book, job_class, now = self.book, job.job_class, self._situation.now
+        if not book.in_order:
+            return steps
+        has_promise = book.can_keep(job, now) and now < book.by_job[job.id].start
+        if not has_promise:
+            ranks = job_class.eligible_ranks
+            if job_class.verdict is None:
+                ranks = self._situation.cluster.allowed(job_class.ask.constraint)
+            if self._cursor.coverage.is_open_to(job_class.terms.policy.depth, ranks):
+                return steps
+        return self._situation.turns.attempt(job_class, steps, has_promise)
+
     def _judge(self, job: PendingJob) -> Steps[Refuse | None]:
         job_class, situation = job.job_class, self._situation
         self.on_trial = job
-        verdict = yield from situation.judge.verdict(job_class.ask, job_class.insists)
+        steps = situation.judge.verdict(job_class.ask, job_class.insists)
+        verdict = yield from self._in_turn(job, steps)
         self.on_trial = None
         if isinstance(verdict, Refusal):
             return Refuse(job, verdict)
@@ -207,10 +231,13 @@ class Pass:
         if not cursor.coverage.is_open_to(depth, ranks):
             return
         if job.id in self._queue.jobs and job.is_queued:  # unless it has just been placed
+            can_keep = book.can_keep(job, now)
+            if not can_keep and job is job_class.head and self._queue.is_deferred(job_class):
+                self._queue.wake(job_class)  # a forecast is only for a job that cannot start now
+                self.over = self.needs_another = True
+                return
             self.on_trial = job
-            if not book.can_keep(job, now) and not (
-                yield from self._situation.judge.runnable(job.feasible)
-            ):
+            if not can_keep and not (yield from self._situation.judge.runnable(job.feasible)):
                 self._queue.park(job_class, True)
                 return
             if (yield from self._waits_for_calendar(job)):
@@ -221,11 +248,20 @@ class Pass:
             ):
                 book.stand_in_line(job, now)
             else:
-                yield from book.promise(job, cursor.coverage.is_open_to(_KEPT_EARLIEST, ranks), now)
+                yield from self._renew(job, cursor.coverage.is_open_to(_KEPT_EARLIEST, ranks))
             cursor.confirm(job_class)
         following = depth > 1 and job_class.jobs.first_from(job.order_key + 1)
         if following:
             cursor.follow_up(following, Purpose.PROMISE)
+
+    def _renew(self, job: PendingJob, earliest: bool) -> Steps[None]:
+        """See to a job's promise. Moving up one that can be kept may wait for the job's turn."""
+        book, now = self.book, self._situation.now
+        steps = book.promise(job, earliest, now)
+        if earliest and book.can_keep(job, now) and not book.is_settled(book.by_job[job.id], now):
+            steps = self._in_turn(job, steps)
+        with contextlib.suppress(TooDear):
+            yield from steps
 
     def _promise_after_calendar(self, job: PendingJob) -> Steps[None]:
         """A job that waits for the calendar blocks nobody. The first few get a start after it."""

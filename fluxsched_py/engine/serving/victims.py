@@ -59,7 +59,7 @@ class _Area:
 
 
 def work_lost(job: RunningJob, situation: Situation, now: float) -> float:
-    """In node-seconds, if a ripe job were ended."""
+    """The node-seconds that would be lost if a ripe job were ended."""
     return situation.occupancy.ripe[job.id] * max(_LEAST_RUN_TIME, now - job.terms.started)
 
 
@@ -277,7 +277,7 @@ class _Choice:
         return _Offer(price, tuple(job.id for job in victims), rank, pieces, victims)
 
     def _by_nodes(self) -> Steps[None]:
-        """In each area, the cheapest nodes on which the job fits."""
+        """Consider, in each area, the cheapest nodes on which the job fits."""
         fabric = self._situation.cluster.fabric
         areas: dict[Branch | None, _Area] = {}
         level = Limits.of(self._target, fabric).within if fabric else None

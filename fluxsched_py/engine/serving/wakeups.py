@@ -5,18 +5,28 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import PromiseBook
-from fluxsched_py.engine.backfill.promise import Promise, pool_in_use
+from fluxsched_py.engine.backfill.promise import Promise, load_with_claims, pool_in_use
 from fluxsched_py.engine.matching import counting
-from fluxsched_py.engine.model.load import Load, peak
+from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.pending.need import Need, NeedKind, Needs, free_amount
+from fluxsched_py.engine.pending.need import (
+    NUMA_CORES,
+    NUMA_MIB,
+    Need,
+    NeedKind,
+    Needs,
+    free_amount,
+)
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps, finish
 from rlite.count import MAX_COUNT
 
 _MAX_HOLES = 32
 _CHEAP = 100  # the work of one needless try
+_WIDE = 32  # pieces; a try for so many costs more than a look at each distinct node
+
+_RoomKey = tuple[NeedKind, tuple[int, ...], bool, RankSet]
 
 
 class _Hole(NamedTuple):
@@ -41,14 +51,15 @@ class Supply:
         self._holes: list[_Hole] = []
         self._first = next((r for r in earlier if r.claims), None)
         self._view_beside_first = book.ledger.view
-        self._room: dict[tuple[NeedKind, tuple[int, ...], bool, RankSet], int] = {}
+        self._room: dict[_RoomKey, int] = {}
+        self._in_domains: set[_RoomKey] = set()  # whose room has been counted by NUMA node too
 
     def measure(self) -> Steps[None]:
         """Look at each freed node."""
         cluster, meter = self._situation.cluster, self._situation.meter
         began, index = meter.done, self._book.ledger.view.index
         freed, kinds = self._book.freed.ranks, self._book.lines.asleep
-        claimants = [r for r in self._earlier if r.ranks.overlaps(freed)]
+        claimants = [r for r in self._earlier if r.reach.overlaps(freed)]
         claimants.sort(key=lambda promise: promise.start)
         meter.spend(len(self._earlier) // 2)
         states: dict[tuple[NodeType, Load, Promise | None], list[int]] = {}
@@ -56,9 +67,9 @@ class Supply:
             node, node_type = index.find(rank), cluster.usable.of_rank[rank]
             if node and node_type and node.up:
                 load = node.load
-                for claimant in [r for r in claimants if rank in r.claims]:
+                for claimant in [r for r in claimants if rank in r.claims or rank in r.kept]:
                     states.setdefault((node_type, load, claimant), []).append(rank)
-                    load = peak(load, claimant.claims[rank])
+                    load = load_with_claims(load, rank, (claimant,))
                 states.setdefault((node_type, load, None), []).append(rank)
             if meter.spend(3 + len(claimants) // 8):
                 yield
@@ -76,7 +87,7 @@ class Supply:
         self._paid_off_at = meter.done + max(0, meter.done - began - _CHEAP)
 
     def is_worth_measuring_again(self, promises: int) -> bool:
-        """Whether it is outdated, and has paid off, so that measuring is never most of a pass."""
+        """Whether the measure is outdated and has paid off, so it is never most of a pass."""
         is_outdated = self.has_shrunk or promises != len(self._earlier)
         return is_outdated and self._situation.meter.done >= self._paid_off_at
 
@@ -124,11 +135,19 @@ class Supply:
         """The room by count on all nodes, beside the first promise alone."""
         beside = self._first is not None and self._first.begins_before(end)
         key = (need.kind, need.on_node, beside, need.ranks)
+        view = self._view_beside_first if beside else self._book.ledger.view
         if key not in self._room:
-            view = self._view_beside_first if beside else self._book.ledger.view
             counter = counting.PieceCounter(need.piece, 1 if need.kind.counts_nodes else MAX_COUNT)
             steps = counter.in_view(view, view.usable, need.ranks, self._situation.meter)
             self._room[key] = counting.total(finish(steps))
+        if need.pieces < _WIDE or self._room[key] < need.pieces:
+            return self._room[key]
+        amounts = dict(zip(need.kind.on_node, need.on_node))
+        if NUMA_CORES in amounts and key not in self._in_domains:
+            self._in_domains.add(key)
+            cores, mib, meter = amounts[NUMA_CORES], amounts.get(NUMA_MIB, 0), self._situation.meter
+            room = counting.in_domains(view, need.ranks, cores, mib, meter)
+            self._room[key] = int(min(self._room[key], room))
         return self._room[key]
 
 

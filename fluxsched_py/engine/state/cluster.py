@@ -169,9 +169,16 @@ class Cluster:
         self.usable.indexes.remove(index)
 
     def refresh(self, inventory: Inventory) -> Steps[Change]:
-        """Catch up with the inventory."""
-        old, new = self.inventory, inventory.snapshot()
-        self.inventory = new
+        """Catch up with the inventory. After an error, the next call goes through all of it."""
+        old, self.inventory = self.inventory, inventory.snapshot()
+        available = self.available
+        try:
+            return (yield from self._refresh(old, self.inventory))
+        except Exception:
+            self.inventory, self.available, self.revision = old, available, None
+            raise
+
+    def _refresh(self, old: Inventory, new: Inventory) -> Steps[Change]:
         removed = RankSet.from_bits(old.ranks & ~new.ranks) & self.ranks
         if old.ranks != new.ranks or old.properties is not new.properties or self.revision is None:
             self.ranks = RankSet.from_bits(new.ranks)
@@ -186,6 +193,8 @@ class Cluster:
             self.catalog = _catalog(new)
         reinstalled = yield from self._reinstall(self._to_reinstall(old, new), removed)
         retyped = yield from self._retype(reinstalled | _drained_differently(old, new))
+        if self.revision is None:  # a refresh that failed may have made any of the changes
+            reinstalled, retyped = reinstalled | self.ranks, retyped | self.ranks
         if old.drained is not new.drained or self.revision is None:
             self.degraded = RankSet.of(new.drained)
         before, self.available = self.available, RankSet.from_bits(new.available)
