@@ -1,12 +1,23 @@
 # Each target makes the venv that it needs.
 PYTHON ?= python3
+TEST = PATH="$(CURDIR)/.venv/bin:$$PATH" .venv/bin/python t/run_tests.py
 
-.PHONY: demo check lint unit broker bench clean
+# How many random histories of the engine each test plays.
+export SEEDS ?= 16
+# The tests start Python thousands of times, and each start would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo check check-long lint unit broker bench clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/flux-topo demo
 
-check: lint unit broker
+check: lint
+	@$(TEST) unit broker
+
+# The same tests with more seeds and at larger sizes.
+check-long: lint
+	@SEEDS=200 JOBS_EACH=40 NODES=16384 SWITCH_JOBS=500 SWITCHES=10 $(TEST) --long unit broker
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -15,10 +26,10 @@ lint: .venv/ready
 	.venv/bin/lint-imports
 
 unit: .venv/ready
-	.venv/bin/pytest -q
+	@$(TEST) unit
 
 broker: .venv/ready
-	PATH="$(CURDIR)/.venv/bin:$$PATH" sh t/run-sharness
+	@$(TEST) broker
 
 bench: .venv/ready
 	.venv/bin/python -m bench $(BENCH)

@@ -9,13 +9,14 @@ SHARNESS_TEST_DIRECTORY=$T
 export FLUX_MODPROBE_PATH_APPEND="$ROOT/etc/flux/modprobe"
 export FLUX_F58_FORCE_ASCII=1
 OURS=--conf=modules.alternatives.sched=sched-topo
+SHARNESS=${SHARNESS:-/usr/share/sharness/sharness.sh}
 
-. "${SHARNESS:-/usr/share/sharness/sharness.sh}"
+for program in flux jq; do
+	command -v $program >/dev/null || { echo "1..0 # SKIP $program IS NOT ON PATH"; exit 0; }
+done
+test -f "$SHARNESS" || { echo "1..0 # SKIP $SHARNESS IS MISSING"; exit 0; }
+. "$SHARNESS"
 
-if ! command -v flux >/dev/null; then
-	skip_all="flux IS NOT ON PATH"
-	test_done
-fi
 test -d "$MACHINES" && test_set_prereq MACHINES
 
 # Make Fluxion the default scheduler, if FLUXION names its prefix, and set that prerequisite.
@@ -27,7 +28,7 @@ with_fluxion() {
 	test_set_prereq FLUXION
 }
 
-# Print the path of the hwloc XML of a real machine, a built-in model or SOCKETSxNUMA_NODESxCORES.
+# Print the path of the hwloc XML of a real or made machine, a model or SOCKETSxNUMA_NODESxCORES.
 xml_of() {
 	if test -f "$MACHINES/$1.xml"; then
 		echo "$MACHINES/$1.xml"
@@ -35,13 +36,13 @@ xml_of() {
 	fi
 	mkdir -p "$T/test-results" &&
 	xml=$T/test-results/$(basename "$SCRIPT" .t)-$1.xml &&
-	{ test "$xml" -nt "$ROOT/fluxsched_py/topology/models.py" ||
 	case $1 in
+	made-*) python3 "$T/hwloc_xml.py" "$1" ;;
 	[0-9]*) PYTHONPATH=$ROOT python3 "$T/scripts/odd_machine.py" "$1" ;;
 	*) PYTHONPATH=$ROOT python3 -c "
 from fluxsched_py.topology import models
 print(models.xml(models.MODELS['$1']), end='')" ;;
-	esac >"$xml"; } &&
+	esac >"$xml.$$" && mv "$xml.$$" "$xml" &&
 	echo "$xml"
 }
 

@@ -30,7 +30,7 @@ def random_machine(rng, most_domains=4, most_cores=4, most_gpus=6):
 
 
 def occupy(rig, rng, rate):
-    """Takeover random ids on every rank, and return what stays free."""
+    """Take random ids on every rank, and return what stays free."""
     free = []
     for rank, graph in enumerate(rig.graphs):
         cores = idset.of(n for n in range(len(graph.cores)) if rng.random() < rate)

@@ -100,8 +100,8 @@ test_expect_success 'the list of Docker swarm is a module option' '
 		sh -c "echo \$FLUX_TOPO_APPLE \$FLUX_TOPO_NVIDIA_GPU" &&
 	no_errors_logged
 '
-test_expect_success MACHINES 'an 80 GB GPU is found on turin-h200, and tioga names its largest' '
-	(pose_as turin-h200 && flux start $OURS flux run $UNBOUND -g1 --topo-gpu-mem=80G true) &&
-	(pose_as tioga && refused 64G flux start $OURS flux run -g1 --topo-gpu-mem=80G true)
+test_expect_success 'an 80 GB GPU is found where there is one, and elsewhere the largest is named' '
+	(pose_as made-nvidia && flux start $OURS flux run $UNBOUND -g1 --topo-gpu-mem=80G true) &&
+	(pose_as made-amd && refused 64G flux start $OURS flux run -g1 --topo-gpu-mem=80G true)
 '
 test_done

@@ -1,5 +1,5 @@
 #!/bin/sh
-test_description='on real brokers and shells that pose as real machines, tasks are beside their GPUs'
+test_description='on real brokers and shells that pose as made and real machines, tasks are beside their GPUs'
 . "$(dirname "$0")/lib.sh"
 
 # The sharing jobs wait for each other, so that all hold their resources at once.
@@ -21,35 +21,41 @@ done
 wait
 EOF
 
+python3 "$T/hwloc_xml.py" --truth >made.json
+
 beside() {
-	python3 "$T/scripts/local_to_gpu.py" "$MACHINES/truth.json" "$machine" "$gpus" "$@"
+	python3 "$T/scripts/local_to_gpu.py" "$truth" "$machine" "$gpus" "$@"
 }
 
-for case in ipa-h100:4 tioga:8 turin-h200:4 sierra:4; do
+for case in made-nvidia:4 made-amd:8 made-power-v1:4 ipa-h100:4 tioga:8 turin-h200:4 sierra:4; do
 	machine=${case%:*} gpus=${case#*:}
-	test_expect_success MACHINES "$machine: one job on the whole node, and $gpus that share it" '
+	case $machine in
+	made-*) needs= truth=made.json ;;
+	*) needs=MACHINES truth=$MACHINES/truth.json ;;
+	esac
+	test_expect_success "$needs" "$machine: one job on the whole node, and $gpus that share it" '
 		rm -f shared.* && pose_as $machine && flux start sh jobs.sh $gpus &&
 		prints $gpus cat ngpus &&
 		beside whole.own && beside whole.all && beside slots && beside shared.*
 	'
 done
 
-test_expect_success MACHINES 'the check fails under the stock scheduler' '
-	machine=ipa-h100 gpus=4 && pose_as $machine &&
+test_expect_success 'the check fails under the stock scheduler' '
+	machine=made-nvidia gpus=4 truth=made.json && pose_as $machine &&
 	flux start flux run -l -N1 -n4 -x -o cpu-affinity=dry-run,per-task -o gpu-affinity=per-task \
 		sh -c "echo gpus=\$CUDA_VISIBLE_DEVICES" >stock 2>&1 &&
 	test_must_fail beside stock 2>why && grep "not beside" why
 '
-test_expect_success MACHINES 'AMD GPUs are named in one variable, and Slingshot by its own' '
-	pose_as tioga &&
+test_expect_success 'AMD GPUs are named in one variable, and Slingshot by its own' '
+	pose_as made-amd &&
 	flux start $OURS --conf=sched-topo.nic-env=true \
 		flux run -o cpu-affinity=off -g1 --env=HIP_VISIBLE_DEVICES=7 env >env &&
 	grep -v FLUX_TOPO_SET env | grep -E "VISIBLE|^FI_|^UCX|^NCCL" | sort >out &&
-	printf "%s\n" FI_CXI_DEVICE_NAME=cxi2 ROCR_VISIBLE_DEVICES=4 >expected &&
+	printf "%s\n" FI_CXI_DEVICE_NAME=cxi3 ROCR_VISIBLE_DEVICES=6 >expected &&
 	test_cmp expected out
 '
-test_expect_success MACHINES 'gpu-order = "hwloc" numbers GPUs in tree order' '
-	pose_as tioga &&
+test_expect_success 'gpu-order = "hwloc" numbers GPUs in tree order' '
+	pose_as made-amd &&
 	prints 0 flux start $OURS --conf=sched-topo.gpu-order=hwloc \
 		flux run -o cpu-affinity=off -g1 printenv FLUX_TOPO_GPUS
 '

@@ -1,4 +1,4 @@
-"""Check the output of a dry-run binding against libhwloc's view of a real machine.
+"""Check the output of a dry-run binding against the truth about a machine.
 
 usage: local_to_gpu.py TRUTH MACHINE TASKS FILE...
 
