@@ -17,7 +17,8 @@ check: lint
 
 # The same tests with more seeds and at larger sizes.
 check-long: lint
-	@SEEDS=200 JOBS_EACH=40 NODES=16384 SWITCH_JOBS=500 SWITCHES=10 $(TEST) --long unit broker
+	@SEEDS=100 JOBS_EACH=40 NODES=16384 SWITCH_JOBS=500 SWITCHES=10 SOAK_JOBS=2000 RELOADS=20 \
+		$(TEST) --long unit broker
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -81,13 +81,21 @@ starts() {
 	flux job wait-event -q -t 30 "$1" start
 }
 
+# Where there is a choice, these functions use commands of Flux that are written in C. Those in
+# Python, such as `flux cancel` and `flux jobs`, take a tenth of a second to start.
 end() {
-	flux cancel "$@" &&
+	flux job raise --type=cancel "$@" &&
 	for job in "$@"; do flux job wait-event -q -t 30 "$job" clean || return; done
 }
 
 end_all() {
-	flux cancel --quiet --all --user=all && flux queue idle --quiet -t 120s
+	flux job raiseall --force --user=all cancel || return
+	polls=1200
+	until test "$(flux module stats --parse=active_jobs job-manager)" = 0; do
+		polls=$((polls - 1))
+		test $polls -gt 0 || { echo "jobs are still active:"; flux jobs -A; return 1; }
+		sleep 0.1
+	done
 }
 
 # eventually EXPECTED COMMAND...: wait until the command prints that.
@@ -121,12 +129,17 @@ field() {
 	flux jobs -no "{$1}" "$2"
 }
 
+annotation() {
+	listed_job=$(flux job list-ids "$2") &&
+	printf '%s\n' "$listed_job" | jq -r ".annotations.sched.$1 // \"\""
+}
+
 where() {
-	field annotations.sched.resource_summary "$1"
+	annotation resource_summary "$1"
 }
 
 reason() {
-	field annotations.sched.reason_pending "$1"
+	annotation reason_pending "$1"
 }
 
 # record ID FILTER: apply a jq filter to our record in a job's R.

@@ -50,7 +50,7 @@ class Tally:
             self.skipped[whole[1]] += count
             return f"{count} skipped"
         passed = len(re.findall(r"^ok \d+ - ", log, re.MULTILINE))
-        missing = re.findall(r"^ok \d+ # skip .*\(missing (.*)\)$", log, re.MULTILINE)
+        missing = re.findall(r"^ok \d+ # skip .*\(missing (\w+).*\)$", log, re.MULTILINE)
         self.passed += passed
         self.skipped.update(why_missing(name) for name in missing)
         if status == 0 and f"\n1..{passed + len(missing)}\n" in log:

@@ -31,7 +31,8 @@ for case in made-nvidia:4 made-amd:8 made-power-v1:4 ipa-h100:4 tioga:8 turin-h2
 	machine=${case%:*} gpus=${case#*:}
 	case $machine in
 	made-*) needs= truth=made.json ;;
-	*) needs=MACHINES truth=$MACHINES/truth.json ;;
+	ipa-h100) needs=MACHINES truth=$MACHINES/truth.json ;;
+	*) needs=MACHINES,EXPENSIVE truth=$MACHINES/truth.json ;;
 	esac
 	test_expect_success "$needs" "$machine: one job on the whole node, and $gpus that share it" '
 		rm -f shared.* && pose_as $machine && flux start sh jobs.sh $gpus &&

@@ -1,5 +1,5 @@
 #!/bin/sh
-test_description='2,000 jobs through 20 reloads and a kill -9 of the module'
+test_description='jobs through reloads and a kill -9 of the module; SOAK_JOBS and RELOADS set the size'
 . "$(dirname "$0")/lib.sh"
 test_under_flux 32 fake:gpu4 -Sbroker.module-nopanic=1
 
@@ -12,7 +12,7 @@ test_expect_success 'no job is lost, and nothing is held twice' '
 	type = "license"
 	count = 20
 	EOF
-	flux python "$T/scripts/soak.py"
+	flux python "$T/scripts/soak.py" ${SOAK_JOBS:-600} ${RELOADS:-5}
 '
 test_expect_success 'everything is free at the end' '
 	all_free && prints 32 flux resource list -s free -no {nnodes} &&

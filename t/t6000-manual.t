@@ -15,4 +15,10 @@ for page in $(cd "$ROOT" && grep -l '^```console' README.md docs/*.md); do
 		)
 	'
 done
+for page in $(cd "$ROOT" && grep -lE '^\$ flux topo simulate .*--jobs [0-9]{4}' README.md docs/*.md); do
+	test_expect_success EXPENSIVE "$page: the large replays" '
+		"$ROOT/lib/flux/fluxsched/cmd/flux-topo" demo --shell \
+			python3 "$T/scripts/manual.py" "$ROOT/$page" --large
+	'
+done
 test_done

@@ -3,6 +3,10 @@
 Job ids, times and paths may differ, and `...` stands for any text. A command must succeed, unless
 the page's next command is `echo $?`, which shows its status. Lines that start with `> ` go on
 with the command, as in a shell.
+
+usage: manual.py PAGE [--large]
+
+A replay of thousands of made-up jobs needs no other example, and is run only by --large, alone.
 """
 
 import re
@@ -13,6 +17,7 @@ from pathlib import Path
 CLOCK = r"(?:yesterday|today|tomorrow|\w{3} \w{3} \d+) \d\d:\d\d(?: \(in \w+(?: \w+)?\))?"
 VOLATILE = rf"ƒ\w+|{CLOCK}|\d+\.\d{{3}}s:|(?<=\s)/\S*(?=/(?:lib|etc)/flux)"
 STATUS = "echo $?"
+LARGE = re.compile(r"flux topo simulate .*--jobs \d{4}")
 
 
 def normal(text):
@@ -49,6 +54,7 @@ def check(command, shown, status):
 
 if __name__ == "__main__":
     found = examples(Path(sys.argv[1]).read_text(encoding="utf-8"))
+    found = [it for it in found if bool(LARGE.match(it[0])) == ("--large" in sys.argv)]
     assert found, "the page has no examples"
     problems = [problem for example in found if (problem := check(*example))]
     sys.exit("\n".join(problems) or 0)

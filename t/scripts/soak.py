@@ -1,10 +1,14 @@
-"""Run mixed jobs through reloads and one kill of the module, under `flux python`."""
+"""Run mixed jobs through reloads and one kill of the module, under `flux python`.
+
+usage: soak.py JOBS RELOADS
+"""
 
 import json
 import os
 import random
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -12,7 +16,7 @@ import flux
 import flux.job
 from flux.idset import IDset
 
-JOBS, RELOADS = 2000, 20
+JOBS, RELOADS = map(int, sys.argv[1:])
 SHAPES = [
     ({"cores_per_task": 8}, {}),
     ({"cores_per_task": 4, "gpus_per_task": 1}, {}),
@@ -60,7 +64,9 @@ def holdings(jobid):
     for entry in R["execution"]["R_lite"]:
         for kind, ids in entry["children"].items():
             held += [(r, kind, n) for r in IDset(entry["rank"]) for n in IDset(ids)]
-    for group in R["scheduling"]["topo"]["groups"]:
+    # A job that ended while the module was unloaded keeps the name that the key had then.
+    scheduling = R.get("scheduling") or R["scheduling-aside"]
+    for group in scheduling["topo"]["groups"]:
         names = group.get("held", {}).get("items", {}).get("fpga", ())
         held += [(r, "fpga", name) for r in IDset(group["ranks"]) for name in names]
     return events["alloc"]["timestamp"], events["release"]["timestamp"], held
