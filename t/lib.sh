@@ -89,7 +89,7 @@ end() {
 }
 
 end_all() {
-	flux job raiseall --force --user=all cancel || return
+	flux job raiseall --force --severity=0 --user=all cancel || return
 	polls=1200
 	until test "$(flux module stats --parse=active_jobs job-manager)" = 0; do
 		polls=$((polls - 1))

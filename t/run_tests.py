@@ -5,6 +5,7 @@ import argparse
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -17,7 +18,22 @@ T = Path(__file__).resolve().parent
 RESULTS = T / "test-results"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 # These start first, so that none of them is left to run alone at the end.
-LONGEST = ("t6000", "t5000", "t4710")
+LONGEST = (
+    "t4200",
+    "t4600",
+    "t4100",
+    "t2500",
+    "t2600",
+    "t2700",
+    "t2910",
+    "t6000",
+    "t4000",
+    "t6100",
+    "t4710",
+    "t2000",
+    "t5000",
+    "t4300",
+)
 
 
 class Tally:
@@ -108,8 +124,12 @@ def run_script(script, long, running):
 
 
 def run_scripts(tally, scripts, jobs, long):
+    # The others go by the length of their text, which is a fair guess at their time.
     place = {prefix: n for n, prefix in enumerate(LONGEST)}
     scripts = sorted(scripts, key=lambda s: (place.get(s.name[:5], len(place)), -s.stat().st_size))
+    if not long:
+        paths = [str(T / "scripts" / "quick_start"), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     pool, running = ThreadPoolExecutor(jobs), set()
     try:
         runs = {pool.submit(run_script, script, long, running): script for script in scripts}
@@ -137,6 +157,7 @@ def main():
     if "broker" in args.what:
         scripts = list(T.glob("t[0-9]*.t"))
     sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     RESULTS.mkdir(exist_ok=True)
     tally, start, jobs = Tally(), time.monotonic(), int(os.environ.get("JOBS") or 0)
     if "unit" in args.what:

@@ -5,7 +5,7 @@ REAL_HOME=$HOME
 
 test_expect_success 'install into a venv whose path has a blank' '
 	python3 -m venv "my venv" &&
-	HOME=$REAL_HOME "my venv/bin/python" -m pip install -q "$ROOT" &&
+	HOME=$REAL_HOME "my venv/bin/python" -m pip install -q --no-compile "$ROOT" &&
 	FLUX_MODPROBE_PATH_APPEND="$PWD/my venv/etc/flux/modprobe" &&
 	PATH=$(dirname "$(command -v flux)"):/usr/bin:/bin && unset PYTHONPATH
 '
