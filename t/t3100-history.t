@@ -93,7 +93,7 @@ test_expect_success 'reservations and preemption are replayed as they went' '
 	flux topo reserve gone --start=now --duration=1h -N1 --users=$(id -un) &&
 	end $(held -t1m --topo-reservation=gone) && flux topo unreserve gone &&
 	a=$(held -N4 -S preemptible-after=0) && sleep 1 && end $(held -N1 -t1m) &&
-	flux topo reserve lab --start=+3s --duration=1h --repeat=daily -N2 --users=$(id -un) &&
+	flux topo reserve lab --start=+8s --duration=1h --repeat=daily -N2 --users=$(id -un) &&
 	end $(held -N2 --topo-reservation=lab) &&
 	flux topo export --anonymous history.json 2>warnings && grep "1 job: their reservation" warnings &&
 	! grep -wE "lab|gone" history.json && flux topo unreserve lab &&
