@@ -216,10 +216,11 @@ def test_tallies_give_the_mean_over_the_kinds(seed):
         for size in sizes
     }
     stick = Yardstick(kinds.items(), 8)
+    all_kinds = stick.only(lambda kind: True)
     for _ in range(300):
         cores, memory, whole = rng.randrange(64), rng.randrange(200_000), rng.randint(0, 8)
         parts = sorted(rng.choices(shares, k=rng.randint(0, 8 - whole)))
-        found = stick.usable(stick.all_kinds, cores, memory, whole, tuple(parts)) / stick.per_gpu
+        found = stick.usable(all_kinds, cores, memory, whole, tuple(parts)) / stick.per_gpu
         mean = sum(usable_by(kind, cores, memory, whole, parts) for kind in kinds) / len(kinds)
         assert found == pytest.approx(mean, abs=0.02)
 

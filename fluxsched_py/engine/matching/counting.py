@@ -1,6 +1,6 @@
 """Room by count: how many pieces of a job fit a node's free cores, GPUs and memory.
 
-It knows nothing of locality, so it is quick, and never less than what the matcher can place.
+Counting ignores locality, so it is quick, and never gives less than the matcher can place.
 """
 
 from __future__ import annotations
@@ -33,12 +33,12 @@ Rooms = Counter[int]  # for each number of pieces, how many nodes have room for 
 
 
 def total(rooms: Rooms) -> int:
-    """The room on all nodes."""
+    """The number of pieces that all the nodes together have room for."""
     return sum([room * nodes for room, nodes in rooms.items()])
 
 
 def on_roomiest(rooms: Rooms, nodes: int) -> int:
-    """The room on the roomiest few nodes."""
+    """The number of pieces that the roomiest `nodes` nodes have room for."""
     found = 0
     for room in sorted(rooms, reverse=True):
         used = min(nodes, rooms[room])
@@ -65,7 +65,7 @@ def in_domains(view: View, ranks: RankSet, cores: int, mib: int, meter: WorkMete
 
 
 class PieceCounter:
-    """Counts room for one piece. No node is counted for more than `most`."""
+    """Counts how many pieces of one shape nodes have room for, up to `most` on each."""
 
     def __init__(self, piece: Shape, most: int) -> None:
         self._cores, self._gpus = piece.all_cores, piece.whole_gpus
@@ -118,7 +118,7 @@ class PieceCounter:
     def by_room(
         self, shard: Shard, nodes: Positions, meter: WorkMeter, limit: int | None = None
     ) -> list[tuple[int, Positions]]:
-        """Those of some nodes that have room, by how much. `limit` is that of an idle one."""
+        """Group the nodes that have room by how much they have. `limit` is an idle node's room."""
         if not nodes:
             return []
         limit = self.on_node(shard.node_type, IDLE) if limit is None else limit
@@ -132,7 +132,7 @@ class PieceCounter:
         return found
 
     def with_room(self, shard: Shard, nodes: Positions, pieces: int) -> Positions:
-        """Those of some nodes that have room for a number of pieces that an idle one has."""
+        """The nodes with room for `pieces`, which must be no more than an idle node holds."""
         if not pieces:
             return 0
         rows = shard.at_least
@@ -160,9 +160,9 @@ class SizedCounter(PieceCounter):
         return self._by_own_cores[own_cores]
 
     def on_node(self, node_type: NodeType, load: Load) -> int:
-        """The room on one node."""
+        """The room on one node, for a piece of the size that the job has on that type."""
         return self._of(node_type).on_node(node_type, load)
 
     def with_room(self, shard: Shard, nodes: Positions, pieces: int) -> Positions:
-        """Those of some nodes that have room for a number of pieces that an idle one has."""
+        """The nodes with room for `pieces`, which must be no more than an idle node holds."""
         return self._of(shard.node_type).with_room(shard, nodes, pieces)

@@ -27,7 +27,7 @@ _Options = dict[tuple[Shard, int], list[Pick]]  # by node: a pick for each numbe
 
 
 class Division(NamedTuple):
-    """Some nodes with their bundles. There are none if the job does not fit."""
+    """The nodes that a job would get, with their bundles. It has none if the job does not fit."""
 
     picks: list[Pick]
     exact: bool = True
@@ -41,7 +41,7 @@ class _Step(NamedTuple):
 
 
 def anywhere(picker: Picker, shape: Shape, bundles: Count, most_nodes: int) -> Steps[Division]:
-    """The most of some numbers of bundles that fit, on at most so many nodes unless that is 0."""
+    """Place as many bundles as fit and the count allows. A `most_nodes` of 0 is no limit."""
     shape = shape._replace(networked=bool(shape.gpus))
     wanted = bundles.up_to(counting.total((yield from rooms(picker, shape, bundles.most))))
     tries = _MAX_COUNTS_TRIED
@@ -57,13 +57,13 @@ def anywhere(picker: Picker, shape: Shape, bundles: Count, most_nodes: int) -> S
 
 
 def rooms(picker: Picker, shape: Shape, wanted: int) -> Steps[counting.Rooms]:
-    """Room by count for bundles, up to the number wanted."""
+    """Count the picker's nodes by their room for bundles, until that reaches `wanted`."""
     counter = counting.PieceCounter(shape._replace(bundles=1), wanted)
     return counter.in_view(picker.view, picker.usable, picker.ranks, picker.meter, wanted)
 
 
 def largest_first(picker: Picker, shape: Shape, wanted: int, most_nodes: int) -> Steps[list[Pick]]:
-    """Fill the roomiest nodes until they hold `wanted` bundles or more. None could be fewer.
+    """Fill the roomiest nodes, which takes the fewest, until they hold `wanted` bundles or more.
 
     It gives up once `most_nodes`, unless that is 0, cannot be enough.
     """
@@ -107,7 +107,7 @@ def divide(picker: Picker, shape: Shape, full: list[Pick], wanted: int) -> Steps
 
 
 def _redivide(picker: Picker, shape: Shape, full: list[Pick], wanted: int) -> Steps[Division]:
-    """No node accepts the remainder, so divide the last few nodes anew, and add some if need be."""
+    """Divide the last few nodes anew, and perhaps add some, when no node accepts the remainder."""
     kept, rest = _without_last(picker, full, _MAX_REDIVIDED)
     wanted -= bundles_in(kept)
     fewest, most = nodes_in(full) - nodes_in(kept), full[0].placer.shape.bundles

@@ -14,7 +14,7 @@ from rlite import idset
 
 
 def evened(picks: list[Pick], cache: PlacerCache) -> Steps[list[Pick]]:
-    """The same nodes and as many bundles. If a node refuses its new number, nothing changes."""
+    """Even out the bundles of some picks. If a node refuses its new number, nothing changes."""
     shape, wanted = picks[0].placer.shape, bundles_in(picks)
     counter = PieceCounter(shape._replace(bundles=1), wanted)
     rooms = [counter.on_node(pick.placer.node_type, IDLE) for pick in picks]
@@ -46,7 +46,7 @@ def evened(picks: list[Pick], cache: PlacerCache) -> Steps[list[Pick]]:
 
 
 def _level(nodes: Counter[int], wanted: int) -> tuple[int, int]:
-    """Given the nodes by their room: how many bundles the roomy ones get, and how many are left."""
+    """How many bundles each roomy node gets, and how many are left over. `nodes` is by room."""
     roomy = sum(nodes.values())
     for room in sorted(nodes):
         if room * roomy >= wanted:

@@ -27,7 +27,7 @@ _JUDGE_WORK = 50
 
 
 class Feasible(NamedTuple):
-    """The jobs with some ask could run, were the cluster empty and all of it up."""
+    """The verdict that an ask's jobs could run, were the cluster empty and all of it up."""
 
     request: Request
     allowed: RankSet  # by their constraint
@@ -37,21 +37,21 @@ class Feasible(NamedTuple):
     fewest_on_a_node: int  # a node with room for fewer pieces is of no use to it
     kind: Kind | None  # what they add to the demand for GPUs
     nodes: int  # on an empty cluster
-    spread: Spread  # likewise; empty for a count range
+    spread: Spread  # on an empty cluster; empty for a count range
 
     @property
     def target(self) -> Target:
-        """What a start looks for."""
+        """The target that the matcher is given to start one of the jobs."""
         return Target(self.request, self.eligible_ranks, self.most_nodes, self.spread)
 
     @property
     def least_target(self) -> Target:
-        """What a reservation looks for."""
+        """The target with the fewest pieces that fit, which is what a blocked job is promised."""
         return Target(self.smallest, self.eligible_ranks, self.most_nodes, self.spread)
 
 
 class Refusal(NamedTuple):
-    """They never could."""
+    """The verdict that an ask's jobs could never run, with the reason."""
 
     reason: str
     request: Request | None = None  # None if the ask itself is wrong
@@ -62,7 +62,7 @@ Verdict = Union[Feasible, Refusal]
 
 
 class Judge:
-    """Gives verdicts. They do not depend on what runs, is down or is drained."""
+    """Decides whether asks could ever run, regardless of what runs, is down or is drained."""
 
     def __init__(self, cluster: Cluster, matcher: Matcher, meter: WorkMeter) -> None:
         self._cluster, self._matcher, self._meter = cluster, matcher, meter
@@ -70,11 +70,11 @@ class Judge:
         self._runnable: Memo[Target, bool] = Memo(_MEMO_BYTES // 4)
 
     def known(self, ask: Ask, insists: bool) -> Verdict | None:
-        """The verdict, if it is remembered."""
+        """The verdict on an ask if it is remembered, or else None."""
         return self._verdicts.get((ask, insists))
 
     def verdict(self, ask: Ask, insists: bool) -> Steps[Verdict]:
-        """Decide on an ask. One that would insist in vain for `topo.wait` does not insist."""
+        """Decide on an ask. One whose `topo.wait` could never be met does not insist."""
         verdict = self.known(ask, insists)
         if verdict is None:
             verdict = yield from self._judge(ask, insists)
@@ -167,7 +167,10 @@ class Judge:
         )
 
     def _extent(self, target: Target) -> Steps[Extent | None]:
-        """On an empty cluster. A strict locality may refuse a few pieces, and accept more."""
+        """The extent of a target on an empty cluster, or None if it does not fit.
+
+        A strict locality may refuse the fewest pieces and accept more, so the most are tried too.
+        """
         request, whole = target.request, self._cluster.whole
         extent = yield from self._matcher.fits(whole, target._replace(request=request.least()))
         most = request.within(dict(self._cluster.catalog.pools))

@@ -8,7 +8,7 @@ from rlite.idset import count
 
 
 def is_exceeded_by(ask: Ask, inventory: Inventory) -> bool:
-    """Compare an ask's nodes, cores and GPUs with those of all ranks, by count alone."""
+    """Whether an ask has more nodes, cores or GPUs than all ranks offer, by count alone."""
     wanted, nodes, slots = ask.resources, 0, 0
     for ranks, cores, gpus in inventory.resources.groups:
         room = count(cores) // wanted.cores

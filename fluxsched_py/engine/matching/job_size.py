@@ -44,7 +44,7 @@ class Excess(NamedTuple):
     rests_on_topology: bool
 
 
-class _Share(NamedTuple):
+class _Portion(NamedTuple):
     """What one piece of a job takes on some nodes, or one whole node if the job is given those."""
 
     ranks: RankSet
@@ -87,36 +87,40 @@ class Limiter:
         )
 
     def apply(self, unlimited: Extent) -> Steps[Bounded | Excess]:
-        """Narrow the target, given the job's extent on all of it."""
-        shares, request = (yield from self._shares()), self._request
+        """Narrow the target to stay within the limits. `unlimited` is its extent without them."""
+        portions, request = (yield from self._portions()), self._request
         fills_nodes = self._is_widened and not request.nodes
-        for target in self._with_few_nodes(shares) if fills_nodes else self._on_small_types(shares):
+        for target in (
+            self._with_few_nodes(portions) if fills_nodes else self._on_small_types(portions)
+        ):
             extent = unlimited if target == self._target else (yield from self._extent_of(target))
             if extent and not (yield from self._adds_nodes(target, extent)):
                 return Bounded(target, extent)
             if extent:
                 cause = "its options and the site's keys leave room for fewer slots on a node"
                 return Excess(self._text("nnodes", extent.nodes, cause), True)
-        sizes = [share.times(-(-request.needed // share.room)) for share in shares]
+        sizes = [portion.times(-(-request.needed // portion.room)) for portion in portions]
         if fills_nodes:
-            sizes += [share.times(unlimited.nodes) for share in shares]
+            sizes += [portion.times(unlimited.nodes) for portion in portions]
         return self._excess(sizes)
 
-    def _shares(self) -> Steps[list[_Share]]:
+    def _portions(self) -> Steps[list[_Portion]]:
         found = []
         for node_type, variants in self._cluster.whole.index.variants.items():
             ranks = RankSet.union(variants.values()) & self._target.ranks
             if ranks:
-                found.append(self._share(node_type, ranks))
+                found.append(self._portion(node_type, ranks))
             if self._matcher.cache.meter.spend(10 + len(variants)):
                 yield
         return found
 
-    def _share(self, node_type: NodeType, ranks: RankSet) -> _Share:
+    def _portion(self, node_type: NodeType, ranks: RankSet) -> _Portion:
         request = self._request
         if self._is_widened:
             room = max(1, self._target.counter().on_node(node_type, IDLE))
-            return _Share(ranks, 1, count(node_type.cores), count(node_type.gpus) * WHOLE_GPU, room)
+            return _Portion(
+                ranks, 1, count(node_type.cores), count(node_type.gpus) * WHOLE_GPU, room
+            )
         piece = (request.sized_for(node_type.key.own_cores) if request.sizes else request).piece
         cores, gpus = piece.cores, piece.gpus
         if piece.whole_cell:
@@ -124,24 +128,24 @@ class Limiter:
             for in_cell in map(geometry.contents, geometry.cells(piece.level)):
                 cores, gpus = max(cores, count(in_cell[0])), max(gpus, count(in_cell[1]))
         gpu_units = piece.units * gpus * (piece.gpu_share or WHOLE_GPU)
-        return _Share(ranks, int(bool(request.nodes)), piece.units * cores, gpu_units, 1)
+        return _Portion(ranks, int(bool(request.nodes)), piece.units * cores, gpu_units, 1)
 
-    def _on_small_types(self, shares: list[_Share]) -> list[Target]:
+    def _on_small_types(self, portions: list[_Portion]) -> list[Target]:
         """The target for a job whose size follows from its pieces. A count range is cut short."""
-        small = [it for it in shares if it.most_within(self._most) >= self._request.needed]
+        small = [it for it in portions if it.most_within(self._most) >= self._request.needed]
         if not small:
             return []
         request = self._request.up_to(min([it.most_within(self._most) for it in small]))
         return [Target(request, RankSet.union(it.ranks for it in small))]
 
-    def _with_few_nodes(self, shares: list[_Share]) -> list[Target]:
+    def _with_few_nodes(self, portions: list[_Portion]) -> list[Target]:
         """Targets for slots on whole nodes: the larger the nodes, the fewer it may have.
 
         The one that leaves the job most nodes to choose from comes first.
         """
         request, found = self._request, []
-        for nodes in sorted({it.most_within(self._most) for it in shares} - {0}):
-            small = [it for it in shares if it.most_within(self._most) >= nodes]
+        for nodes in sorted({it.most_within(self._most) for it in portions} - {0}):
+            small = [it for it in portions if it.most_within(self._most) >= nodes]
             choice = sum([len(it.ranks) for it in small if it.room * nodes >= request.needed])
             ranks = RankSet.union(it.ranks for it in small)
             found.append((choice, Target(request, ranks, nodes * (nodes < request.pieces.most))))

@@ -34,7 +34,7 @@ _MATCH_WORK = 30
 
 
 class Extent(NamedTuple):
-    """How large a placement would be."""
+    """How many nodes, pieces and branches a placement would have."""
 
     nodes: int
     pieces: int
@@ -50,7 +50,7 @@ class Matcher:
         self._idle_nodes: IdleNodes | None = None  # made when a network is first used
 
     def place(self, view: View, target: Target) -> Steps[Placement | None]:
-        """The best placement."""
+        """The best placement of a target, or None if it does not fit."""
         request = target.request
         picks, exact, spread = yield from self._preferred(view, target)
         if not picks:
@@ -70,7 +70,7 @@ class Matcher:
         return Part(pick.shard.block, positions, allocation, pick.offer.tie)
 
     def _preferred(self, view: View, target: Target) -> Steps[Division]:
-        """The best among the nodes and models that the job would rather have, if any will do."""
+        """Choose nodes, trying first the nodes and GPU models that the job would rather have."""
         order, pieces = order_for(target.request.shape), target.request.pieces
         if not preferences.has_any(target, self._cluster):
             return (yield from self._choose(view, target, order))
@@ -89,16 +89,19 @@ class Matcher:
         return Division([])
 
     def fits(self, view: View, target: Target) -> Steps[Extent | None]:
-        """Whether there is a placement, without choosing its ids."""
+        """The extent of some placement, or None if there is none. No ids are chosen."""
         picks, _, spread = yield from self._choose(view, target, ANY)
         return Extent(nodes_in(picks), _pieces(target.request, picks), spread) if picks else None
 
     def rooms(self, view: View, target: Target) -> Steps[counting.Rooms]:
-        """Room by count."""
+        """Count the target's nodes by how many pieces their free amounts have room for."""
         return target.counter().in_view(view, view.usable, target.ranks, self._meter)
 
     def exact_rooms(self, view: View, target: Target, fewest: int) -> Steps[counting.Rooms]:
-        """Room as `exact_room` gives it. Each distinct node with room by count is solved."""
+        """Count the target's nodes by the most pieces that each accepts; under `fewest` is 0.
+
+        Each distinct node that has room by count is solved.
+        """
         rooms: counting.Rooms = Counter()
         types = self._cluster.usable.of_rank
         for shards in view.families.values():
@@ -206,7 +209,7 @@ class Matcher:
         return (yield from division.anywhere(picker, shape, bundles, target.most_nodes))
 
     def _of_best_size(self, view: View, target: Target, order: Order) -> Steps[Division]:
-        """The best among each size's nodes. A count range takes the size that gives it most."""
+        """Choose nodes of the best size. A count range takes the size that gives it most."""
         request, found = target.request, []
         for own_cores, ranks in request.sizes:
             if target.ranks.overlaps(ranks):
@@ -229,7 +232,7 @@ class Matcher:
         return Division([pick], spread=(1,) * len(fabric.levels))
 
     def _in_network(self, picker: Picker, target: Target, last: list[RankSet]) -> Steps[Division]:
-        """Last resorts, and nodes that the network does not name, are used only if they must be."""
+        """Choose nodes by the network. Last resorts and unlisted nodes are used only if need be."""
         fabric, turns = self._cluster.fabric, [target.ranks]
         if target.request.pieces.least == target.request.pieces.most:
             for ranks in (*reversed(last), fabric.unlisted):

@@ -13,7 +13,7 @@ from rlite.idset import count
 
 
 class Order(NamedTuple):
-    """Each key is lower for the better node."""
+    """The keys by which nodes are sorted for a job. Each key is lower for the better node."""
 
     packs: bool  # fullness comes before cost
     compares: bool = True  # if not, it is only asked whether a job fits
@@ -24,17 +24,17 @@ class Order(NamedTuple):
         return free.idle, free.gpu, free.counts[FREE_CORES]
 
     def bound(self, ideal: Cost) -> tuple[object, ...]:
-        """A key that no node with this ideal beats."""
+        """A key that no node beats if an idle one of its type has the cost `ideal`."""
         return () if self.packs else (ideal,)
 
     def of(self, offer: Offer, free: Free, place: tuple[int, int]) -> tuple[object, ...]:
-        """The whole key. `place` settles what nothing else does."""
+        """The key of one node's offer. `place`, its block and position, settles the last ties."""
         if self.packs:
             return self.fullness(free), offer.choice.cost, offer.tie, place
         return offer.choice.cost, offer.tie, free.idle, free.gpu, free.counts[FREE_CORES], place
 
     def of_all(self, picks: list[Pick], spread: tuple[int, ...]) -> tuple[object, ...]:
-        """The key of a whole job, given how many domains of the network it uses."""
+        """The key of a whole job, given how many branches of the network it uses at each level."""
         if self.packs:
             return nodes_in(picks), spread, picks[0].order
         ties = [[count(pick.positions) * term for term in pick.offer.tie] for pick in picks]
@@ -48,5 +48,5 @@ BEST, PACK, ANY = Order(packs=False), Order(packs=True), Order(packs=False, comp
 
 
 def order_for(shape: Shape) -> Order:
-    """That of a job's queue."""
+    """The order that a shape's queue has configured."""
     return PACK if shape.packs else BEST

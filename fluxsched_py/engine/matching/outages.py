@@ -11,7 +11,7 @@ MAX_NAMED = 8
 
 
 def drained_for(job: Feasible, cluster: Cluster, meter: WorkMeter) -> Steps[str]:
-    """Such as "gpu:1 on n3, fpga:left on n4 and 2 more"; empty if there is none."""
+    """Name the drained devices of use to a job, as in "gpu:1 on n3 and 2 more", or return ""."""
     shape, known = job.request.shape, cluster.inventory
     kinds = {want.type for want in shape.wants}
     if shape.gpus or shape.exclusive:

@@ -54,13 +54,13 @@ class Picker:
         return other
 
     def among(self, ranks: RankSet) -> Picker:
-        """A copy for some of its ranks."""
+        """A copy of the picker that picks only among these ranks."""
         other = self.copy()
         other.ranks = ranks
         return other
 
     def peers_of(self, rank: int) -> RankSet:
-        """Its ranks, less the last resorts that this one is not among."""
+        """The picker's ranks that are in just the same sets of last resorts as this rank."""
         ranks = self.ranks
         for last in self._last:
             ranks = ranks & last if rank in last else ranks - last
@@ -102,7 +102,7 @@ class Picker:
         return found
 
     def _has_room(self, shape: Shape, shards: list[Shard], ranks: RankSet) -> bool:
-        """By count, which is far quicker than making a placer."""
+        """Whether some node has room for the shape by count. It spares making a placer."""
         if shards[0].node_type.idle_counts[FREE_CORES] < shape.all_cores:
             return False
         counter = PieceCounter(shape, 1)
@@ -111,7 +111,7 @@ class Picker:
         )
 
     def take(self, shape: Shape, wanted: int) -> Steps[list[Pick]]:
-        """Up to `wanted` nodes, best first. The picker must be a copy."""
+        """Take up to `wanted` nodes for a shape, the best first. The picker must be a copy."""
         picks = []
         self._sampler = Sampler(
             self.cache, self.order, self.order.compares and wanted <= _FEW_NODES
@@ -133,7 +133,7 @@ class Picker:
         return picks
 
     def best(self, shape: Shape) -> Steps[Pick | None]:
-        """The best nodes, which stay available."""
+        """The best nodes for a shape, all with one load. They are not marked as taken."""
         for families in self._in_turn((yield from self.families(shape))):
             pick = yield from self._best(families)
             if pick:
@@ -141,7 +141,7 @@ class Picker:
         return None
 
     def one(self, shape: Shape) -> Steps[list[Pick]]:
-        """The best single node, if there is one."""
+        """A list with the best single node for a shape, which is empty if none fits."""
         pick = yield from self.best(shape)
         return [pick._replace(positions=pick.positions & -pick.positions)] if pick else []
 
@@ -213,7 +213,7 @@ class Picker:
     def _scan(
         self, family: Family, shard: Shard, nodes: Positions, seen: list[Free]
     ) -> Steps[Pick | None]:
-        """One of these nodes with the lowest cost. Amounts that rule others out go to `seen`."""
+        """Pick the cheapest of these nodes. Free amounts that rule others out go to `seen`."""
         best, placer = None, family.placer
         while nodes:
             same, load, free = shard.like_first(shard.gauges.emptiest(nodes), nodes)
@@ -231,7 +231,7 @@ class Picker:
         return (yield from self._sampler.pick(placer, shard, *best[1:])) if best else None
 
     def _exhaustive(self, family: Family, limit: Cost | None) -> Steps[Pick | None]:
-        """The lowest cost on any node of a family, if it is under `limit`; from the first shard."""
+        """Pick a family's cheapest node, if it costs under `limit`. Earlier shards win ties."""
         ideal, placer = family.ideal, family.placer
         roomy = [(s, s.with_room(placer) & self.usable(s, family.ranks)) for s in family.shards]
         roomy = [(shard, nodes) for shard, nodes in roomy if nodes]
@@ -284,7 +284,7 @@ class Picker:
         return (yield from self._sampler.best_of([Candidates(family, shard, nodes)], [], pick))
 
     def _fullest(self, family: Family, shard: Shard) -> Steps[Pick | None]:
-        """The fullest node that can hold the shape at all; among equally full, the best."""
+        """Pick the fullest node that can hold the shape. Among equally full ones, the best wins."""
         nodes = shard.with_room(family.placer) & self.usable(shard, family.ranks)
         best, first_fullness, for_ties = None, None, SAMPLE
         while nodes and for_ties:

@@ -25,7 +25,7 @@ class Pick(NamedTuple):
 
     @property
     def cost(self) -> Cost:
-        """On each of the nodes."""
+        """The cost on each one of the nodes."""
         return self.offer.choice.cost
 
 
@@ -39,7 +39,7 @@ class Family(NamedTuple):
 
 
 def better(one: Pick | None, other: Pick | None) -> Pick | None:
-    """The better of two, or whichever there is."""
+    """The better of two picks, or the one that is not None."""
     if one is None or other is None:
         return one or other
     return other if other.order < one.order else one
@@ -51,16 +51,16 @@ def nodes_in(picks: list[Pick]) -> int:
 
 
 def bundles_in(picks: list[Pick]) -> int:
-    """How many bundles they hold."""
+    """How many bundles some picks hold."""
     return sum([count(pick.positions) * pick.placer.shape.bundles for pick in picks])
 
 
 def ranks_of(picks: list[Pick]) -> RankSet:
-    """Their ranks."""
+    """The ranks of some picks."""
     return RankSet.from_blocks([(pick.shard.block, pick.positions) for pick in picks])
 
 
 def total_cost(picks: list[Pick]) -> Cost:
-    """The sum of their nodes' costs, term by term."""
+    """The sum of the costs of all nodes of some picks, term by term."""
     terms = [[count(pick.positions) * term for term in pick.cost] for pick in picks]
     return tuple(map(sum, zip(*terms)))

@@ -24,12 +24,12 @@ class Part(NamedTuple):
 
     @property
     def ranks(self) -> list[int]:
-        """The ranks, ascending."""
+        """The ranks of these nodes, ascending."""
         return ranks_at(self.block, self.positions)
 
 
 class Usage(NamedTuple):
-    """The sums over a placement."""
+    """The cores and GPUs that a whole placement takes, and its mean reach."""
 
     cores: int
     gpus: float  # shares count as fractions
@@ -47,23 +47,23 @@ class Placement(NamedTuple):
 
     @property
     def nnodes(self) -> int:
-        """How many nodes it has."""
+        """How many nodes the job gets."""
         return sum([count(part.positions) for part in self.parts])
 
     @property
     def nslots(self) -> int:
-        """How many slots it has."""
+        """How many slots the job gets."""
         return sum([count(part.positions) * part.allocation.shape.slots for part in self.parts])
 
     @property
     def ideal(self) -> bool:
-        """Whether each node's allocation is as good as on an idle node, and its spread too."""
+        """Whether it is as good as on an idle cluster, both on each node and in the network."""
         on_nodes = all([part.allocation.cost <= part.allocation.ideal for part in self.parts])
         return on_nodes and self.spread <= self.ideal_spread
 
     @property
     def usage(self) -> Usage:
-        """What it takes in all."""
+        """The cores, GPUs and mean reach over all its nodes."""
         cores, gpus, reach, pairs = 0, 0.0, 0, 0
         for part in self.parts:
             nodes, allocation = count(part.positions), part.allocation
@@ -76,5 +76,5 @@ class Placement(NamedTuple):
 
     @property
     def holdings(self) -> list[Holding]:
-        """Its parts, as the ledger keeps them."""
+        """The parts of the placement, in the form in which the ledger keeps them."""
         return [Holding(part.block, part.positions, part.allocation.grant) for part in self.parts]

@@ -11,7 +11,7 @@ from fluxsched_py.engine.state.cluster import Cluster
 
 
 def has_any(target: Target, cluster: Cluster) -> bool:
-    """Whether `in_turn` may offer anything but the target itself."""
+    """Whether a job has preferences, so that `in_turn` may yield more than its own target."""
     request = target.request
     return (
         len(request.shape.gpu_models) > 1
@@ -21,7 +21,7 @@ def has_any(target: Target, cluster: Cluster) -> bool:
 
 
 def in_turn(target: Target, cluster: Cluster) -> Iterator[list[Target]]:
-    """Lists of narrower targets. The job gets the best of the first list in which any fits."""
+    """Yield lists of narrower targets. The job gets the best of the first list with a fit."""
     request, ranks = target.request, target.ranks
     if _keeps_off_gpus(request, cluster) and ranks.overlaps(cluster.without_gpus):
         yield [target._replace(ranks=ranks & cluster.without_gpus)]

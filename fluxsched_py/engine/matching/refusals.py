@@ -26,7 +26,7 @@ _MAX_NAMES = 256  # that are searched for one to suggest
 
 
 class Refuser:
-    """Finds the cause for one request."""
+    """Finds out why one request can never run, and puts that in words."""
 
     def __init__(
         self, ask: Ask, request: Request, allowed: RankSet, cluster: Cluster, matcher: Matcher
@@ -36,7 +36,7 @@ class Refuser:
         self._cluster, self._matcher = cluster, matcher
 
     def short_pool(self) -> str:
-        """The refusal if a pool is too small."""
+        """Say which pool is too small for the job, or return "" if none is."""
         pools = self._cluster.catalog.pools
         for kind, amount in self._request.pools:
             if amount > pools[kind]:
@@ -44,7 +44,7 @@ class Refuser:
         return ""
 
     def unmatched_near(self) -> Steps[str]:
-        """The refusal if a glob of `topo.near` names no device."""
+        """Say which glob of `topo.near` names no device, or return "" if each names one."""
         shape, installed = self._request.shape, self._cluster.installed.ranks
         for glob in shape.near:
             if devices.granted_kinds(shape, glob):
@@ -64,7 +64,7 @@ class Refuser:
         return ""
 
     def reason(self, asked: Shape) -> Steps[tuple[str, bool]]:
-        """The cause, and whether other topologies might remove it.
+        """Why the job cannot run, and whether other topologies might change that.
 
         `asked` is the shape without its allowance. A key of the config that is to blame is named.
         """
@@ -119,7 +119,7 @@ class Refuser:
         return unmatched or (yield from self._first_unmet()), True
 
     def _network(self) -> Steps[str]:
-        """Name the largest domain, or the roomiest few."""
+        """Say how much room the job's network rule leaves it, and name the largest branch."""
         request, rule, fabric = (
             self._request._replace(network=self._rule),
             self._rule,
@@ -133,12 +133,12 @@ class Refuser:
         sums = Sums(limits.usable(fabric, by_leaf))
         unsegmented = Sums(limits._replace(segment=1).usable(fabric, by_leaf))
         area = max(limits.areas(fabric), key=lambda area: limits.room_in(area, sums))
-        domains, room = limits.roomiest(area, sums), limits.room(fabric, by_leaf)
+        branches, room = limits.roomiest(area, sums), limits.room(fabric, by_leaf)
         if not area.parent and not rule.switches:
-            domains = [
-                max(fabric.segment_homes, key=lambda d: (bool(d.path[-1]), unsegmented.of(d)))
+            branches = [
+                max(fabric.segment_branches, key=lambda b: (bool(b.path[-1]), unsegmented.of(b)))
             ]
-        noun, largest = "node" if request.nodes else "slot", domains[0]
+        noun, largest = "node" if request.nodes else "slot", branches[0]
         return (
             f"need {plural(request.needed, noun)} {network_rule(rule)}, but there is room for "
             f"{room} that way; the largest {fabric.levels[largest.level]} is "

@@ -28,7 +28,7 @@ _MAX_REFUSALS = 32
 
 
 class Candidates(NamedTuple):
-    """Some nodes of a family."""
+    """The nodes of one shard that may be sampled, with their family."""
 
     family: Family
     shard: Shard
@@ -36,7 +36,7 @@ class Candidates(NamedTuple):
 
 
 class Sampler:
-    """Makes picks. With `thorough` off it looks only at the fullest busy node."""
+    """Picks the best of a sample of nodes. Unless `thorough`, it samples only the fullest."""
 
     def __init__(self, cache: PlacerCache, order: Order, thorough: bool = True) -> None:
         self._cache, self._meter, self._order, self._thorough = cache, cache.meter, order, thorough
@@ -120,7 +120,7 @@ class Sampler:
 
 
 def _is_harmless(pick: Pick) -> bool:
-    """Whether it is ideal, makes no GPU unusable, and takes no node that others insist on."""
+    """Whether a pick is ideal, makes no GPU unusable, and takes no node that others insist on."""
     wasted, growth, insisted = pick.offer.tie
     ideal = pick.placer.ideal
     return not (wasted or insisted) and growth <= 0 and bool(ideal and pick.cost <= ideal.cost)

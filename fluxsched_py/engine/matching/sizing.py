@@ -1,7 +1,7 @@
 """Give a request its allowance of cores and memory, which may depend on the type of node.
 
 All slots of a job get equally many cores, because Flux's shell deals out tasks on that
-assumption. So where types of node differ in what is fair, a job has a size for each, and takes
+assumption. So where types of node differ in what is fair, a job has a *size* for each, and takes
 nodes of one size. If no size alone could ever hold it, it gets the largest that enough nodes have.
 """
 
@@ -17,7 +17,7 @@ from fluxsched_py.steps import Steps
 
 
 def with_allowance(target: Target, cluster: Cluster, matcher: Matcher) -> Steps[Target]:
-    """A target with what the site adds, on the ranks where that can be had."""
+    """Add the queue's allowance to a target, and narrow it to the ranks that can give that."""
     request, ranks = target.request, target.ranks
     allowance = request.allowance
     if allowance is None:
@@ -48,7 +48,7 @@ def with_allowance(target: Target, cluster: Cluster, matcher: Matcher) -> Steps[
 
 
 def _sizes(request: Request, ranks: RankSet, cluster: Cluster) -> list[Size]:
-    """Some ranks, by the cores that a slot gets on them. The smallest comes first."""
+    """Group ranks by the cores that a slot gets on them, the fewest cores first."""
     by_cores: dict[int, Size] = {}
     for own_cores, alike in sorted(cluster.by_own_cores.items()):
         if ranks.overlaps(alike):

@@ -19,11 +19,11 @@ class Target(NamedTuple):
     ideal_spread: Spread = ()  # on an idle cluster, if that is known
 
     def with_most(self) -> Target:
-        """With its count range held at the maximum."""
+        """The target with its count range fixed at the maximum."""
         return self._replace(request=self.request.exactly(self.request.pieces.most))
 
     def counter(self) -> PieceCounter:
-        """Counts room for its pieces."""
+        """A counter of the room that nodes have for the target's pieces."""
         request = self.request
         most = 1 if request.nodes else request.needed
         return SizedCounter(request, most) if request.sizes else PieceCounter(request.piece, most)

@@ -15,7 +15,7 @@ _LEAPS = 32  # two that have not met after so many periods never do, until the c
 
 
 class AdvanceReservation(NamedTuple):
-    """With no users it is a maintenance window."""
+    """Nodes set aside for some users for a time. With no users it is a maintenance window."""
 
     name: str
     start: float  # of its first period
@@ -30,16 +30,19 @@ class AdvanceReservation(NamedTuple):
 
     @property
     def interval(self) -> float:
-        """From one start to the next."""
+        """The seconds from one period's start to the next, or infinity if it does not repeat."""
         return REPEATS.get(self.repeat, math.inf)
 
     @property
     def precedence(self) -> int:
-        """Where two have a node at the same time, the greater keeps the other's jobs off it."""
+        """Its priority on a node that two reservations have at once.
+
+        The one with the greater number keeps the other's jobs off the node.
+        """
         return 0 if self.users else 1 if self.repeat else 2
 
     def is_over(self, time: float) -> bool:
-        """Whether it has no period left."""
+        """Whether the reservation has no period left at a time."""
         return not self.repeat and self.start + self.duration <= time
 
     def lacks_nodes(self, lost: int) -> bool:
@@ -66,7 +69,7 @@ class AdvanceReservation(NamedTuple):
         return next(self.periods(time), None)
 
     def periods(self, time: float) -> Iterator[Period]:
-        """All that end after a time, in order."""
+        """Yield the periods that end after a time, in order."""
         if not self.repeat:
             if not self.is_over(time):
                 yield Period(self.start, self.start + self.duration, self)
@@ -81,13 +84,13 @@ class AdvanceReservation(NamedTuple):
             number += 1
 
     def keeps_clear_of(self, other: AdvanceReservation) -> bool:
-        """Whether both repeat, at times so far apart that no change of clocks makes them meet."""
+        """Whether two reservations repeat so far apart that no change of clocks makes them meet."""
         if not (self.repeat and other.repeat):
             return False
         return self._misses(other, 0.0, self._largest_shift() + other._largest_shift())
 
     def _misses(self, other: AdvanceReservation, shift: float, drift: float = 0.0) -> bool:
-        """Whether two that repeat never meet while the other is later by a shift, give or take."""
+        """Whether two that repeat never meet if `other` is `shift` later, give or take `drift`."""
         cycle = min(self.interval, other.interval)
         gap = (other.start + shift - self.start) % cycle
         return self.duration + drift <= gap <= cycle - other.duration - drift
@@ -115,7 +118,7 @@ class AdvanceReservation(NamedTuple):
                 theirs = next(their_runs)
 
     def _runs(self) -> Iterator[_Run]:
-        """The periods of one that repeats, cut at each change of the clocks."""
+        """Yield a repeating reservation's periods in runs, cut at each change of the clocks."""
         first, shift, interval = self.start, 0.0, self.interval
         for time, next_shift in self.clock_changes:
             following = self.start + math.ceil((time - self.start) / interval) * interval
@@ -137,7 +140,7 @@ class AdvanceReservation(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """Periods that follow each other with the same shift."""
+    """Consecutive periods that a change of the clocks has shifted by the same amount."""
 
     start: float  # of the first
     end: float  # of the last

@@ -19,7 +19,7 @@ class Slot(NamedTuple):
 
 
 class NodeAllocation:
-    """The grant on a node, and how it divides into slots. Like nodes hold the same object."""
+    """The grant on a node, and how it divides into slots. Like nodes share one object."""
 
     __slots__ = ("cost", "encoded", "exact", "grant", "ideal", "node_type", "shape", "slots")
 

@@ -2,7 +2,8 @@
 
 A cost is a plain tuple, because the search builds and compares a great many:
 (reach, -links, -balance, span, *nearness, closeness), lower first. Reach and nearness are sums
-over cores, so that the costs of several nodes add up.
+over cores, so that the costs of several nodes add up. *Reach* is the distance from a slot's cores
+to its GPUs.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ NEARNESS_SCALE = 1000  # and so is nearness
 
 
 def term_names(cost: Cost) -> list[str]:
-    """The name of each term."""
+    """The name of each term of a cost."""
     nearness = ["nearness" for _ in cost[FIRST_NEARNESS:-1]]
     return ["reach", "links", "balance", "span", *nearness, "closeness"]
 

@@ -25,7 +25,7 @@ _LEAST_SHIFT = RESOLUTION // 50  # a mix is replaced only when a weight has move
 
 
 class Kind(NamedTuple):
-    """What some jobs take on one node."""
+    """A kind of job: what each of its jobs takes on one node."""
 
     cores: int
     gpus: int  # whole ones, or shares
@@ -37,14 +37,14 @@ class Kind(NamedTuple):
 
     @classmethod
     def of_shape(cls, shape: Shape, ranks: RankSet | None) -> Kind:
-        """Of a job that is asked for."""
+        """The kind of a job that asks for a shape. It insists on `ranks`, unless that is None."""
         gpus, memory = max(1, shape.units * shape.gpus), rounded(shape.memory * shape.slots)
         share, units = shape.gpu_share or WHOLE_GPU, min(shape.units, gpus)
         return cls(shape.all_cores, gpus, share, memory, units, shape.exclusive, ranks)
 
     @classmethod
     def of_grant(cls, grant: Load) -> Kind | None:
-        """Of a job that was found running, if it has any GPU."""
+        """The kind of a job that was found running with a grant, or None if it has no GPU."""
         shares = [n for key, n in grant.extras if key.kind == SHARE]
         shares = shares or [WHOLE_GPU] * count(grant.gpus)
         if not shares:
@@ -55,20 +55,20 @@ class Kind(NamedTuple):
 
 
 def rounded(mib: int) -> int:
-    """Down to four binary digits, so that amounts which differ by little count as one."""
+    """Round down to four binary digits, so that amounts which differ by little count as one."""
     spare = max(0, mib.bit_length() - 4)
     return mib >> spare << spare
 
 
 class Mix(NamedTuple):
-    """The commonest kinds, and the sets of ranks that are most insisted on. Each has a weight."""
+    """The mix of jobs in demand: the commonest kinds, and the ranks most insisted on, by weight."""
 
     kinds: dict[Kind, int]
     insisted: dict[RankSet, int]
 
 
 class Demand:
-    """Counts jobs by kind. Memos hang on `mix`, so it is replaced seldom."""
+    """Counts jobs by kind. It replaces `mix` seldom, because caches are cleared when it does."""
 
     def __init__(self) -> None:
         self.mix = Mix({}, {})
@@ -84,7 +84,7 @@ class Demand:
         self._look()
 
     def add(self, kind: Kind, nodes: int, jobs: int = 1) -> None:
-        """Count jobs that each take this on some nodes."""
+        """Count jobs of one kind, each of which runs on `nodes` nodes."""
         self._counts[kind] = self._counts.get(kind, 0) + jobs * min(nodes, _MAX_NODES)
         self._jobs += jobs
         if len(self._counts) > _MAX_COUNTED:
@@ -116,12 +116,12 @@ class Demand:
 
 
 def _weights(counts: dict[T, float], total: float) -> dict[T, int]:
-    """Those that are too rare to have any are left out."""
+    """Turn counts into weights, and leave out the keys that are too rare to have any."""
     return {key: weight for key, n in counts.items() if (weight := round(RESOLUTION * n / total))}
 
 
 def _commonest(counts: dict[T, float], most: int) -> dict[T, float]:
-    """Among equally common ones, the newest."""
+    """Keep the `most` highest counts. Among equal ones, the newest is kept."""
     keys = heapq.nlargest(most, reversed(counts), counts.__getitem__)
     return {key: counts[key] for key in keys}
 

@@ -11,10 +11,11 @@ DomainSet = int
 
 
 class Geometry:
-    """Domains, GPU homes and GPU classes, each numbered from 0.
+    """The domains, GPU homes and GPU classes of a node type, each numbered from 0.
 
-    A *domain* is the schedulable cores of one NUMA node. A *home* is where some GPUs sit.
-    A *class* is GPUs that no cost can tell apart: one home, and equal links to all others.
+    A *domain* is the schedulable cores of one NUMA node. A *home* is the NUMA nodes where a device
+    sits. A *class* is GPUs that no cost can tell apart: one home, and equal links to all others.
+    A *cell* is the domains of one socket or one NUMA node, where a job keeps each unit inside one.
     """
 
     def __init__(self, graph: Graph, cores: int, gpus: int, by_package: bool = False) -> None:
@@ -94,12 +95,12 @@ class Geometry:
         return sum([self.cores[d] for d in idset.members(domains)]), sum(gpus)
 
     def closeness(self, domains: list[int]) -> int:
-        """The sum of the distance submatrix, diagonal included."""
+        """The sum of the distances between all ordered pairs of domains, each with itself too."""
         return sum([self.distance[a][b] for a in domains for b in domains])
 
     @cached_property
     def packages(self) -> tuple[int, ...]:
-        """The domains of each package. Exact only where no domain spans two."""
+        """The domains of each package. It is exact only where no domain spans two packages."""
         found: dict[int, int] = {}
         for d, cores in enumerate(self.cores):
             package = self.graph.cores[idset.first(cores)].package

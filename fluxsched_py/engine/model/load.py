@@ -1,4 +1,4 @@
-"""What is in use on one node. A grant, a node's state and a reservation are all loads."""
+"""What is in use on one node. A grant, a node's state and a promise's claim are all loads."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ NO_EXTRAS: Extras = frozenset()
 
 
 class Load(NamedTuple):
-    """Cores, whole GPUs, and amounts of everything else."""
+    """What is in use on a node: cores, whole GPUs, and amounts of everything else."""
 
     cores: CoreSet = 0
     gpus: GpuSet = 0
@@ -40,7 +40,7 @@ IDLE = Load()
 
 
 def extras_of(amounts: Mapping[Key, int]) -> Extras:
-    """The non-zero amounts."""
+    """Make extras of the amounts that are over zero."""
     return frozenset([entry for entry in amounts.items() if entry[1] > 0]) or NO_EXTRAS
 
 

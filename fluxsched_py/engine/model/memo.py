@@ -12,7 +12,7 @@ _LARGEST_PART = 8  # an entry may fill one part in this many, so that it cannot 
 
 
 class Memo(Generic[K, V]):
-    """Forgets its oldest entries first."""
+    """A cache of at most so many bytes, which forgets its oldest entries first."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self.bytes = most_bytes, 0
@@ -43,5 +43,5 @@ class Memo(Generic[K, V]):
 
 
 def size_of(value: object) -> int:
-    """At least about the bytes of a value that is made of tuples, strings and numbers."""
+    """A generous estimate of the bytes of a value that is made of tuples, strings and numbers."""
     return 500 + 6 * len(repr(value))

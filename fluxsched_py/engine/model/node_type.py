@@ -35,7 +35,7 @@ class Free(NamedTuple):
 
 
 def thousandths(units: int) -> int:
-    """Share units in thousandths of a GPU, rounded down."""
+    """Convert share units to thousandths of a GPU, rounded down."""
     return units // (WHOLE_GPU // 1000)
 
 
@@ -110,7 +110,7 @@ class NodeType:
         )
 
     def equipped(self, equipment: Equipment) -> NodeType:
-        """A type with this base and some equipment."""
+        """A copy of this type that has some equipment."""
         other = copy.copy(self)
         other.equipment, other.counters = equipment, dict(equipment.counters)
         return other
@@ -135,11 +135,11 @@ class NodeType:
 
     @property
     def fair_cores(self) -> int:
-        """Its cores for each GPU. It must have a GPU."""
+        """The node's cores divided by its GPUs, and at least 1. The node must have a GPU."""
         return max(1, count(self.cores) // count(self.any_gpus))
 
     def disappoints(self, shape: Shape) -> bool:
-        """Whether it lacks a GPU that a job counts on: one for a whole node that names none."""
+        """Whether a GPU is drained here, and the job takes whole nodes without a count of GPUs."""
         names_none = not shape.gpus or shape.gpus_implied
         return self.key.short_of_gpus and shape.exclusive and names_none
 
@@ -163,7 +163,7 @@ class NodeType:
         return sum([cores for gpu, cores in self.guards.items() if free_gpus >> gpu & 1])
 
     def free(self, load: Load) -> Free:
-        """All the amounts that are free."""
+        """The amounts of everything that is free under a load."""
         counts, memory, left = self._counts(load), self._all_memory, self.partial_gpus
         if load.extras:
             mib, left = list(memory), dict(left)

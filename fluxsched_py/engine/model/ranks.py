@@ -1,4 +1,7 @@
-"""Sets of ranks, cut into blocks so that no bitset is large however large the cluster."""
+"""Sets of ranks, cut into blocks so that no bitset is large however large the cluster.
+
+A *block* is 2,048 consecutive ranks, and a node's *position* is its place in its block.
+"""
 
 from __future__ import annotations
 
@@ -23,12 +26,12 @@ def ranks_at(block: int, positions: Positions) -> list[int]:
 
 
 def runs_at(block: int, positions: Positions) -> list[tuple[int, int]]:
-    """The same, as runs from a first rank to a last."""
+    """The ranks of some nodes of a block, as runs from a first rank to a last."""
     return idset.runs(positions, block << BLOCK_BITS)
 
 
 def bits_at(block: int, positions: Positions) -> int:
-    """The same, as the bitset that `rlite` takes."""
+    """The ranks of some nodes of a block, as a bitset of `rlite`."""
     return positions << (block << BLOCK_BITS)
 
 
@@ -43,14 +46,14 @@ class RankSet:
 
     @classmethod
     def from_bits(cls, ranks: int) -> RankSet:
-        """From a bitset of `rlite`."""
+        """Make a set from a bitset of `rlite`."""
         data, step = ranks.to_bytes(-(-ranks.bit_length() // 8), "little"), BLOCK // 8
         cut = (int.from_bytes(data[at : at + step], "little") for at in range(0, len(data), step))
         return cls({block: positions for block, positions in enumerate(cut) if positions})
 
     @classmethod
     def from_blocks(cls, parts: Iterable[tuple[int, Positions]]) -> RankSet:
-        """From pairs of a block and some nodes there. A block may come more than once."""
+        """Make a set from pairs of a block and some nodes there. A block may come repeatedly."""
         blocks: dict[int, Positions] = {}
         for block, positions in parts:
             if positions:
@@ -59,19 +62,19 @@ class RankSet:
 
     @classmethod
     def of(cls, ranks: Iterable[int]) -> RankSet:
-        """From ranks in any order."""
+        """Make a set from ranks in any order."""
         return cls.from_blocks((rank >> BLOCK_BITS, 1 << (rank & BLOCK - 1)) for rank in ranks)
 
     @classmethod
     def union(cls, sets: Iterable[RankSet]) -> RankSet:
-        """All ranks of these sets. It is quick if they are one object, as they often are."""
+        """The union of some sets. That is quick if they are all one object, as they often are."""
         distinct = list({id(each): each for each in sets}.values())
         if len(distinct) == 1:
             return distinct[0]
         return cls.from_blocks(part for each in distinct for part in each.blocks.items())
 
     def bits(self) -> int:
-        """As a bitset of `rlite`."""
+        """The set as a bitset of `rlite`."""
         return sum([bits_at(block, positions) for block, positions in self.blocks.items()])
 
     def first(self) -> int:
@@ -80,7 +83,7 @@ class RankSet:
         return (block << BLOCK_BITS) + idset.first(self.blocks[block])
 
     def in_block(self, block: int) -> Positions:
-        """Its nodes in one block."""
+        """The positions of the set's nodes in one block."""
         return self.blocks.get(block, 0)
 
     def overlaps(self, other: RankSet) -> bool:

@@ -1,4 +1,4 @@
-"""From a jobspec to an ask and a duration."""
+"""Read a jobspec into an ask and a duration."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class JobspecReader:
         self._asks: Memo[str, Ask] = Memo(_MEMO_BYTES)
 
     def read(self, spec: Any) -> tuple[Ask, float]:
-        """The ask and the duration."""
+        """The ask and the duration of a jobspec. Raises `InputError` if it is not valid."""
         system = jobspec.system_attributes(spec)
         shell = _table(_table(system.get("shell")).get("options"))
         resources, topo = spec.get("resources"), system.get("topo")
@@ -59,7 +59,10 @@ class JobspecReader:
 
 
 def _as_flux_sees_it(ask: Ask, resources: list[Any]) -> Ask:
-    """Flux counts the last entry of each type, and only nodes by what is around them."""
+    """Add the job's size as Flux counts it to an ask.
+
+    Flux counts the last entry of each type, and multiplies only nodes by what is around them.
+    """
     last, whole = {"node": 0, "slot": 1, "core": 1, "gpu": 0}, False
     for entry, own, in_all in _entries(resources, 1):
         last[entry["type"]] = in_all if entry["type"] == "node" else own
@@ -89,7 +92,7 @@ def _queue(value: object) -> str:
 
 
 def _preemptible_after(value: object) -> float | None:
-    """RFC 14 has a number of seconds. `-S preemptible-after=10m` makes text of it."""
+    """Read `preemptible-after`: seconds as in RFC 14, or the text that `-S` makes of `10m`."""
     if isinstance(value, float) and value >= 0:
         return value
     return None if value is None else values.duration("preemptible-after", value)

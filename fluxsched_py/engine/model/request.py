@@ -35,10 +35,13 @@ class Ask(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """A job's part of one node: some bundles, which are usually just slots.
+    """A job's part of one node: some bundles.
 
-    The search places *units* of `cores` and `gpus`. A level inside a slot makes a bundle
-    of several units; a level around slots makes one unit that is cut into slots.
+    A *bundle* is slots that cannot be split over nodes, and usually one slot. A *unit* is the
+    `cores` and `gpus` that the search keeps together, and usually a slot too. A level inside a slot
+    makes a bundle of several units; a level around slots makes one unit that is cut into slots.
+
+    A *share* is a part of one GPU. It is counted in share units, of which a GPU has `WHOLE_GPU`.
     """
 
     bundles: int
@@ -83,17 +86,17 @@ class Shape(NamedTuple):
 
     @property
     def all_cores(self) -> int:
-        """The cores of all its units."""
+        """The number of cores in all its units."""
         return self.bundles * self.units_per_bundle * self.cores
 
     @property
     def unit_memory(self) -> int:
-        """The MiB of each unit."""
+        """The MiB of memory that each unit needs."""
         return -(-self.memory * self.slots_per_unit // self.units_per_bundle)
 
     @property
     def whole_gpus(self) -> int:
-        """The GPUs of all its units, unless it takes only shares of them."""
+        """The number of GPUs in all its units, or 0 if it takes only shares."""
         return 0 if self.gpu_share else self.bundles * self.units_per_bundle * self.gpus
 
     @property
@@ -118,11 +121,11 @@ class Shape(NamedTuple):
         return bool(self.strict or self.wants or self.memory or self.gpu_share or filtered)
 
     def times_gpus(self, amount: int) -> int:
-        """An amount for each whole GPU, as that for one unit. It is rounded down."""
+        """Scale an amount for each whole GPU to one unit's GPUs or share, rounding down."""
         return amount * self.gpus * (self.gpu_share or values.WHOLE_GPU) // values.WHOLE_GPU
 
     def by_task(self) -> Shape:
-        """A node's one slot as equal units, so that each task gets cores by its own GPUs."""
+        """The shape with its one slot cut into equal units, so tasks get cores near their GPUs."""
         whole = self.exclusive or self.level or self.max_distance or self.memory or self.wants
         units = math.gcd(self.cores, self.gpus, self.tasks)
         if whole or not ((self.tasks or self.task_a_core) and self.gpus):
@@ -132,7 +135,7 @@ class Shape(NamedTuple):
         )
 
     def bare(self) -> Shape:
-        """Only the cores and whole GPUs."""
+        """The shape without anything but its cores and whole GPUs."""
         return Shape(
             self.bundles,
             self.cores,
@@ -147,18 +150,21 @@ class Shape(NamedTuple):
 class NetworkRule(NamedTuple):
     """What a job insists on between its nodes."""
 
-    switches: int = 0  # the most leaves
-    within: str = ""  # the level of which one domain must hold it
-    segment: int = 0  # each so many consecutive nodes share a lowest domain
+    switches: int = 0  # the most leaf switches
+    within: str = ""  # the level of which one branch must hold it
+    segment: int = 0  # each so many consecutive nodes share a block, or else a leaf
 
     @property
     def insists(self) -> bool:
-        """Whether there is anything."""
+        """Whether the job insists on anything in the network."""
         return any(self)
 
 
 class Allowance(NamedTuple):
-    """What its queue adds to a job that shares nodes. A field is 0 if it does not apply."""
+    """The cores and memory that a queue adds to a job that shares nodes.
+
+    A field is 0 if it does not apply.
+    """
 
     min_cores: int | str = 0  # for each GPU: a number, or the config's FAIR
     max_cores: int = 0  # for each GPU
@@ -166,20 +172,20 @@ class Allowance(NamedTuple):
     mem_per_gpu: int = 0
 
     def with_cores(self, shape: Shape, own_cores: int) -> Shape:
-        """A shape with at least its cores, on a node where each GPU has so many of its own."""
+        """The shape with its cores raised to the minimum, where each GPU has `own_cores` cores."""
         each = own_cores if isinstance(self.min_cores, str) else self.min_cores
         each = min(each, self.max_cores or each)
         return shape._replace(cores=max(shape.cores, shape.times_gpus(each)))
 
     def with_memory(self, shape: Shape) -> Shape:
-        """A shape with at least what its cores are charged, and what its GPUs are."""
+        """The shape with its memory raised to what its cores are charged, or its GPUs if more."""
         for_unit = max(shape.cores * self.mem_per_core, shape.times_gpus(self.mem_per_gpu))
         for_slot = for_unit * shape.units_per_bundle // shape.slots_per_unit
         return shape._replace(memory=max(shape.memory, -(-for_slot >> 20)))
 
 
 class Size(NamedTuple):
-    """Nodes on which a job's slots get equally many cores."""
+    """One size of a job: the nodes on which its allowance gives its slots equally many cores."""
 
     own_cores: int  # of a GPU on one of them
     ranks: RankSet
@@ -233,7 +239,7 @@ class Request(NamedTuple):
         return tuple((kind, amount + further * each.get(kind, 0)) for kind, amount in self.pools)
 
     def exactly(self, pieces: int) -> Request:
-        """The request with its count range held at one number."""
+        """The request with its count range fixed at one number."""
         if self.needed == self.pieces.most:
             return self
         fixed = self._replace(pools=self.pools_for(pieces), pools_per_piece=())
@@ -243,7 +249,7 @@ class Request(NamedTuple):
         return fixed._replace(bundles=Count.exactly(pieces), shape=shape)
 
     def least(self) -> Request:
-        """The request with its count range held at its minimum."""
+        """The request with its count range fixed at its minimum."""
         return self.exactly(self.needed)
 
     def within(self, free_pools: dict[str, int]) -> Request | None:

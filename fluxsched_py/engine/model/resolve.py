@@ -1,4 +1,4 @@
-"""From an ask to a request: apply the site's defaults and look up its types."""
+"""Turn an ask into a request: apply the site's defaults and look up its types."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _Generic(NamedTuple):
 
 
 def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) -> Request:
-    """The request, before its allowance is added.
+    """The request that an ask makes under the site's policy, before its allowance is added.
 
     A job no longer `insists` on its locality once `topo.wait` has passed.
     """
@@ -113,7 +113,7 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
 
 
 def _allowance(shape: Shape, rules: QueueRules) -> Allowance | None:
-    """What a queue adds to a shape. One that is past the queue's limit is refused."""
+    """The allowance that a queue adds to a shape. A shape past the queue's limit is refused."""
     counts_cores = shape.gpus and not shape.whole_cell
     most = rules.max_cores_per_gpu if counts_cores else 0
     if most and shape.cores > max(1, shape.times_gpus(most)):
@@ -135,7 +135,7 @@ def _first(layers: Sequence[Options], name: str) -> Any:
 
 
 def _network_rule(ask: Ask, layers: Sequence[Options], catalog: Catalog) -> NetworkRule:
-    """A site's default that cannot apply to a job is left out. The job's own is refused."""
+    """The job's network rule. Its own option that cannot apply is refused, a default ignored."""
     own, nodes = ask.options, ask.resources.nodes
     switches, within, segment = (_first(layers, key) for key in ("switches", "within", "segment"))
     within = "" if within == "any" else within
@@ -176,7 +176,7 @@ def _in_segments(nodes: Count, segment: int) -> Count | None:
 
 
 def _with_level(shape: Shape, ask: Ask) -> tuple[Shape, Count]:
-    """A NUMA node or socket in the resource tree replaces the site's default locality."""
+    """Apply a NUMA node or socket in the resource tree, which replaces the default locality."""
     tree, level = ask.resources, ask.resources.level
     assert level
     if ask.options.locality in ("numa", "socket", "spread") and ask.options.locality != level.kind:

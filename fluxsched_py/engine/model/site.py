@@ -72,7 +72,7 @@ def equipment(machine: Machine, declared: Sequence[Declaration]) -> tuple[Equipm
 
 
 def key_without(key: NodeTypeKey, drained: Drained) -> NodeTypeKey:
-    """A key less its drained GPUs."""
+    """The key of a node type without its drained GPUs."""
     gpus = idset.of(int(name) for kind, name in drained if kind == "gpu")
     partial_gpus = tuple((gpu, n) for gpu, n in key.partial_gpus if not gpus >> gpu & 1)
     is_short = bool(key.gpus & gpus) or partial_gpus != key.partial_gpus
@@ -80,7 +80,7 @@ def key_without(key: NodeTypeKey, drained: Drained) -> NodeTypeKey:
 
 
 def equipment_without(whole: Equipment, drained: Drained) -> Equipment:
-    """Equipment less its drained items."""
+    """A node's equipment without its drained items."""
     return whole._replace(items=tuple(i for i in whole.items if (i.type, i.name) not in drained))
 
 
@@ -103,7 +103,10 @@ def _own_cores(graph: Graph, cores: int, gpus: int) -> int:
 
 
 def _reserved(graph: Graph, cores: int, gpus: int, setting: int | str) -> int:
-    """A count is taken from the top, in turn, of the domains that have the most cores to spare."""
+    """The cores that `reserve-cores` keeps from jobs.
+
+    A count is taken from the top, in turn, of the domains that have the most cores to spare.
+    """
     if isinstance(setting, str):
         return idset.decode(setting)
     if not setting:

@@ -1,4 +1,4 @@
-"""Amounts and requests in words."""
+"""Put amounts and requests into words for messages."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from rlite.words import plural
 
 
 def cores_and_gpus(cores: int, gpus: int) -> str:
-    """Such as "4 cores and 1 GPU"."""
+    """Put numbers of cores and GPUs into words, such as "4 cores and 1 GPU"."""
     return plural(cores, "core") + (f" and {plural(gpus, 'GPU')}" if gpus else "")
 
 
 def network_rule(rule: NetworkRule) -> str:
-    """Such as "within one spine, in segments of 8"."""
+    """Put a network rule into words, such as "within one spine, in segments of 8"."""
     parts = []
     if rule.within:
         parts.append(f"within one {rule.within}")
@@ -25,7 +25,7 @@ def network_rule(rule: NetworkRule) -> str:
 
 
 def needs(request: Request) -> str:
-    """All that a job asks for."""
+    """Put all that a job asks for into words."""
     shape = request.shape
     cores, gpus = shape.all_cores // shape.slots, shape.whole_gpus // shape.slots
     # A job for whole nodes names one core only because a jobspec must.

@@ -23,7 +23,7 @@ SLICE = 6000  # the usual work between two pauses; a unit is a microsecond or tw
 
 
 class TooDear(Exception):
-    """Some work has been dropped, because it took more than it was given."""
+    """Raised when some work is dropped because it took more than it was allowed."""
 
 
 class WorkMeter:
@@ -43,7 +43,7 @@ class WorkMeter:
         return self.done > self._slice_ends
 
     def within(self, work: float, steps: Steps[T], gives_up: Callable[[], bool]) -> Steps[T]:
-        """Do some steps that change nothing. Raises `TooDear` past so much work, if `gives_up`."""
+        """Run steps that change nothing. Past `work`, raise `TooDear` once `gives_up` says so."""
         deadline = self.done + work
         with contextlib.closing(steps):
             while True:

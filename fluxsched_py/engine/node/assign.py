@@ -67,7 +67,7 @@ def _for_tasks(node_type: NodeType, slots: list[Slot], shape: Shape) -> list[Slo
 
 
 def _remoteness(placer: NodePlacer, slots: list[Slot]) -> tuple[int, int]:
-    """Cores outside their GPUs' own zones, and the distance from GPUs to NICs."""
+    """How many cores are outside their GPUs' zones, and the total hops from GPUs to NICs."""
     zones, outside, hops = placer.node_type.zones, 0, 0
     for slot in slots:
         near = 0
@@ -126,7 +126,7 @@ def _compact(cores: int, wanted: int) -> int:
 def _gpus_by_home(
     placer: NodePlacer, load: Load, plan: Plan, free_cores: int, part: int
 ) -> list[list[int]]:
-    """The chosen GPUs, highest id first. With shares, a GPU is listed once for each."""
+    """The ids of a plan's GPUs by home, highest first. A GPU is listed once for each share."""
     node_type, shape, geometry = placer.node_type, placer.shape, placer.geometry
     free = node_type.free_gpus(load) & placer.gpus
     left = placer.shares_left(load) if shape.gpu_share else {}

@@ -34,7 +34,7 @@ class Offer(NamedTuple):
 
 
 class PlacerCache:
-    """Placers by shape and node type, and what they have worked out."""
+    """Keeps the placers by shape and node type, and the offers and allocations made from them."""
 
     def __init__(self, demand: Demand, meter: WorkMeter) -> None:
         self.meter, self.stats = meter, CacheStats()
@@ -80,7 +80,7 @@ class PlacerCache:
                 self.stats.bytes -= _size(placer)
 
     def rater(self) -> Rater:
-        """For the demand as it is now."""
+        """The rater for the present demand. When that has changed, all offers are forgotten."""
         if self._rater.mix is not self._demand.mix:
             self._rater = Rater(self._demand.mix)
             self._offers.clear()
@@ -89,7 +89,7 @@ class PlacerCache:
     def known_offer(
         self, placer: NodePlacer, load: Load, free: Free, audience: Audience
     ) -> Offer | None:
-        """The same as `offer`, if that is remembered."""
+        """The remembered offer of a node to a shape, or None if `offer` must work it out."""
         offer = self._offers.get((placer, free if placer.amounts_suffice else load, audience))
         self.stats.hits += offer is not None
         return offer
@@ -97,7 +97,7 @@ class PlacerCache:
     def offer(
         self, placer: NodePlacer, load: Load, free: Free, audience: Audience
     ) -> Steps[Offer | None]:
-        """What a node would give a shape. The audience is from the present `rater`."""
+        """What a node would give a shape, if anything. `audience` is from the present `rater`."""
         choice = yield from placer.choose(load, free)
         if choice is None:
             return None
@@ -112,7 +112,7 @@ class PlacerCache:
     def allocation(
         self, placer: NodePlacer, load: Load, free: Free, offer: Offer
     ) -> Steps[NodeAllocation]:
-        """The ids for an offer."""
+        """The allocation for an offer: the ids of its cores and GPUs, divided into slots."""
         key = (placer, load, offer.scores)
         allocation = self._allocations.get(key)
         if allocation is None:
@@ -128,7 +128,7 @@ class PlacerCache:
 
 
 def _size(placer: NodePlacer) -> int:
-    """About the bytes of a placer without its memo. Users' strings are among them."""
+    """Roughly the bytes that a placer takes without its memo, counting the user's strings."""
     shape = placer.shape
     has_strings = shape.sees_equipment or shape.gpu_models
     return 3000 + (size_of(shape) if has_strings else 0)

@@ -13,7 +13,10 @@ from rlite.idset import count
 
 
 def widen(allocation: NodeAllocation) -> NodeAllocation:
-    """The whole node, in a slot for each task. Tasks beyond its cores and GPUs reuse slots."""
+    """Widen an allocation to the whole node, with a slot for each task.
+
+    Tasks beyond the node's cores and GPUs reuse slots.
+    """
     node_type, shape, asked = allocation.node_type, allocation.shape, allocation.slots
     cores, gpus = node_type.cores, task_gpus(node_type, shape)
     tasks = count(cores) if shape.task_a_core else shape.tasks or shape.slots
@@ -56,7 +59,7 @@ def is_confined(shape: Shape) -> bool:
 
 
 def _within_own_domains(node_type: NodeType, slots: list[Slot]) -> list[Slot]:
-    """Each slot gains an even part of the unused cores of the domains that it is in."""
+    """Give each slot an even part of the unused cores of the domains that it is in."""
     held = [slot.cores for slot in slots]
     for domain in node_type.geometry.cores:
         users = [n for n, slot in enumerate(slots) if slot.cores & domain]

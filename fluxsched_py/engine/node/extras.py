@@ -15,7 +15,7 @@ from rlite import idset
 def hand_out(
     placer: NodePlacer, load: Load, slots: list[Slot], items: tuple[Item, ...], spanned: int
 ) -> tuple[list[Slot], Extras]:
-    """The slots with their extras, and all that the job holds on the node."""
+    """Give slots their extras. Returns the new slots, and the extras of the whole grant."""
     shape = placer.shape
     cores = [
         [idset.count(slot.cores & domain) for domain in placer.geometry.cores] for slot in slots
@@ -69,7 +69,7 @@ def _nearest_items(
 def _charge_memory(
     placer: NodePlacer, load: Load, cores: list[list[int]], spanned: int, own: list[Counter[Key]]
 ) -> None:
-    """First beside each slot's cores, in proportion; then the nearest that the plan spans."""
+    """Charge each slot's memory beside its cores, then to the nearest domains of the plan."""
     geometry, each = placer.geometry, placer.shape.memory
     free = placer.free_memory(load)
     short = [each] * len(cores)

@@ -62,7 +62,7 @@ class _Found(NamedTuple):
 
 
 class CacheStats:
-    """What the placers of one cache count together."""
+    """The hits, misses and memory use of all the placers of one cache."""
 
     def __init__(self) -> None:
         self.hits = self.misses = self.choices = self.bytes = 0
@@ -117,7 +117,7 @@ class NodePlacer:
         self._remembers = False  # only while it is in the cache, which bounds the memos
 
     def prepare(self) -> Steps[None]:
-        """Solve for the idle node."""
+        """Solve the shape on an idle node, which gives the ideal and its patterns."""
         shape, idle = self.shape, self.node_type.when_idle
         self.ideal = yield from self.choose(IDLE, idle)
         plans = self.ideal.plans if self.ideal and self.amounts_suffice else []
@@ -148,7 +148,7 @@ class NodePlacer:
         return tuple(NEARNESS_SCALE * distance for distance in distances)
 
     def pattern(self, plan: Plan) -> Pattern:
-        """What a node needs for this plan."""
+        """The free amounts that a node needs for a plan to work on it."""
         first_class, share = FIRST_DOMAIN + len(plan.cores), thousandths(self.shape.gpu_share)
         counts = [(self.counts_offset + FIRST_DOMAIN + d, n) for d, n in enumerate(plan.cores) if n]
         classes = [(number, n) for number, n in enumerate(plan.gpus) if n]
@@ -216,7 +216,7 @@ class NodePlacer:
         }
 
     def free_memory(self, load: Load) -> list[int]:
-        """MiB by domain. A NUMA node that is split by package shares its memory out evenly."""
+        """The free MiB of each domain. A NUMA node that is split by package is shared evenly."""
         used, nodes = dict(load.extras), self.geometry.numa
         return [
             max(0, self.node_type.memory.get(n, 0) - used.get(Key(MEMORY, "", str(n)), 0))
@@ -225,7 +225,7 @@ class NodePlacer:
         ]
 
     def cores_by_domain(self, load: Load, free: Free) -> Sequence[int]:
-        """How many it may take."""
+        """How many cores the shape may take in each domain."""
         if self.geometry is self.node_type.geometry:
             first = self.counts_offset + FIRST_DOMAIN
             return free.counts[first : first + len(self.geometry.cores)]
@@ -233,11 +233,11 @@ class NodePlacer:
         return tuple([count(cores & domain) for domain in self.geometry.cores])
 
     def memory_by_domain(self, load: Load, free: Free) -> Sequence[int]:
-        """How many MiB are free."""
+        """How many MiB are free in each domain."""
         return free.memory if self.geometry is self.node_type.geometry else self.free_memory(load)
 
     def gpus_by_class(self, load: Load, free: Free) -> Sequence[int]:
-        """How many whole GPUs it may take; for a share, how many it could use of those that fit."""
+        """How many whole GPUs the shape may take in each class, or how many of its shares."""
         share, classes = self.shape.gpu_share, self.geometry.class_gpus
         if self.gpus == self.node_type.any_gpus:
             first = FIRST_DOMAIN + len(free.memory)
@@ -291,7 +291,7 @@ class NodePlacer:
         return solution and Choice(solution.cost, solution.plans, items, solution.exact)
 
     def _without_memory(self, problem: Problem) -> Steps[Solution | None]:
-        """No plan costs less than these, so any of them that finds its memory is the best."""
+        """Solve a problem that ignores memory. Any of its plans that has the memory is best."""
         search = self._searches.get(problem)
         if search is None:
             search = solve(problem, BUDGET + 1000)
@@ -305,7 +305,7 @@ class NodePlacer:
         return sum([memory[d] for d in idset.members(plan.domains)]) >= self.memory_that_counts
 
     def _known(self, free: Free) -> Choice | None:
-        """The idle node's plans that work with what is free. Nothing can cost less."""
+        """Choose the idle node's plans that work with what is free, since nothing can cost less."""
         assert self.ideal
         counts, plans, share = free.counts, [], self.shape.gpu_share
         for (needs, _, shares), plan in self._ideal_plans:
@@ -341,7 +341,7 @@ class NodePlacer:
         return problem._replace(cells=cells, cell_slots=limits)
 
     def _spread(self, problem: Problem) -> list[int]:
-        """Cores by domain, as even as on an idle node; all zero if that cannot be had now."""
+        """The cores to take from each domain, as even as on an idle node, or else all zeros."""
         geometry = self.geometry
         idle_cores = self.free_cores(IDLE)
         wanted = _level_out([count(idle_cores & d) for d in geometry.cores], self.need_cores)
@@ -448,7 +448,7 @@ class NodePlacer:
         ]
 
     def _cell_slots(self, problem: Problem, items: tuple[Item, ...]) -> list[int]:
-        """A slot that must lie in one cell needs its placed items there too."""
+        """The most slots for each cell, given that a slot needs its items in its own cell."""
         limits, geometry = list(problem.cell_slots), self.geometry
         for want in self.shape.wants:
             homes = [

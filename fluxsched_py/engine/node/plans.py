@@ -12,7 +12,7 @@ from fluxsched_py.engine.solver.problem import Plan
 def in_order(
     placer: NodePlacer, load: Load, free: Free, plans: list[Plan], scores: tuple[Score, ...]
 ) -> list[tuple[Plan, int]]:
-    """The best first, each with the part of a GPU that it would use."""
+    """Sort plans of equal cost, the best first, each with the part of a GPU that it would use."""
     options = list(zip(scores, plans))
     if len(options) > 1:
         geometry, shape = placer.geometry, placer.shape

@@ -24,7 +24,7 @@ _MAX_AUDIENCES = 16  # in a block; the nodes of any further ones are rated as if
 
 
 class Tie(NamedTuple):
-    """Of a node. Lower is better."""
+    """What decides between nodes that offer the same cost. Lower is better."""
 
     wasted: int  # GPUs that are taken along with a whole node or cell
     growth: int  # of unusable GPU, in steps
@@ -32,7 +32,7 @@ class Tie(NamedTuple):
 
 
 class Score(NamedTuple):
-    """Of one plan. Lower is better."""
+    """What decides between plans of the same cost on one node. Lower is better."""
 
     wasted: int
     growth: float  # in GPUs
@@ -40,7 +40,7 @@ class Score(NamedTuple):
 
 
 class Audience(NamedTuple):
-    """Who may use a node."""
+    """Which kinds of job may use a node, and the weight of those that insist on it."""
 
     insisted: int
     barred: frozenset[RankSet]  # the kinds that insist on one of these sets may not
@@ -50,7 +50,7 @@ EVERYONE = Audience(0, frozenset())
 
 
 class _Group(NamedTuple):
-    """A home, or a socket that is more than a home."""
+    """The domains and GPU classes of one home, or of a socket that is more than a home."""
 
     domains: list[int]
     classes: list[int]
@@ -85,12 +85,12 @@ class Rater:
         return self._audiences[block]
 
     def audience(self, rank: int) -> Audience:
-        """That of one node."""
+        """The audience of one node: which kinds of job may use it."""
         block, position = locate(rank)
         return next(it for nodes, it in self.audiences(block) if nodes >> position & 1)
 
     def unusable(self, node_type: NodeType, free: Free, audience: Audience) -> float:
-        """Of a node's free GPUs."""
+        """How many of a node's free GPUs the jobs in demand could not use."""
         if not (self.mix.kinds and free.gpu):
             return 0.0
         stick, kinds = self._mask(node_type, audience, free.idle)
@@ -101,7 +101,10 @@ class Rater:
     def rate(
         self, placer: NodePlacer, load: Load, free: Free, plans: list[Plan], audience: Audience
     ) -> tuple[Score, ...]:
-        """Growth is measured on the whole node, and again in each home and socket alone."""
+        """Score each plan by how much GPU it makes unusable.
+
+        That is measured on the whole node, and again in each home and socket alone.
+        """
         shape = placer.shape
         if not (self.mix.kinds and free.gpu):
             return tuple([Score(_wasted(placer, plan), 0, 0) for plan in plans])
@@ -157,7 +160,7 @@ class Rater:
         return groups
 
     def _group_stick(self, cores: int, gpus: int) -> Yardstick:
-        """For the units of each kind, or as much of one as a group of this size could hold."""
+        """The yardstick for a group of this size. It counts as much of one unit as fits there."""
         if (cores, gpus) not in self._group_sticks:
             kinds = []
             for kind, weight in self.mix.kinds.items():
@@ -196,7 +199,7 @@ def _local_loss(
     plan: Plan,
     part: int,
 ) -> float:
-    """The fall in GPU that is usable with local cores and memory."""
+    """How much less GPU is usable with local cores and memory once a plan is carried out."""
     loss, first_class, (all_cores, all_memory) = 0.0, FIRST_DOMAIN + len(free.memory), supply
     for domains, classes, stick, kinds in groups:
         cores = used = memory = whole = gpus = 0
@@ -222,7 +225,10 @@ def _local_loss(
 def _after(
     whole: int, parts: tuple[int, ...], gpus: int, share: int, part: int
 ) -> tuple[int, tuple[int, ...]]:
-    """Whole GPUs and parts, less some GPUs or shares. A share goes to `part`, or to the fullest."""
+    """The whole GPUs and parts that are left after some GPUs or shares are taken.
+
+    A share comes out of the GPU that has `part` units left, or else out of the fullest.
+    """
     if not (share and gpus):
         return whole - gpus, parts
     left = list(parts)

@@ -21,7 +21,7 @@ Places = dict[int, dict[int, int]]
 
 
 def divide(ids: int, parts: int) -> list[int]:
-    """A set cut into runs of nearly equal size, as hwloc cuts it. Too small a set is shared."""
+    """Cut a set into runs of nearly equal size, as hwloc does. Too small a set is shared."""
     return _runs(idset.members(ids), parts)
 
 
@@ -31,7 +31,7 @@ def _runs(members: list[int], parts: int) -> list[int]:
 
 
 def places(node_type: NodeType, cores: int, gpus: int) -> Places:
-    """Cores that are alike to these GPUs. A GPU's own zone is 1 nearer than its NUMA node."""
+    """Group cores by their distances to some GPUs. A GPU's zone is 1 nearer than its NUMA node."""
     geometry, zones = node_type.geometry, node_type.zones
     found: Places = {}
     for d, domain in enumerate(geometry.cores):
@@ -53,7 +53,10 @@ def by_number(node_type: NodeType, gpus: int) -> list[int]:
 
 
 def beside_gpus(node_type: NodeType, cores: int, gpus: int, tasks: int) -> list[Slot]:
-    """A slot for each task. With fewer GPUs, task i uses GPU i modulo their number."""
+    """Give each task a slot with cores near its GPUs.
+
+    With fewer GPUs than tasks, task i uses GPU i modulo their number.
+    """
     graph, near = node_type.graph, places(node_type, cores, gpus)
     visible = by_number(node_type, gpus)
     runs = divide(cores, tasks)
@@ -78,7 +81,7 @@ def beside_gpus(node_type: NodeType, cores: int, gpus: int, tasks: int) -> list[
 
 
 def _hands(gpus: list[int], tasks: int, spread: bool) -> list[int]:
-    """Equally many neighbours in this list for each task, or one each while they last."""
+    """Deal GPUs into hands: equally many neighbours for each task, or one each while they last."""
     hands = min(tasks, len(gpus))
     size = len(gpus) // hands
     choices = len(gpus) // size if spread else hands
@@ -89,7 +92,7 @@ def _hands(gpus: list[int], tasks: int, spread: bool) -> list[int]:
 def _dealt(
     near: Places, cores: int, tasks: list[tuple[int, int]], favoured: dict[int, int]
 ) -> list[Slot]:
-    """A slot for each (GPUs, number of cores). Tasks with the same GPUs are served as one."""
+    """Make a slot for each (GPUs, number of cores). Tasks with the same GPUs are served as one."""
     needs: dict[int, int] = {}
     for hand, size in tasks:
         needs[hand] = needs.get(hand, 0) + size
@@ -141,7 +144,7 @@ def _no_further(near: Places, slot: Slot, other: Slot) -> bool:
 
 
 def in_core_order(node_type: NodeType, cores: int, gpus: int, tasks: int) -> list[Slot]:
-    """A run of cores for each task, with the GPUs nearest to it. Every GPU goes to some task."""
+    """Give each task a run of cores and the GPUs nearest to it. Every GPU goes to some task."""
     near, runs = places(node_type, cores, gpus), divide(cores, tasks)
     ids = idset.members(gpus)
     far = [
@@ -155,7 +158,7 @@ def in_core_order(node_type: NodeType, cores: int, gpus: int, tasks: int) -> lis
 
 
 def cut(node_type: NodeType, slot: Slot, tasks: int) -> list[Slot]:
-    """One slot as several tasks have it. Tasks beyond its cores and GPUs will reuse the parts."""
+    """Cut one slot into a part for each task. Tasks beyond its cores and GPUs reuse the parts."""
     tasks = min(tasks, max(count(slot.cores), count(slot.gpus)))
     if slot.gpus:
         parts = beside_gpus(node_type, slot.cores, slot.gpus, tasks)

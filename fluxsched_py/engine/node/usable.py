@@ -24,7 +24,7 @@ _MEMO_BYTES = 1 << 20
 
 
 class Yardstick:
-    """For one mix, and for places with up to some number of GPUs."""
+    """Measures how much free GPU one mix of jobs could use, among at most `gpus` GPUs."""
 
     def __init__(self, kinds: Iterable[tuple[Kind, int]], gpus: int) -> None:
         self._fields: list[tuple[Kind, int, int]] = []  # with its weight and its first bit
@@ -34,7 +34,6 @@ class Yardstick:
             self._fields.append((kind, weight, self._half))
             self._half += weight * gpus
         self.per_gpu = 2 * self._half // gpus  # the measure of one GPU that all kinds could use
-        self.all_kinds = self.only(lambda kind: True)
         self._by_cores: dict[int, Tally] = {}
         self._by_memory: dict[int, Tally] = {}
         self._by_gpus: Memo[tuple[int, tuple[int, ...]], Tally] = Memo(_MEMO_BYTES)
@@ -48,7 +47,10 @@ class Yardstick:
     def usable(
         self, kinds: Tally, cores: int, memory: int, whole: int, parts: tuple[int, ...]
     ) -> int:
-        """The measure, given the free whole GPUs and the units left of partly used ones."""
+        """How much GPU the `kinds` could use, where `per_gpu` stands for one GPU.
+
+        `whole` is the number of free GPUs, and `parts` the share units left of partly used ones.
+        """
         if not (whole or parts):
             return 0
         by_cores = self._by_cores.get(cores)
@@ -99,7 +101,7 @@ class Yardstick:
         return fits | served << self._half
 
     def _served(self, kind: Kind, jobs: int) -> int:
-        """The units that some jobs occupy, with the rest of a GPU that is too small for another."""
+        """The share units that some jobs occupy, with any rest of a GPU too small for another."""
         if kind.whole_node and jobs:
             return self._most
         return jobs * kind.gpus * WHOLE_GPU // (WHOLE_GPU // kind.share)

@@ -185,17 +185,18 @@ def _busy_at(situation: Situation, ranks: RankSet, time: float) -> Steps[RankSet
 
 
 def _nearest(situation: Situation, kept: RankSet, spare: RankSet, number: int) -> Steps[RankSet]:
-    """The nodes that share the lowest domains with the most of some others."""
+    """The `number` spare nodes that share the lowest branches with the most kept ones."""
     fabric, under = situation.cluster.fabric, Counter[tuple[str, ...]]()
-    for end, nodes in zip(fabric.leaves, (yield from fabric.count(kept, situation.meter))):
-        under.update({end.path[: level + 1]: nodes for level in range(end.level + 1)})
+    for leaf, nodes in zip(fabric.leaves, (yield from fabric.count(kept, situation.meter))):
+        under.update({leaf.path[: level + 1]: nodes for level in range(leaf.level + 1)})
         if situation.meter.spend(5):
             yield
     found: list[int] = []
-    for end in sorted(
-        fabric.leaves, key=lambda end: [-under[end.path[:n]] for n in range(end.level + 1, 0, -1)]
+    for leaf in sorted(
+        fabric.leaves,
+        key=lambda leaf: [-under[leaf.path[:n]] for n in range(leaf.level + 1, 0, -1)],
     ):
-        found += fabric.ranks[end.first] & spare
+        found += fabric.ranks[leaf.first] & spare
         if len(found) >= number:
             break
         if situation.meter.spend(5):

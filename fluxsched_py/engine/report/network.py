@@ -12,7 +12,7 @@ from rlite import hostlist, idset
 
 
 def network_status(situation: Situation) -> Steps[Json]:
-    """The levels, and what is free in each lowest domain, in network order."""
+    """The levels, and what is free in each leaf, in network order."""
     cluster, groups = situation.cluster, []
     fabric, hosts = cluster.fabric, cluster.inventory.hosts
     idle = cluster.index.idle_ranks()
@@ -38,12 +38,12 @@ def network_status(situation: Situation) -> Steps[Json]:
 
 
 def place_in_network(situation: Situation, placement: Placement, request: Request) -> Steps[Json]:
-    """A job's ranks by lowest domain, in network order, and how many domains it uses."""
+    """A job's ranks by leaf, in network order, and how many branches it uses."""
     fabric, groups = situation.cluster.fabric, []
     by_leaf = fabric.split(rank for part in placement.parts for rank in part.ranks)
-    for end, ranks in by_leaf.items():
+    for leaf, ranks in by_leaf.items():
         encoded = idset.encode_joined(zip(ranks, ranks))
-        groups.append({"path": list(fabric.leaves[end].path), "ranks": encoded})
+        groups.append({"path": list(fabric.leaves[leaf].path), "ranks": encoded})
         if situation.meter.spend(3 + len(ranks)):
             yield
     found: Json = {

@@ -26,7 +26,7 @@ _NEAR_BITS = 64
 
 
 class SlotDemand(NamedTuple):
-    """Slots with one mix of GPUs, with the reach of a core in each domain open to them."""
+    """Slots whose GPUs have the same homes, and a core's reach in each domain open to them."""
 
     mix: GpuMix
     slots: int
@@ -63,7 +63,7 @@ class CoreSearch:
         return [a for a in sorted(sets) if not any(b != a and not b & ~a for b in sets)]
 
     def most_balance(self, slot_demands: Sequence[SlotDemand]) -> int:
-        """An upper bound on balance."""
+        """An upper bound on the balance that these slots can have."""
         if self.problem.gpus < 2:
             return 0
         if self.whole_slots:
@@ -117,7 +117,7 @@ class CoreSearch:
     def _with_floor(
         self, slot_demands: Sequence[SlotDemand], floor: int
     ) -> tuple[list[Row], list[tuple[int, int]]]:
-        """Rows in which each GPU has `floor` local cores, and (demand, cores a slot) for each."""
+        """Rows that give each GPU `floor` local cores, and each row's (demand, cores a slot)."""
         rows: list[Row] = []
         owners = []
         for n, (mix, slots, weights, _) in enumerate(slot_demands):
@@ -293,7 +293,7 @@ class CoreSearch:
         return wanted
 
     def _draw(self, rows: list[Row], domains: int, gpus: tuple[int, ...]) -> list[dict[int, int]]:
-        """The cores within these domains: by reach, then nearness, then sparing free GPUs."""
+        """Draw the cores from these domains: by reach, then nearness, then sparing free GPUs."""
         self.work += 2 + len(rows) * idset.count(domains) // 2
         if not domains & (domains - 1):
             return [{domains.bit_length() - 1: demand} for _, demand in rows]

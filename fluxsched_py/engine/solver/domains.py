@@ -63,7 +63,7 @@ def smallest(geometry: Geometry, fixed: int, optional: list[int], demands: list[
 def closest(
     geometry: Geometry, fixed: int, optional: list[int], demands: list[Demand], size: int
 ) -> Chosen:
-    """The closest set of exactly this size, if any meets the demands."""
+    """The closest set of exactly `size` optional domains that meets the demands, if any does."""
     left: list[list[int]] = []
     right: list[list[int]] = []
     for chain in sorted(_chains(geometry, optional, demands), key=len, reverse=True):
@@ -181,7 +181,10 @@ def _meet(left: _Half, right: _Half, demands: list[Demand], size: int) -> tuple[
 def _greedy(
     geometry: Geometry, fixed: int, optional: list[int], demands: list[Demand]
 ) -> tuple[int, ...]:
-    """A good set: drop the poorest domains to find a size, then grow close sets of that size."""
+    """Find a good set of domains quickly, though perhaps not the best.
+
+    The poorest domains are dropped to find a size, and then close sets of that size are grown.
+    """
     offers = {d: [weights[d] for weights, _ in demands] for d in optional}
     needs = [need for _, need in demands]
     richest = sorted(optional, key=lambda d: -sum([a / b for a, b in zip(offers[d], needs)]))

@@ -6,8 +6,8 @@ a vertex only removes edges, so balance cannot fall, and no later cost depends o
 Hence only forests are tried, which have fewer mixed slots than there are homes. Where links
 are uniform, the unused GPUs are one more slot of that forest.
 
-Branches are cut by what each slot would cost alone, and leaves by the dual prices of earlier
-losers, which bound the reach of any other choice from below.
+Partial choices are cut by what each slot would cost alone, and complete ones by the dual prices of
+earlier losers, which bound the reach of any other choice from below.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _MAX_CUTS = 8
 
 
 def solve(problem: Problem, budget: int = BUDGET) -> Search:
-    """Look for the best placement."""
+    """Look for the best plans for a problem, within a budget of work."""
     search = _Search(problem, budget)
     search.run()
     cores = search.cores
@@ -64,7 +64,7 @@ class _Search:
         if sum(self.cores.free) < problem.slots * self.cores.each:
             return
         if not problem.gpus:
-            self._leaf([((), problem.slots)], self.stock)
+            self._score([((), problem.slots)], self.stock)
             return
         if sum(self.stock) < problem.slots * problem.gpus:
             return
@@ -87,7 +87,7 @@ class _Search:
         self._mix([], list(self.stock), trees, 0, 0)
 
     def _beaten(self, reach: int) -> bool:
-        """Whether a branch with at least this reach can be dropped."""
+        """Whether a choice with at least this reach can be dropped."""
         cores = self.cores
         cores.work += 1
         if cores.work > self.budget * (1 if cores.cost else 4):
@@ -134,7 +134,7 @@ class _Search:
         self.mixed.sort()
 
     def _in_order(self, homes: list[int]) -> None:
-        """With too many mixes to list, at least try the GPUs in the order of their homes."""
+        """Try the GPUs in the order of their homes, for when there are too many mixes to list."""
         gpus, left = self.problem.gpus, list(self.stock)
         queue = [home for home in homes for _ in range(self.stock[home])]
         slots: list[tuple[GpuMix, int]] = []
@@ -143,7 +143,7 @@ class _Search:
             slots.append((tuple((home, taken.count(home)) for home in sorted(set(taken))), 1))
             for home in taken:
                 left[home] -= 1
-        self._leaf(slots, left)
+        self._score(slots, left)
 
     def _mix(
         self,
@@ -188,7 +188,7 @@ class _Search:
         bound: int,
         unfinished: int,
     ) -> None:
-        """Make up the number with slots whose GPUs share a home.
+        """Add `wanted` more slots, each with all its GPUs in one home.
 
         `unfinished` holds the trees that already have a home with GPUs left over.
         """
@@ -196,7 +196,7 @@ class _Search:
         if not wanted:
             spare = [trees[home] for home, n in enumerate(left) if n]
             if not self.uniform or len(set(spare)) == len(spare):
-                self._leaf(slots, left)
+                self._score(slots, left)
             return
         floor, short = bound, wanted
         for cost, home in self.pure[start:]:
@@ -219,7 +219,7 @@ class _Search:
                 self._fill(grown, left, trees, wanted - n, start + 1, bound + together, flags)
         left[home] = had
 
-    def _leaf(self, slots: list[tuple[GpuMix, int]], left: list[int]) -> None:
+    def _score(self, slots: list[tuple[GpuMix, int]], left: list[int]) -> None:
         cores = self.cores
         floor = sum([self._alone(mix, n) or 0 for mix, n in slots]) if cores.cost else 0
         for price, worth, known in self.cuts:
@@ -273,7 +273,7 @@ class _Search:
     def _best_links(self, by_home: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
         """The most bandwidth among this many GPUs of each home, and their classes.
 
-        Among equals, the choice that is least linked to the GPUs it leaves.
+        Among equals, the choice that is least linked to the remaining GPUs wins.
         """
         geometry, stock = self.geometry, self.problem.free_gpus
         if geometry.uniform_links:

@@ -13,7 +13,7 @@ GpuMix = tuple[tuple[int, int], ...]
 
 
 class Problem(NamedTuple):
-    """Place `slots` slots, each of `cores` cores and `gpus` GPUs."""
+    """The problem of placing `slots` slots on a node, each of `cores` cores and `gpus` GPUs."""
 
     geometry: Geometry
     slots: int
@@ -31,7 +31,7 @@ class Problem(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Slots of one kind, and where their cores come from."""
+    """Slots whose GPUs have the same homes, and the domains that their cores come from."""
 
     gpu_mix: GpuMix
     slots: int
@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """A placement in counts. Ids are chosen afterwards."""
+    """How many cores to take from each domain, and GPUs from each class. Ids are chosen later."""
 
     batches: tuple[Batch, ...]
     cores: tuple[int, ...]  # by domain
@@ -57,7 +57,7 @@ class Solution(NamedTuple):
 
 
 class Search(NamedTuple):
-    """How a search went."""
+    """The solution that a search found, if any, and the work that it took."""
 
     solution: Solution | None
     work: int  # as counted against its budget

@@ -14,7 +14,7 @@ Row = tuple[dict[int, int], int]
 
 
 class Flow(NamedTuple):
-    """An optimal solution."""
+    """An optimal solution of a transportation problem."""
 
     cost: int
     drawn: list[dict[int, int]]  # for each row, cores by domain
@@ -43,16 +43,16 @@ def solve(rows: Sequence[Row], free: Sequence[int]) -> Flow | None:
         drawn.append(mine)
         lowest = min(weights.values(), default=0)
         while demand:
-            ends = [(spare[d], d) for d, w in weights.items() if w == lowest and spare[d]]
+            sinks = [(spare[d], d) for d, w in weights.items() if w == lowest and spare[d]]
             price = weights
             moves: dict[int, tuple[int, int]] = {}
-            if not ends:
+            if not sinks:
                 price, moves = _shortest_paths(weights, rows, drawn)
                 reachable = [(w, spare[d], d) for d, w in price.items() if spare[d]]
                 if not reachable:
                     return None
-                ends = [min(reachable)[1:]]
-            amount, domain = min(ends)
+                sinks = [min(reachable)[1:]]
+            amount, domain = min(sinks)
             path, start = [], domain
             while start in moves:
                 row, source = moves[start]

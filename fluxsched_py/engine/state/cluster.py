@@ -134,7 +134,7 @@ class Cluster:
 
     @property
     def config(self) -> Config:
-        """The site's policy."""
+        """The site's policy, as of the last refresh."""
         return self.inventory.config
 
     def allowed(self, wanted: Constraint | None) -> RankSet:
@@ -151,7 +151,7 @@ class Cluster:
         return ranks
 
     def add_index(self) -> Steps[Index]:
-        """One more index, on which nothing is held yet. It follows the nodes until removed."""
+        """Make one more index with all nodes idle. It follows their changes until it is removed."""
         index = Index()
         index.variants = self.index.variants
         for base, shards in self.idle.families.items():
@@ -165,7 +165,7 @@ class Cluster:
         return index
 
     def remove_index(self, index: Index) -> None:
-        """Stop keeping one that was added."""
+        """Stop updating an index that `add_index` made."""
         self.usable.indexes.remove(index)
 
     def refresh(self, inventory: Inventory) -> Steps[Change]:

@@ -31,7 +31,7 @@ class Gauge:
         self._at_least.clear()
 
     def at_least(self, amount: int) -> Positions:
-        """The nodes with this much, which must be over 0."""
+        """The nodes whose number is at least `amount`, which must be over 0."""
         found = self._at_least.get(amount)
         if found is None:
             found = 0
@@ -46,13 +46,13 @@ class Gauge:
         return found
 
     def lowest(self, nodes: Positions) -> Positions:
-        """Those of some nodes that have the least."""
+        """The nodes with the lowest number among some nodes."""
         for have in reversed(self.digits):
             nodes = nodes ^ (nodes & have) or nodes
         return nodes
 
     def highest(self, nodes: Positions) -> Positions:
-        """Those that have the most."""
+        """The nodes with the highest number among some nodes."""
         for have in reversed(self.digits):
             nodes = nodes & have or nodes
         return nodes
@@ -85,18 +85,18 @@ class Gauges:
                     self.largest_part_of[number].flip(nodes, _largest(had) ^ _largest(has))
 
     def fullest(self, nodes: Positions) -> Positions:
-        """Those with the least free GPU, and then the fewest free cores."""
+        """Among some nodes, those with the least free GPU, and then the fewest free cores."""
         if nodes & (nodes - 1):
             nodes = self.gpu.lowest(nodes)
         return self.cores.lowest(nodes) if nodes & (nodes - 1) else nodes
 
     def emptiest(self, nodes: Positions) -> Positions:
-        """Those with the most free cores, and then the most free GPU."""
+        """Among some nodes, those with the most free cores, and then the most free GPU."""
         nodes = self.cores.highest(nodes)
         return self.gpu.highest(nodes) if nodes & (nodes - 1) else nodes
 
     def values(self) -> dict[object, Positions]:
-        """All that it holds, for comparing two."""
+        """The nodes with each digit of each gauge, by which an audit compares two of these."""
         named: dict[object, Gauge] = {k: v for k, v in vars(self).items() if isinstance(v, Gauge)}
         named.update({("memory", key): gauge for key, gauge in self.memory_of.items()})
         named.update({("part", key): gauge for key, gauge in self.largest_part_of.items()})

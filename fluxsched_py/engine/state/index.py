@@ -100,13 +100,13 @@ class Shard:
         return free
 
     def like_first(self, some: Positions, nodes: Positions) -> tuple[Positions, Load, Free]:
-        """Those of the nodes that have the same load as the first of some of them."""
+        """Those of `nodes` with the load of the first of `some`, that load, and what is free."""
         load = self.loads.get((some & -some).bit_length() - 1, IDLE)
         same, free = self.alike[load]
         return same & nodes, load, free
 
     def by_load(self, nodes: Positions) -> Iterator[tuple[Positions, Load]]:
-        """These nodes, grouped by load."""
+        """Yield some nodes in groups that have the same load, each with that load."""
         while nodes:
             load = self.loads.get((nodes & -nodes).bit_length() - 1, IDLE)
             same = self.alike[load][0] & nodes
@@ -142,7 +142,7 @@ class Shard:
         return nodes
 
     def meeting(self, patterns: Iterable[Pattern], nodes: Positions) -> Positions:
-        """The nodes on which one of these plans would work as it is, and few others."""
+        """The nodes on which the plan of some pattern would work as it is, and a few others."""
         found, rows, gauges = 0, self.at_least, self.gauges
         for counts, memory, shares in patterns:
             able = nodes
@@ -177,7 +177,7 @@ class Shard:
         return found
 
     def note_improved(self, nodes: Positions) -> None:
-        """These nodes may now beat the floors."""
+        """Note that some nodes have more free, so that they may now beat the floors."""
         if not self._floors:
             return
         if len(self._improved) == _MAX_LOG:
@@ -186,7 +186,7 @@ class Shard:
         self._improved.append(nodes)
 
     def floor(self, placer: NodePlacer) -> tuple[Positions, Cost | None]:
-        """Some nodes, and a cost that none of them beats; None if none of them can serve."""
+        """Some nodes, and a cost that none of them beats for a placer, or None if none fits."""
         nodes, cost, seen = self._floors.get(placer) or (0, None, len(self._improved))
         improved = 0
         for changed in self._improved[seen:]:
@@ -194,7 +194,7 @@ class Shard:
         return nodes & ~improved, cost
 
     def set_floor(self, placer: NodePlacer, nodes: Positions, cost: Cost | None) -> None:
-        """Remember what a scan proved."""
+        """Remember that none of some nodes offers a placer less than a cost, or with None any."""
         if len(self._floors) >= _MAX_FLOORS and placer not in self._floors:
             del self._floors[next(iter(self._floors))]
         self._floors[placer] = (nodes, cost, len(self._improved))
@@ -214,7 +214,7 @@ class Node(NamedTuple):
 
 
 class Index:
-    """Shards by base type and by block."""
+    """The shards of all nodes, by base type and by block."""
 
     def __init__(self) -> None:
         self.families: dict[NodeType, list[Shard]] = {}  # each in the order of its blocks
@@ -267,7 +267,7 @@ class Index:
         )
 
     def find(self, rank: int) -> Node | None:
-        """One rank, if it is here."""
+        """The shard, position and load of a rank, or None if the index does not have it."""
         block, position = locate(rank)
         for shard in self.shards_in(block):
             if shard.members >> position & 1:

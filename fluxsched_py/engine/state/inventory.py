@@ -25,7 +25,9 @@ class InstanceInheritance(NamedTuple):
 
 
 class Inventory:
-    """The driver writes it at any time. The engine works from a snapshot, which it renews between
+    """The ranks, their state and the config, as the driver last wrote them.
+
+    The driver writes it at any time. The engine works from a snapshot, which it renews between
     its steps, so many changes cost no more than one, and a node that flaps may cost nothing.
 
     Sets of ranks are the bitsets of `rlite`. Dicts are replaced and never changed, so that a
@@ -65,7 +67,7 @@ class Inventory:
         return self.up & self.ranks & ~self.unknown
 
     def ranks_of(self, hosts: Iterable[str] | None) -> int:
-        """The ranks of some hosts; with None, all."""
+        """The ranks of some hosts, or with None all ranks."""
         if hosts is None:
             return self.ranks
         return idset.of(rank for host in hosts for rank in self.ranks_of_host.get(host, ()))

@@ -15,14 +15,14 @@ from fluxsched_py.steps import Steps
 
 
 class ExpectedEnd(NamedTuple):
-    """Jobs are taken to end in this order. Those without a limit come last, oldest first."""
+    """When a job is expected to end. In their order, jobs with no limit come last, oldest first."""
 
     time: float
     job: int
 
 
 class Holding(NamedTuple):
-    """Nodes of one block on which a job holds the same."""
+    """Nodes of one block on which a job has the same grant."""
 
     block: int
     positions: Positions
@@ -30,7 +30,7 @@ class Holding(NamedTuple):
 
     @property
     def ranks(self) -> list[int]:
-        """The ranks, ascending."""
+        """The ranks of these nodes, ascending."""
         return ranks_at(self.block, self.positions)
 
 
@@ -40,7 +40,7 @@ def ranks_held(holdings: list[Holding]) -> RankSet:
 
 
 class RunTerms(NamedTuple):
-    """On what terms a job has its resources."""
+    """The terms on which a job has its resources."""
 
     started: float = 0.0
     preemptible_after: float | None = None
@@ -55,7 +55,7 @@ class RunTerms(NamedTuple):
 
 
 class LateStart(NamedTuple):
-    """A prolog has delayed a job. If by much of its limit, Flux lets it run that much longer."""
+    """The delay of a job by a prolog. If it is much of the limit, Flux extends the job by it."""
 
     granted: float  # the expiration in R
     delay: float
@@ -94,12 +94,12 @@ class RunningJob:
 
     @property
     def due(self) -> float:
-        """When it should give everything back."""
+        """When the job should give everything back."""
         over_at = math.inf if self.over_at is None else self.over_at
         return min(self.expiration or math.inf, self.cut_off, over_at)
 
     def copy(self) -> RunningJob:
-        """For another ledger."""
+        """A copy of the job to enter in another ledger."""
         twin = RunningJob(
             self.id, self.user, self.holdings, self.pools, self.expiration, self.terms
         )
@@ -108,7 +108,7 @@ class RunningJob:
 
 
 class Ledger:
-    """Who holds what. It is the only writer of loads to its index."""
+    """Records which job holds what. It is the only writer of loads to its index."""
 
     def __init__(self, view: View, meter: WorkMeter) -> None:
         self.view, self._index, self._meter = view, view.index, meter  # the view replaces nothing
@@ -119,11 +119,14 @@ class Ledger:
         self.horizon = math.inf  # the end of the instance
 
     def expected(self, end: float) -> float:
-        """A job that lasts as long as the instance frees nothing that another could use."""
+        """The time to expect for a job's end, which is never if it lasts as long as the instance.
+
+        Such a job frees nothing that another could use.
+        """
         return end if end < self.horizon else math.inf
 
     def enter(self, job: RunningJob) -> Steps[None]:
-        """Take a job's resources."""
+        """Record a job, and mark its resources as in use."""
         self.jobs[job.id] = job
         job.end = ExpectedEnd(self.expected(job.due), job.id)
         bisect.insort(self.timeline, job.end)
@@ -138,7 +141,7 @@ class Ledger:
                 yield
 
     def release(self, job: RunningJob, ranks: RankSet | None) -> Steps[list[Holding]]:
-        """Return a job's resources on some ranks, or with None all that it still has."""
+        """Free a job's resources on some ranks, or with None all. Returns what was freed."""
         freed, job.holdings = job.holdings, []
         if ranks is not None:
             job.holdings = _among(freed, ranks_held(freed) - ranks)
@@ -183,7 +186,7 @@ class Ledger:
         self.expect_end(job, self.expected(job.due))
 
     def mark_over(self, job: RunningJob, now: float) -> None:
-        """A job's tasks have ended, so it is expected to end at once."""
+        """Note that a job's tasks have ended, so that it is expected to end at once."""
         job.over_at = now
         self.expect_end(job, min(now, job.end.time))
 
@@ -198,7 +201,7 @@ class Ledger:
                 yield
 
     def expect_end(self, job: RunningJob, time: float) -> None:
-        """Move a job in the timeline."""
+        """Change when a job is expected to end, which moves it in the timeline."""
         if time != job.end.time:
             del self.timeline[bisect.bisect_left(self.timeline, job.end)]
             job.end = ExpectedEnd(time, job.id)

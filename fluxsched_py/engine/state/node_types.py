@@ -19,7 +19,7 @@ _BASE_WORK = 300
 
 
 def declarations(inventory: Inventory) -> list[Declaration]:
-    """Those in force. A nested instance has its grant instead of its parent's types."""
+    """The resource declarations in force, which leave out the types of an enclosing instance."""
     inherited = inventory.enclosing.types
     return [entry for entry in inventory.config.resources if entry.type not in inherited]
 
@@ -36,7 +36,7 @@ class NodeTypes:
         self.problems: dict[str, int] = {}  # every one seen so far, with the ranks that have it now
 
     def installed(self, inventory: Inventory, ranks: int) -> Steps[dict[NodeType, list[int]]]:
-        """These ranks by their types, drained devices included."""
+        """Group ranks by their types, as they would be with no device drained."""
         self.problems = {text: held & ~ranks for text, held in self.problems.items()}
         declared = declarations(inventory)
         everywhere = [number for number, entry in enumerate(declared) if entry.hosts is None]
@@ -61,7 +61,7 @@ class NodeTypes:
         return found
 
     def without(self, installed: NodeType, drained: Drained) -> Steps[NodeType]:
-        """A type less its drained devices."""
+        """A node type without its drained devices."""
         base = yield from self._base(site.key_without(installed.key, drained))
         return self._with(base, site.equipment_without(installed.equipment, drained))
 

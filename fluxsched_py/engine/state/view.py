@@ -13,7 +13,10 @@ from fluxsched_py.steps import Steps
 
 
 class View:
-    """It follows the index as jobs start and end, but not when nodes change their types."""
+    """An index in which some nodes are shown with other loads, or hidden.
+
+    It follows the index as jobs start and end, but not when nodes change their types.
+    """
 
     def __init__(self, index: Index) -> None:
         self.index = index

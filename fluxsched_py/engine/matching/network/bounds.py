@@ -1,5 +1,7 @@
 """Choose a number of spines so that few of their leaves hold an amount, and bound how few can.
 
+A *spine* is here any branch just above the leaves, whatever its level is named.
+
 Charge a price for each leaf, and call what a spine's leaves have over that price its *worth*. Then
 n leaves under k spines hold at most n times the price plus the k highest worths. That bound nearly
 always proves the best choice by worth to be the best of all, and else it settles most spines.
@@ -16,17 +18,20 @@ _ROUNDS = 8
 
 
 class Guess(NamedTuple):
-    """Spines are known by their places in the list."""
+    """A good choice of spines, and what a better one must have. Each spine is a list index."""
 
     spines: list[int]
     leaves: int
-    # A choice with fewer leaves has all of the first, and only those of the second, if any.
+    # A choice with fewer leaves has all `certain` spines, and only `possible` ones.
     certain: set[int]
     possible: list[int]
 
 
 def guess(spines: list[list[int]], number: int, wanted: int) -> Guess:
-    """`spines` has the rooms of each one's leaves. The first `number` must hold the amount."""
+    """Choose `number` spines so that few of their leaves hold the amount `wanted`.
+
+    `spines` has the rooms of each spine's leaves. Its first `number` must hold the amount.
+    """
     ascending = [sorted(room * _SCALE for room in rooms) for rooms in spines]
     sums = [[0, *itertools.accumulate(rooms)] for rooms in ascending]
     best, wanted = list(range(number)), wanted * _SCALE

@@ -1,8 +1,8 @@
-"""The fewest domains that hold an amount, level by level from the top, by counts alone.
+"""The fewest branches that hold an amount, level by level from the top, by counts alone.
 
-A domain that gives some amount does so with as few children as it can, since their number ranks
+A branch that gives some amount does so with as few children as it can, since their number ranks
 above all lower levels. So each chosen child must give nearly all that it has, and the knapsack
-at each domain has few states.
+at each branch has few states.
 """
 
 from __future__ import annotations
@@ -21,22 +21,22 @@ from fluxsched_py.steps import Steps
 _LEVEL_BITS = 32
 _TIE_BITS = 2 * _LEVEL_BITS
 
-Amounts = dict[int, int]  # by end
+Amounts = dict[int, int]  # by leaf
 
 
 class _Option(NamedTuple):
     """A way to get at least some amount. A list of them ascends in both amount and weight."""
 
     amount: int
-    weight: int  # the domains of each level, and then the tie-break, as one number
-    parents: tuple[Branch, ...]  # of the ends that it uses
+    weight: int  # the branches of each level, and then the tie-break, as one number
+    parents: tuple[Branch, ...]  # of the leaves that it uses
 
 
 def fewest(
     fabric: Fabric, by_leaf: list[int], wanted: int, limits: Limits, meter: WorkMeter
 ) -> Steps[tuple[Amounts, bool]]:
-    """What to take from each end, if the limits allow any choice, and whether none is better."""
-    if limits.spans_ends(fabric):
+    """What to take from each leaf, if the limits allow any choice, and whether none is better."""
+    if limits.spans_leaves(fabric):
         return (yield from segments.fewest(fabric, by_leaf, wanted, limits, meter))
     sums = Sums(limits.usable(fabric, by_leaf))
     if meter.spend(len(by_leaf) // 8):
@@ -47,7 +47,7 @@ def fewest(
     found = yield from _Search(fabric, sums, by_leaf, meter).run(wanted)
     if not (found and 0 < limits.most < fabric.spread(found)[limits.counted]):
         return found, True
-    # Too many leaves. Take the roomiest ones of the lowest domain in which that is enough.
+    # That is over `most`. Take the roomiest counted branches of the lowest area where they suffice.
     for areas in (*reversed(fabric.by_level[: limits.counted]), [fabric.root]):
         area = next((area for area in areas if limits.room_in(area, sums) >= wanted), None)
         if meter.spend(len(by_leaf) // 4):
@@ -58,16 +58,16 @@ def fewest(
     return (yield from _Search(fabric, sums, by_leaf, meter).run(wanted)), False
 
 
-def _only(domains: list[Branch], sums: Sums) -> Sums:
+def _only(branches: list[Branch], sums: Sums) -> Sums:
     kept = [0] * len(sums.by_leaf)
-    for domain in domains:
-        kept[domain.first : domain.stop] = sums.by_leaf[domain.first : domain.stop]
+    for branch in branches:
+        kept[branch.first : branch.stop] = sums.by_leaf[branch.first : branch.stop]
     return Sums(kept)
 
 
 class _Search:
     def __init__(self, fabric: Fabric, sums: Sums, free: list[int], meter: WorkMeter) -> None:
-        self._free = free  # by end, with what is left over from whole segments
+        self._free = free  # by leaf, with what is left over from whole segments
         self._fabric, self._sums, self._meter = fabric, sums, meter
         self._rooms, self._lowest = sums.by_leaf, len(fabric.levels) - 1
 
@@ -80,41 +80,41 @@ class _Search:
             parents = fabric.by_level[-2] if self._lowest else [fabric.root]
             parents = [p for p in parents if tightest in rooms[p.first : p.stop]]
             parent = min(parents, key=self._sums.of)
-            ends = [end for end in range(parent.first, parent.stop) if rooms[end] == tightest]
-            return {min(ends, key=self._free.__getitem__): wanted}
+            leaves = [leaf for leaf in range(parent.first, parent.stop) if rooms[leaf] == tightest]
+            return {min(leaves, key=self._free.__getitem__): wanted}
         [best] = yield from self._options(fabric.root, wanted, wanted)
-        ends = [end for p in best.parents for end in range(p.first, p.stop) if rooms[end]]
-        ends.sort(key=lambda end: (-rooms[end], self._free[end]))
+        leaves = [leaf for p in best.parents for leaf in range(p.first, p.stop) if rooms[leaf]]
+        leaves.sort(key=lambda leaf: (-rooms[leaf], self._free[leaf]))
         found = {}
-        for at in _tight(list(map(rooms.__getitem__, ends)), wanted):
-            found[ends[at]] = min(wanted, rooms[ends[at]])
-            wanted -= found[ends[at]]
+        for at in _tight(list(map(rooms.__getitem__, leaves)), wanted):
+            found[leaves[at]] = min(wanted, rooms[leaves[at]])
+            wanted -= found[leaves[at]]
         return found
 
     def _weight(self, level: int) -> int:
         return 1 << _TIE_BITS + _LEVEL_BITS * (self._lowest - level)
 
-    def _options(self, domain: Branch, least: int, most: int) -> Steps[list[_Option]]:
-        """The best ways to get from `least` to `most` out of a domain that has `least`."""
-        if domain.level + 1 == self._lowest:
-            if self._meter.spend(4 + len(domain.children) // 4):
+    def _options(self, branch: Branch, least: int, most: int) -> Steps[list[_Option]]:
+        """The best ways to get from `least` to `most` out of a branch that has `least`."""
+        if branch.level + 1 == self._lowest:
+            if self._meter.spend(4 + len(branch.children) // 4):
                 yield
-            return self._from_ends(domain, least, most)
-        children = sorted(domain.children, key=self._sums.of, reverse=True)
+            return self._from_leaves(branch, least, most)
+        children = sorted(branch.children, key=self._sums.of, reverse=True)
         before = [0, *itertools.accumulate(map(self._sums.of, children))]
         number = _enough(before, min(most, before[-1]))
         if number == 1:
-            options, weight = [], self._weight(domain.level + 1)
+            options, weight = [], self._weight(branch.level + 1)
             for child in itertools.takewhile(lambda it: self._sums.of(it) >= least, children):
                 options += yield from self._options(child, least, most)
             return [option._replace(weight=option.weight + weight) for option in _pareto(options)]
-        if least < most or domain.level + 2 < self._lowest:
+        if least < most or branch.level + 2 < self._lowest:
             return (yield from self._knapsack(children, set(), least, most))
         leaves = [self._rooms[child.first : child.stop] for child in children]
         found = bounds.guess(leaves, number, most)
-        if self._meter.spend((domain.stop - domain.first) // 2):
+        if self._meter.spend((branch.stop - branch.first) // 2):
             yield
-        weight = number * self._weight(domain.level + 1) + found.leaves * self._weight(self._lowest)
+        weight = number * self._weight(branch.level + 1) + found.leaves * self._weight(self._lowest)
         options = [_Option(most, weight, tuple([children[n] for n in found.spines]))]
         possible = [children[n] for n in found.possible]
         if sum(map(self._sums.of, possible)) >= most:
@@ -125,7 +125,10 @@ class _Search:
     def _knapsack(
         self, children: list[Branch], certain: set[Branch], least: int, most: int
     ) -> Steps[list[_Option]]:
-        """The same, from some children, the roomiest first. Those that are `certain` are used."""
+        """The best ways to get from `least` to `most` out of some children, the roomiest first.
+
+        The children that are `certain` are always used.
+        """
         rooms = list(map(self._sums.of, children))
         before = [0, *itertools.accumulate(rooms)]
         numbers = range(_enough(before, least), _enough(before, min(most, before[-1])) + 1)
@@ -165,7 +168,7 @@ class _Search:
         needs: dict[int, float],
         most: int,
     ) -> dict[int, list[_Option]]:
-        """The states with one more child, and those that may go `without` it."""
+        """Extend the states by one more child, and keep those that may go `without` it."""
         merged = {}
         for used, need in needs.items():
             found = [option for option in without.get(used, ()) if option.amount >= need]
@@ -180,8 +183,8 @@ class _Search:
                 self._meter.spend(1 + len(found))
         return merged
 
-    def _from_ends(self, domain: Branch, least: int, most: int) -> list[_Option]:
-        rooms = sorted(self._rooms[domain.first : domain.stop], reverse=True)
+    def _from_leaves(self, branch: Branch, least: int, most: int) -> list[_Option]:
+        rooms = sorted(self._rooms[branch.first : branch.stop], reverse=True)
         before, each = [0, *itertools.accumulate(rooms)], self._weight(self._lowest)
         found = []
         for number in range(_enough(before, least), _enough(before, min(most, before[-1])) + 1):
@@ -189,12 +192,12 @@ class _Search:
             if amount >= most:
                 used = sum([rooms[at] for at in _tight(rooms, most)])
                 amount, tie = most, (used << _LEVEL_BITS) + before[-1]
-            found.append(_Option(amount, number * each + tie, (domain,)))
+            found.append(_Option(amount, number * each + tie, (branch,)))
         return found
 
 
 def _enough(before: list[int], amount: int) -> int:
-    """How many of the roomiest it takes, given their running sums."""
+    """How many of the roomiest branches hold an amount, given the running sums of their rooms."""
     return bisect.bisect_left(before, amount)
 
 
@@ -209,7 +212,7 @@ def _pareto(options: list[_Option]) -> list[_Option]:
 def _tight(rooms: list[int], wanted: int) -> list[int]:
     """Which of some descending rooms to use: as few as can be, so that whole ones stay free.
 
-    They are the roomiest and then the tightest that completes them, unless a last two fit exactly.
+    It takes the roomiest and then the tightest that completes them, unless a last two fit exactly.
     """
     before = [0, *itertools.accumulate(rooms)]
     number = _enough(before, wanted)

@@ -12,17 +12,17 @@ from rlite.idset import count
 
 
 class IdleNodes:
-    """For each node, how many idle ones its end has. It catches up when it is used."""
+    """Keeps for each node how many idle nodes its leaf has. It catches up when it is used."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.fabric, self._index = cluster.fabric, cluster.index
         self._seen: dict[int, Positions] = {}  # the idle nodes, when it last looked
-        self._stale: set[int] = set()  # the ends that have changed, and are yet to be counted
+        self._stale: set[int] = set()  # the leaves that have changed, and are yet to be counted
         self._numbers = [0] * len(self.fabric.ranks)
         self._gauges = {block: Gauge() for ranks in self.fabric.ranks for block in ranks.blocks}
 
     def tightest(self, picker: Picker, pick: Pick) -> Steps[Pick]:
-        """An idle node that is just like a picked one, in the end that has the fewest idle."""
+        """An idle node that is just like a picked one, in the leaf that has the fewest idle."""
         yield from self._catch_up(picker)
         node_type, rank = pick.placer.node_type, ranks_at(pick.shard.block, pick.positions)[0]
         rater, ranks = picker.cache.rater(), picker.peers_of(rank)
@@ -37,8 +37,8 @@ class IdleNodes:
             if nodes:
                 nodes = self._gauges[shard.block].lowest(nodes)
                 first = nodes & -nodes
-                end = self.fabric.leaf_of[ranks_at(shard.block, first)[0]]
-                number = self._numbers[end]
+                leaf = self.fabric.leaf_of[ranks_at(shard.block, first)[0]]
+                number = self._numbers[leaf]
                 if best is None or number < best[0]:
                     best = (number, shard, first)
             if picker.meter.spend(3):
@@ -53,13 +53,13 @@ class IdleNodes:
                 self._stale.update(map(self.fabric.leaf_of.__getitem__, ranks_at(block, changed)))
         self._seen = idle
         while self._stale:
-            end = self._stale.pop()
-            blocks = self.fabric.ranks[end].blocks.items()
+            leaf = self._stale.pop()
+            blocks = self.fabric.ranks[leaf].blocks.items()
             number = sum([count(nodes & idle.get(block, 0)) for block, nodes in blocks])
-            if not any(self.fabric.leaves[end].path):
+            if not any(self.fabric.leaves[leaf].path):
                 number = 0  # nodes that the network does not name are no loss to wider jobs
             for block, nodes in blocks:
-                self._gauges[block].flip(nodes, number ^ self._numbers[end])
-            self._numbers[end] = number
+                self._gauges[block].flip(nodes, number ^ self._numbers[leaf])
+            self._numbers[leaf] = number
             if picker.meter.spend(2 * len(blocks)):
                 yield

@@ -1,6 +1,6 @@
-"""Place a job on several nodes: the fewest nodes, the fewest domains, and then the lowest cost.
+"""Place a job on several nodes: the fewest nodes, the fewest branches, and then the lowest cost.
 
-Ends are chosen by counts, and the picker then runs inside them. Where that is not sure to be the
+Leaves are chosen by counts, and the picker then runs inside them. Where that is not sure to be the
 best, because nodes differ, a knapsack tries to beat it within a budget.
 """
 
@@ -31,7 +31,7 @@ _NOTHING = Division([])
 
 
 def place(picker: Picker, target: Target, fabric: Fabric) -> Steps[Division]:
-    """The best placement. A count range gets as many pieces as the job's limits allow."""
+    """Choose a job's nodes. A count range gets as many pieces as the job's limits allow."""
     request, limits = target.request, Limits.of(target, fabric)
     stock = yield from stocks.by_count(picker.view, target.with_most(), picker.meter)
     for is_exact in (False, True):
@@ -40,7 +40,7 @@ def place(picker: Picker, target: Target, fabric: Fabric) -> Steps[Division]:
             by_leaf = yield from stocks.by_leaf(stock, fabric, picker.meter)
             room = limits.room(fabric, by_leaf)
             most = request.pieces.up_to(room)
-            if most > request.needed and limits.most and limits.spans_ends(fabric):
+            if most > request.needed and limits.most and limits.spans_leaves(fabric):
                 room = yield from segments.room(fabric, by_leaf, most, limits, picker.meter)
         wanted = request.pieces.up_to(room)
         if not wanted:
@@ -60,7 +60,7 @@ def place(picker: Picker, target: Target, fabric: Fabric) -> Steps[Division]:
 
 
 class _Search:
-    """For a fixed number of pieces."""
+    """One search of the network, for a job with a fixed number of pieces."""
 
     def __init__(self, picker: Picker, target: Target, fabric: Fabric, stock: Stock) -> None:
         self._picker, self._target, self._fabric = picker, target, fabric
@@ -74,7 +74,7 @@ class _Search:
         self.is_hopeless = False  # it has failed, and would with a smaller stock too
 
     def on_nodes(self) -> Steps[Division]:
-        """For a job that names its number of nodes."""
+        """Choose the nodes of a job that names its number of nodes."""
         roomy = best = self._stock[1]
         if self._minds_cost:
             best = yield from stocks.as_on_idle(self._picker, self._shape, roomy)
@@ -99,7 +99,7 @@ class _Search:
         return found if found.picks and self._limits.allow(found.spread) else _NOTHING
 
     def anywhere(self) -> Steps[Division]:
-        """For one that leaves the number of nodes to the scheduler."""
+        """Choose the nodes of a job that leaves their number to the scheduler."""
         limits, stock, wanted = self._limits, self._stock, self._wanted
         unbound = yield from self._divide(self._picker.ranks, wanted)
         if not unbound.picks:
@@ -138,7 +138,7 @@ class _Search:
         return found if self._is_allowed(found) else _NOTHING
 
     def _node_rooms(self) -> Iterable[int]:
-        """Of each node, the roomiest first."""
+        """The room of each node, the roomiest first."""
         each = sorted(self._stock.items(), reverse=True, key=lambda entry: entry[0])
         return itertools.chain.from_iterable(
             itertools.repeat(room, min(len(ranks), self._wanted)) for room, ranks in each
@@ -147,15 +147,15 @@ class _Search:
     def _is_allowed(self, found: Division) -> bool:
         if not found.picks or not self._limits.allow(found.spread):
             return False
-        unnamed = [d for level in self._limits.named for d in self._fabric.unnamed[level]]
+        unnamed = [b for level in self._limits.named for b in self._fabric.unnamed[level]]
         return not (unnamed and self._fabric.ranks_under(unnamed).overlaps(ranks_of(found.picks)))
 
     def _fewest(self, ranks: RankSet, nodes: int) -> Steps[tuple[Amounts, bool]]:
         by_leaf = yield from self._fabric.count(ranks, self._meter)
         return (yield from fewest(self._fabric, by_leaf, nodes, self._limits, self._meter))
 
-    def _ranks_of(self, ends: Iterable[int]) -> RankSet:
-        return RankSet.union([self._fabric.ranks[end] for end in ends]) & self._picker.ranks
+    def _ranks_of(self, leaves: Iterable[int]) -> RankSet:
+        return RankSet.union([self._fabric.ranks[leaf] for leaf in leaves]) & self._picker.ranks
 
     def _divide(self, ranks: RankSet, bundles: int) -> Steps[Division]:
         picker, most_nodes = self._picker.among(ranks), self._target.most_nodes
@@ -166,20 +166,20 @@ class _Search:
 
     def _with_spread(self, found: Division) -> Division:
         self._meter.spend(nodes_in(found.picks) // 2)
-        ends = {self._fabric.leaf_of[rank] for rank in ranks_of(found.picks)}
-        return found._replace(spread=self._fabric.spread(ends))
+        leaves = {self._fabric.leaf_of[rank] for rank in ranks_of(found.picks)}
+        return found._replace(spread=self._fabric.spread(leaves))
 
     def _take(self, amounts: Amounts, ranks: RankSet, as_counted: bool) -> Steps[Division]:
-        """The best of some nodes in some ends: so many from each, or else as they come."""
+        """Pick the best nodes in some leaves. If `as_counted`, each gives just its amount."""
         if not as_counted and self._limits.segment == 1:
             picker = self._picker.among(self._ranks_of(amounts) & ranks)
             picks = yield from picker.take(self._shape, self._wanted)
             return (
                 self._with_spread(Division(picks)) if nodes_in(picks) == self._wanted else _NOTHING
             )
-        offered = {end: self._fabric.ranks[end] & ranks for end in amounts}
-        partly = [end for end, some in offered.items() if len(some) > amounts[end]]
-        groups = [(offered.pop(end), amounts[end]) for end in partly]
+        offered = {leaf: self._fabric.ranks[leaf] & ranks for leaf in amounts}
+        partly = [leaf for leaf, some in offered.items() if len(some) > amounts[leaf]]
+        groups = [(offered.pop(leaf), amounts[leaf]) for leaf in partly]
         if offered:
             groups.insert(
                 0, (RankSet.union(offered.values()), sum(map(amounts.__getitem__, offered)))
@@ -200,7 +200,7 @@ class _Search:
         by_leaf = yield from stocks.by_leaf(stock, fabric, self._meter)
         knapsack = Knapsack(fabric, self._limits, self._wanted, _weight(found), self._meter)
         sums = Sums(self._limits.usable(fabric, by_leaf))
-        viable = self._ranks_of(knapsack.ends(self._node_rooms(), sums, is_fewest))
+        viable = self._ranks_of(knapsack.leaves(self._node_rooms(), sums, is_fewest))
         stock = {room: ranks & viable for room, ranks in stock.items()}
         nodes = yield from stocks.prices(picker, self._target, stock, least, fabric, _MAX_SOLVED)
         if nodes is None:
@@ -212,8 +212,8 @@ class _Search:
             better = yield from self._take(amounts, stock[1], as_counted=True)
         else:
             picks: list[Pick] = []
-            for end, bundles in amounts.items():
-                picks += (yield from self._divide(self._ranks_of([end]), bundles)).picks
+            for leaf, bundles in amounts.items():
+                picks += (yield from self._divide(self._ranks_of([leaf]), bundles)).picks
             whole = bundles_in(picks) == self._wanted
             better = self._with_spread(Division(picks)) if whole else _NOTHING
         return better if self._is_allowed(better) else found._replace(exact=False)

@@ -1,9 +1,10 @@
-"""The fewest domains for a job whose segments may span the leaves of a block.
+"""The fewest branches for a job whose segments may span the leaves of a block.
 
-A block then gives a multiple of the segment from all its ends together, so the room of a domain is
-not the sum of its ends' rooms, which `fewest` relies on. Instead, each domain lists the ways to get
-nodes out of it that no other way beats in amount, weight and limited domains. Those of a parent are
-combinations of its children's, and a block rounds its own down. So the best way is never dropped.
+A block then gives a multiple of the segment from all its leaves together, so the room of a branch
+is not the sum of its leaves' rooms, which `fewest` relies on. Instead, each branch lists the ways
+to get nodes out of it that no other way beats in amount, weight and limited branches. Those of a
+parent are combinations of its children's, and a block rounds its own down. So the best way is never
+dropped.
 """
 
 from __future__ import annotations
@@ -23,20 +24,20 @@ _MAX_STEPS = 40_000
 
 
 class _Way(NamedTuple):
-    """The better of two sorts first."""
+    """A way to get nodes out of a branch. The better of two ways sorts first."""
 
-    weight: int  # the domains of each level, as one number
+    weight: int  # the branches of each level, as one number
     lacks: int  # the nodes by which it falls short of the job
-    free: int  # the nodes that its ends have; the tightest wins a tie
-    counted: int  # the domains whose number the job limits
-    ends: _Ends | None
+    free: int  # the nodes that its leaves have; the tightest wins a tie
+    counted: int  # the branches whose number the job limits
+    leaves: _Leaves | None
 
 
-class _Ends(NamedTuple):
-    """Some ends as a tree, so that joining two sets copies neither."""
+class _Leaves(NamedTuple):
+    """Some leaves as a tree, so that joining two sets copies neither."""
 
-    one: _Ends | int | None
-    other: _Ends | None
+    one: _Leaves | int | None
+    other: _Leaves | None
 
 
 class _OutOfStepsError(Exception):
@@ -46,7 +47,7 @@ class _OutOfStepsError(Exception):
 def fewest(
     fabric: Fabric, by_leaf: list[int], wanted: int, limits: Limits, meter: WorkMeter
 ) -> Steps[tuple[dict[int, int], bool]]:
-    """What to take from each end, if the limits allow any choice, and whether none is better."""
+    """What to take from each leaf, if the limits allow any choice, and whether none is better."""
     rooms = limits.usable(fabric, by_leaf)
     # A limit multiplies the work, and the best choice without it usually keeps to it.
     found = yield from _Search(fabric, rooms, wanted, limits._replace(most=0), meter).best()
@@ -66,14 +67,15 @@ def fewest(
 def room(
     fabric: Fabric, by_leaf: list[int], most: int, limits: Limits, meter: WorkMeter
 ) -> Steps[int]:
-    """Just how many nodes the job can have, up to a multiple of its segment."""
+    """Exactly how many nodes the job can have, up to `most`, which is in whole segments."""
     search = _Search(fabric, limits.usable(fabric, by_leaf), most, limits, meter)
     return most - min([way.lacks for way in (yield from search.ways(fabric.root))])
 
 
 class _Search:
-    """The limited domains weigh most, which finds a choice quickly whenever there is one.
+    """One search for the fewest branches that give a job its nodes in whole segments.
 
+    The branches whose number is limited weigh most, which quickly finds a choice if there is one.
     A `thorough` search weighs them as usual, keeps ways for each number of them, and has a budget.
     """
 
@@ -91,46 +93,46 @@ class _Search:
         self._none, self._steps = _Way(0, wanted, 0, 0, None), 0
 
     def best(self) -> Steps[dict[int, int]]:
-        """How many nodes to take from each end; nothing if no way is enough."""
+        """How many nodes to take from each leaf. It is empty if no way is enough."""
         ways = yield from self.ways(self._fabric.root)
-        chosen = list(_flattened(next((way.ends for way in ways if not way.lacks), None)))
+        chosen = list(_flattened(next((way.leaves for way in ways if not way.lacks), None)))
         if self._meter.spend(3 * len(chosen)):
             yield
         return _amounts(chosen, self._rooms, self._wanted, self._fabric, self._limits.segment)
 
-    def ways(self, domain: Branch, alone: bool = True) -> Steps[list[_Way]]:
-        """The ways that no other beats, the lightest first. That one takes nothing.
+    def ways(self, branch: Branch, alone: bool = True) -> Steps[list[_Way]]:
+        """A branch's ways that no other beats, the lightest first. The first takes nothing.
 
-        A domain is `alone` if the job, should it use that one, can use no other of its level.
+        A branch is `alone` if the job, should it use that one, can use no other of its level.
         """
         limits, wanted, ways = self._limits, self._wanted, [self._none]
-        if not domain.children:
-            nodes = self._rooms[domain.first]
-            ways = [_Way(0, max(0, wanted - nodes), nodes, 0, _Ends(domain.first, None))]
-        takes_one = limits.within is not None and domain.level < limits.within
-        passes_on = alone and (takes_one or len(domain.children) == 1)
+        if not branch.children:
+            nodes = self._rooms[branch.first]
+            ways = [_Way(0, max(0, wanted - nodes), nodes, 0, _Leaves(branch.first, None))]
+        takes_one = limits.within is not None and branch.level < limits.within
+        passes_on = alone and (takes_one or len(branch.children) == 1)
         each = []
-        for child in domain.children:
+        for child in branch.children:
             each.append((yield from self.ways(child, passes_on)))
         needs = self._needs(each) if alone and not (takes_one or limits.most) else []
         for others in each:
             if takes_one:
                 ways = self._unbeaten(ways + [self._whole_segments(way) for way in others])
             elif len(others) > 1:
-                others = self._completable(others, needs, domain)
-                ways = self._completable((yield from self._combined(ways, others)), needs, domain)
+                others = self._completable(others, needs, branch)
+                ways = self._completable((yield from self._combined(ways, others)), needs, branch)
         if self._meter.spend(3 + len(ways)):
             yield
-        if domain in self._fabric.split_blocks:
+        if branch in self._fabric.split_blocks:
             ways = [self._whole_segments(way) for way in ways]
-        if not domain.parent:
+        if not branch.parent:
             return ways
-        weight = 1 << _LEVEL_BITS * (len(self._fabric.levels) - 1 - domain.level)
-        counted = int(bool(limits.most) and domain.level == limits.counted)
+        weight = 1 << _LEVEL_BITS * (len(self._fabric.levels) - 1 - branch.level)
+        counted = int(bool(limits.most) and branch.level == limits.counted)
         if not self._thorough:
             weight += counted << _LEVEL_BITS * len(self._fabric.levels)
         used = [
-            _Way(way.weight + weight, way.lacks, way.free, way.counted + counted, way.ends)
+            _Way(way.weight + weight, way.lacks, way.free, way.counted + counted, way.leaves)
             for way in ways
             if way.lacks < wanted
         ]
@@ -145,11 +147,11 @@ class _Search:
         before = [0, *itertools.accumulate(rooms)]
         return before[min(bisect.bisect_left(before, self._wanted), len(rooms)) :: -1]
 
-    def _completable(self, ways: list[_Way], needs: list[int], domain: Branch) -> list[_Way]:
-        """Those of a domain's ways that the roomiest children could complete, given `needs`."""
+    def _completable(self, ways: list[_Way], needs: list[int], branch: Branch) -> list[_Way]:
+        """Those of a branch's ways that the roomiest children could complete, given `needs`."""
         if not needs:
             return ways
-        shift = _LEVEL_BITS * (len(self._fabric.levels) - 2 - domain.level)
+        shift = _LEVEL_BITS * (len(self._fabric.levels) - 2 - branch.level)
         return ways[:1] + [
             way
             for way in ways[1:]
@@ -161,14 +163,14 @@ class _Search:
 
     def _combined(self, ways: list[_Way], others: list[_Way]) -> Steps[list[_Way]]:
         found, wanted, most = ways + others[1:], self._wanted, self._limits.most
-        for weight, lacks, free, counted, ends in others[1:]:
+        for weight, lacks, free, counted, leaves in others[1:]:
             found += [
                 _Way(
                     way.weight + weight,
                     max(0, way.lacks + lacks - wanted),
                     way.free + free,
                     way.counted + counted,
-                    _Ends(way.ends, ends),
+                    _Leaves(way.leaves, leaves),
                 )
                 for way in ways[1:]
                 if way.lacks and way.counted + counted <= most
@@ -182,7 +184,10 @@ class _Search:
         return found
 
     def _unbeaten(self, ways: list[_Way]) -> list[_Way]:
-        """Each gives more than all lighter ones; if thorough, with as many limited domains."""
+        """Keep the ways that give more than all lighter ones.
+
+        A thorough search compares only ways that have equally many limited branches.
+        """
         kept = []
         least_lacking: dict[int, int] = {}
         for way in sorted(ways, key=lambda way: way[:4]):
@@ -193,8 +198,8 @@ class _Search:
         return kept
 
 
-def _flattened(ends: _Ends | None) -> Iterator[int]:
-    waiting: list[_Ends | int | None] = [ends]
+def _flattened(leaves: _Leaves | None) -> Iterator[int]:
+    waiting: list[_Leaves | int | None] = [leaves]
     while waiting:
         part = waiting.pop()
         if isinstance(part, int):
@@ -204,17 +209,17 @@ def _flattened(ends: _Ends | None) -> Iterator[int]:
 
 
 def _amounts(
-    ends: list[int], rooms: list[int], wanted: int, fabric: Fabric, segment: int
+    leaves: list[int], rooms: list[int], wanted: int, fabric: Fabric, segment: int
 ) -> dict[int, int]:
-    """Take whole segments from the chosen ends of each block, the roomiest ends first."""
-    by_home: dict[Branch, list[int]] = {}
-    for end in sorted(ends, key=lambda end: (-rooms[end], end)):
-        by_home.setdefault(fabric.segment_homes[end], []).append(end)
+    """Take whole segments from the chosen leaves of each block, the roomiest leaves first."""
+    by_branch: dict[Branch, list[int]] = {}
+    for leaf in sorted(leaves, key=lambda leaf: (-rooms[leaf], leaf)):
+        by_branch.setdefault(fabric.segment_branches[leaf], []).append(leaf)
     found = {}
-    for own in by_home.values():
-        left = min(wanted, sum([rooms[end] for end in own]) // segment * segment)
+    for own in by_branch.values():
+        left = min(wanted, sum([rooms[leaf] for leaf in own]) // segment * segment)
         wanted -= left
-        for end in own:
-            found[end] = min(left, rooms[end])
-            left -= found[end]
+        for leaf in own:
+            found[leaf] = min(left, rooms[leaf])
+            left -= found[leaf]
     return found

@@ -20,7 +20,7 @@ Stock = dict[int, RankSet]  # by a number of pieces: the nodes with room for jus
 
 
 def by_count(view: View, target: Target, meter: WorkMeter) -> Steps[Stock]:
-    """It is quick, and never less than what the nodes accept."""
+    """Group nodes by their room by count, which is quick and never less than they accept."""
     parts: dict[int, list[tuple[int, Positions]]] = {}
     counter = target.counter()
     for shards in view.families.values():
@@ -33,7 +33,7 @@ def by_count(view: View, target: Target, meter: WorkMeter) -> Steps[Stock]:
 
 
 def accepted(picker: Picker, target: Target, stock: Stock) -> Steps[Stock]:
-    """A stock cut to what the nodes really accept. Each distinct one is solved."""
+    """Cut a stock to what the nodes really accept, by solving each distinct node."""
     parts: dict[int, list[tuple[int, Positions]]] = {}
     for room, ranks in stock.items():
         for node_type, load, block, nodes in _alike(picker, target, ranks):
@@ -47,7 +47,7 @@ def accepted(picker: Picker, target: Target, stock: Stock) -> Steps[Stock]:
 def prices(
     picker: Picker, target: Target, stock: Stock, least: int, fabric: Fabric, most_solved: int
 ) -> Steps[dict[int, list[Prices]] | None]:
-    """By end, each node's costs for `least` pieces and more; None if that takes too many solves."""
+    """Each node's costs for `least` pieces and more, by leaf; None if it takes too many solves."""
     distinct = []
     for room, ranks in stock.items():
         for alike in _alike(picker, target, ranks):
@@ -85,12 +85,12 @@ def as_on_idle(picker: Picker, shape: Shape, roomy: RankSet) -> Steps[RankSet]:
 
 
 def at_least(stock: Stock, pieces: int) -> RankSet:
-    """The nodes with room for so many."""
+    """The nodes of a stock that have room for at least so many pieces."""
     return RankSet.union([ranks for room, ranks in stock.items() if room >= pieces])
 
 
 def by_leaf(stock: Stock, fabric: Fabric, meter: WorkMeter) -> Steps[list[int]]:
-    """The room in each end."""
+    """How many pieces the nodes of a stock have room for in each leaf."""
     found = [0] * len(fabric.ranks)
     for room, ranks in stock.items():
         nodes = yield from fabric.count(ranks, meter)

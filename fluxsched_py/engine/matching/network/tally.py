@@ -1,4 +1,4 @@
-"""Follow the room in each end as a forecast frees nodes, for a job that insists on the network."""
+"""Follow the room in each leaf as a forecast frees nodes, for a job that insists on the network."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fluxsched_py.steps import Steps
 
 
 class NetworkTally:
-    """By count, so it says yes whenever the matcher would."""
+    """Counts a job's room in each leaf. It ignores locality, so it never misses a fit."""
 
     def __init__(self, fabric: Fabric, target: Target, meter: WorkMeter) -> None:
         self._fabric, self._target, self._meter = fabric, target, meter
@@ -27,12 +27,12 @@ class NetworkTally:
             self._by_leaf = yield from stock.by_leaf(found, self._fabric, self._meter)
 
     def add(self, rank: int, pieces: int) -> None:
-        """A node's room has grown, or with a negative number shrunk."""
+        """Note that a node's room has grown, or with a negative number shrunk."""
         if self._limits and self._by_leaf:
-            end, segment = self._fabric.leaf_of[rank], self._limits.segment
-            had = self._by_leaf[end]
-            self._by_leaf[end] += pieces
-            if self._fabric.segment_homes[end].children:
+            leaf, segment = self._fabric.leaf_of[rank], self._limits.segment
+            had = self._by_leaf[leaf]
+            self._by_leaf[leaf] += pieces
+            if self._fabric.segment_branches[leaf].children:
                 had = segment - 1  # any node may be the one that its block lacked
             self._short -= max(0, (had + pieces) // segment - had // segment) * segment
 
