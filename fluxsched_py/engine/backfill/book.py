@@ -26,17 +26,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fluxsched_py.engine.backfill import marks
 from fluxsched_py.engine.backfill.forecast import Forecast
 from fluxsched_py.engine.backfill.freed import FreedSinceLastPass
-from fluxsched_py.engine.backfill.keeping import kept_on
+from fluxsched_py.engine.backfill.keeping import Keeper
 from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.backfill.tier import Tier, Tiers
 from fluxsched_py.engine.calendar.calendar import Calendar, CalendarChange, Stay
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
-from fluxsched_py.engine.model.load import IDLE, Load, add, combine
-from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.model.work import WorkMeter
@@ -45,8 +44,6 @@ from fluxsched_py.engine.pending.terms import Lane
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, Ledger, RunningJob, ranks_held
 from fluxsched_py.steps import Steps
-
-_MAX_FREED_EARLY = 64  # nodes; past this, a new forecast is quicker than a look at each
 
 
 class Obstacles(NamedTuple):
@@ -91,6 +88,7 @@ class PromiseBook:
         self.in_order: list[Promise] = []
         self._keys: list[int] = []  # the order keys of their jobs
         self.freed = FreedSinceLastPass()
+        self._keeper = Keeper(lambda: self.ledger, tiers, cluster, meter)
 
     @property
     def tier(self) -> Tier:
@@ -317,7 +315,7 @@ class PromiseBook:
     def _enter(self, promise: Promise) -> None:
         job, old = promise.job, self.by_job.get(promise.job.id)
         if promise.has_no_date:
-            self._keep_pools(promise)
+            self._keeper.keep_pools(promise)
             if old and old.kept and old.feasible == promise.feasible:
                 promise.kept, old.reach = old.kept, old.ranks
                 promise.reach |= RankSet.of(old.kept)
@@ -350,11 +348,13 @@ class PromiseBook:
         if self.in_order and ledger is self.ledger:
             for promise in self.in_order:
                 if promise in obstacles.keep_clear_of:
-                    _make_room(promise, job, ranks)
-                elif _is_in_the_way(job, ranks, promise):
+                    marks.make_room(promise, job, ranks)
+                elif marks.is_in_the_way(job, ranks, promise):
                     promise.broken = True
                 if promise.kept:
-                    self._keep(promise, [rank for rank in job.grants if rank in promise.kept])
+                    self._keeper.keep(
+                        promise, [rank for rank in job.grants if rank in promise.kept]
+                    )
             self._meter.spend(len(self.in_order))
         # Taking a GPU releases the cores that were held back for it.
         unguarded = self._with_guards(job.holdings)
@@ -378,38 +378,7 @@ class PromiseBook:
         if self.in_order and ledger is self.ledger:
             self._ends_early(job, job.end, holdings, pools, now)
             if any([promise.has_no_date for promise in self.in_order]):
-                self._keep_what_came_free(ranks_held(holdings))
-
-    def _keep_what_came_free(self, ranks: RankSet) -> None:
-        """On each node, only the first job that is blocked there begins to keep anything."""
-        unwanted = ranks
-        for promise in [it for it in self.in_order if not it.waits_for_calendar]:
-            eligible = promise.feasible.eligible_ranks
-            if promise.has_no_date:
-                self._keep_pools(promise)
-                again = [rank for rank in ranks - unwanted if rank in promise.kept]
-                self._keep(promise, [*(unwanted & eligible), *again])
-            unwanted -= eligible
-
-    def _keep(self, promise: Promise, ranks: list[int]) -> None:
-        kept: dict[tuple[NodeType, Load], Load] = {}  # a wide job leaves many nodes alike
-        for rank in ranks:
-            node, node_type = self.ledger.view.index.find(rank), self._cluster.usable.of_rank[rank]
-            if node and node_type:
-                if (node_type, node.load) not in kept:
-                    kept[node_type, node.load] = kept_on(node_type, node.load, promise.feasible)
-                promise.kept[rank] = kept[node_type, node.load]
-        if kept:
-            changed = RankSet.of(ranks)
-            promise.reach |= changed
-            for tier in self._tiers.each:
-                tier.widen(promise, changed)
-            self._meter.spend(len(ranks) + 20 * len(kept))
-
-    def _keep_pools(self, promise: Promise) -> None:
-        used, totals = self.ledger.pools_in_use, self._cluster.catalog.pools
-        for kind, amount in promise.feasible.smallest.pools:
-            promise.pools[kind] = min(totals.get(kind, 0), used.get(kind, 0) + amount)
+                self._keeper.came_free(self.in_order, ranks_held(holdings))
 
     def reorder(self) -> None:
         """Follow new priorities. Each promise can still be kept, whatever the order."""
@@ -430,7 +399,7 @@ class PromiseBook:
             ranks = ranks_held(job.holdings)
             for promise in self.in_order:
                 waits_for_it = promise.after == was
-                if waits_for_it or _is_in_the_way(job, ranks, promise):
+                if waits_for_it or marks.is_in_the_way(job, ranks, promise):
                     promise.broken = True
             self._meter.spend(len(self.in_order))
 
@@ -438,25 +407,10 @@ class PromiseBook:
         self, job: RunningJob, was: ExpectedEnd, holdings: list[Holding], pools: bool, now: float
     ) -> None:
         ranks, guarded = ranks_held(holdings), self._with_guards(holdings)
+        early = marks.EarlyEnd(job, was, holdings, ranks, guarded, pools)
         self._meter.spend(len(self.in_order))
         for promise in self.in_order:
-            after, wanted = promise.after, promise.feasible
-            if after and was > after and guarded.overlaps(promise.ranks):
-                promise.broken = True
-            if promise.improvable or after is None:
-                continue
-            same_pool = pools and promise.claims_a_pool(job.pools)
-            if not (same_pool or after == was or ranks.overlaps(wanted.eligible_ranks)):
-                continue
-            if after == was or (promise.had_rivals and was.time > now):
-                promise.improvable = True
-            elif was > after:
-                # Its claims count what the job would have held of a pool or a shared resource.
-                counted = ranks.overlaps(promise.ranks) and any(h.grant.extras for h in holdings)
-                too_many = len(promise.freed_early) + len(ranks) > _MAX_FREED_EARLY
-                promise.improvable = same_pool or counted or too_many
-                if not promise.improvable:
-                    _note_freed_early(promise, holdings)
+            marks.after_early_end(promise, early, now)
 
     def take_in(self, change: Change) -> None:
         """Mark what rests on a change of the cluster."""
@@ -493,31 +447,3 @@ def _serves_as_well(old: Promise, new: Promise, now: float) -> bool:
     shape = old.feasible.request.shape
     counts_others = old.pools or shape.wants or shape.memory or shape.gpu_share
     return not counts_others and now < old.start <= new.start and old.start < math.inf
-
-
-def _is_in_the_way(job: RunningJob, ranks: RankSet, promise: Promise) -> bool:
-    if not promise.begins_before(job.end.time):
-        return False
-    if promise.after and job.end < promise.after:  # behind jobs that have no limit
-        return False
-    return promise.claims_a_pool(job.pools) or promise.collides_with(ranks, job.grants)
-
-
-def _make_room(promise: Promise, job: RunningJob, ranks: RankSet) -> None:
-    """Count a job that starts now and will still run when the promise begins."""
-    for kind, amount in job.pools:
-        if kind in promise.pools:
-            promise.pools[kind] += amount
-    if any([holding.grant.extras for holding in job.holdings]):
-        for rank in promise.ranks & ranks:
-            claim = promise.claims[rank]
-            keys = dict(claim.extras).keys()
-            shared = frozenset((key, n) for key, n in job.grants[rank].extras if key in keys)
-            promise.claims[rank] = claim._replace(extras=combine(claim.extras, shared))
-
-
-def _note_freed_early(promise: Promise, holdings: list[Holding]) -> None:
-    freed = promise.freed_early
-    for holding in holdings:
-        for rank in holding.ranks:
-            freed[rank] = add(freed.get(rank, IDLE), holding.grant)

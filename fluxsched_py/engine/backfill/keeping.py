@@ -7,14 +7,67 @@ nodes have enough first. Later jobs with a limit may still use what is kept.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from fluxsched_py.engine.backfill.promise import Promise
+from fluxsched_py.engine.backfill.tier import Tiers
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import COUNT, IDLE, ITEM, MEMORY, Key, Load, extras_of
 from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Shape
+from fluxsched_py.engine.model.work import WorkMeter
+from fluxsched_py.engine.state.cluster import Cluster
+from fluxsched_py.engine.state.ledger import Ledger
 from rlite import idset
 
 
-def kept_on(node_type: NodeType, load: Load, job: Feasible) -> Load:
+class Keeper:
+    """Works out the kept claims for one book. `ledger` gives the ledger that it plans by."""
+
+    def __init__(
+        self, ledger: Callable[[], Ledger], tiers: Tiers, cluster: Cluster, meter: WorkMeter
+    ) -> None:
+        self._ledger, self._tiers, self._cluster, self._meter = ledger, tiers, cluster, meter
+
+    def came_free(self, promises: list[Promise], ranks: RankSet) -> None:
+        """On each node, only the first job that is blocked there begins to keep anything."""
+        unwanted = ranks
+        for promise in [it for it in promises if not it.waits_for_calendar]:
+            eligible = promise.feasible.eligible_ranks
+            if promise.has_no_date:
+                self.keep_pools(promise)
+                again = [rank for rank in ranks - unwanted if rank in promise.kept]
+                self.keep(promise, [*(unwanted & eligible), *again])
+            unwanted -= eligible
+
+    def keep(self, promise: Promise, ranks: list[int]) -> None:
+        """Work out anew what a promise keeps on some nodes."""
+        kept: dict[tuple[NodeType, Load], Load] = {}  # a wide job leaves many nodes alike
+        for rank in ranks:
+            node, node_type = (
+                self._ledger().view.index.find(rank),
+                self._cluster.usable.of_rank[rank],
+            )
+            if node and node_type:
+                if (node_type, node.load) not in kept:
+                    kept[node_type, node.load] = _kept_on(node_type, node.load, promise.feasible)
+                promise.kept[rank] = kept[node_type, node.load]
+        if kept:
+            changed = RankSet.of(ranks)
+            promise.reach |= changed
+            for tier in self._tiers.each:
+                tier.widen(promise, changed)
+            self._meter.spend(len(ranks) + 20 * len(kept))
+
+    def keep_pools(self, promise: Promise) -> None:
+        """Have a promise keep as much of each pool as its job needs, beyond what is in use."""
+        used, totals = self._ledger().pools_in_use, self._cluster.catalog.pools
+        for kind, amount in promise.feasible.smallest.pools:
+            promise.pools[kind] = min(totals.get(kind, 0), used.get(kind, 0) + amount)
+
+
+def _kept_on(node_type: NodeType, load: Load, job: Feasible) -> Load:
     """The claim on one node. Like any claim, its amounts include those that are in use."""
     request, pieces = job.smallest, job.least_target.counter().on_node(node_type, IDLE)
     if request.sizes:
