@@ -77,6 +77,7 @@ test_expect_success 'a stock scheduler works on our R, and its jobs get no stale
 	prints "1 unset" inside $ALLOC -n1 -c4 -g1 --conf=modules.alternatives.sched=sched-simple \
 		$RUN -g1 sh -c "echo \$CUDA_VISIBLE_DEVICES \${FLUX_TOPO_CPUS-unset}"
 '
+with_fluxion
 flux env sh -c 'IFS=:; for d in $FLUX_MODULE_PATH; do test -f "$d/sched-fluxion-qmanager.so" && exit; done' &&
 	test_set_prereq FLUXION
 test_expect_success FLUXION 'Fluxion works on our R' '

@@ -1,4 +1,4 @@
-"""Make each short Python command of the broker tests start and exit about a fifth sooner.
+"""Make each short Python command of the broker tests start and exit sooner.
 
 The tests run thousands of them, Flux's and ours, and most of their time goes into imports. Python
 collects garbage many times while it imports and again at exit, and finds almost none. The
