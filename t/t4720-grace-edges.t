@@ -55,9 +55,11 @@ test_expect_success 'a job without our plugins saves, fails, and only then relea
 	timeout 30 flux run -N2 true && was_preempted $job && flux job status $next &&
 	prints dependency field exception.type $ok
 '
-test_expect_success 'a job whose own instance has come and gone is signalled itself' '
-	job=$(flux submit -N1 $STANDBY sh -c "flux start true && exec ./saver after 0") &&
-	eventually 1 files up.after && timeout 30 flux run -N2 true && was_preempted $job && ls saved.after.0
+test_expect_success 'a job whose own instance has come and gone is signalled itself, and leaves no tmpdir' '
+	job=$(flux submit -N1 $STANDBY sh -c \
+		"printenv FLUX_JOB_TMPDIR >tmpdir && flux start true && exec ./saver after 0") &&
+	eventually 1 files up.after && timeout 30 flux run -N2 true && was_preempted $job &&
+	ls saved.after.0 && test ! -e "$(cat tmpdir)"
 '
 test_expect_success 'a job that is warned in its prolog gets the signal once it runs, in a batch job too' '
 	grace 1m <<-EOF &&
@@ -97,7 +99,7 @@ test_expect_success 'a batch job that is spared goes on, and completes with the 
 	grace 5s </dev/null &&
 	job=$(flux batch -N2 $STANDBY --wrap "trap : USR1; flux run -N2 ./stayer spared && flux run true") &&
 	eventually 2 files up.spared && other=$(hold -N1) && eventually 2 files told.spared &&
-	flux cancel $other && sleep 5 && touch spared &&
+	flux cancel $other && sleep 6 && touch spared &&
 	flux job status $job && eventually COMPLETED field result $job
 '
 test_expect_success 'a job that outlasts its grace time under another scheduler completes' '

@@ -124,7 +124,10 @@ done]]
 
 local function fail_if_cut_short ()
     local notice = standing_notice ()
-    if notice and not output_of (flux_command ("job", "eventlog", jobid)):find (" severity=0") then
+    if not notice then return end
+    -- The exception brings a SIGTERM, which would end the shell before it removes the job's tmpdir.
+    posix.signal (posix.SIGTERM, posix.SIG_IGN)
+    if not output_of (flux_command ("job", "eventlog", jobid)):find (" severity=0") then
         output_of (flux_command ("job", "raise", "-s0", "-tpreempt", "-m" .. notice.note, jobid))
     end
 end
