@@ -348,7 +348,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _reload(self, request: dict[str, Any], _: Any) -> Outcome:
         settings = site.read(request, self.args)
-        return self.network.configure(settings, lambda: self._configure(request, settings))
+        first = self.discovery.read_ahead(settings)
+        return self.network.configure(settings, first, lambda: self._configure(request, settings))
 
     def _explain(self, request: dict[str, Any], message: Any) -> Inquiry:
         return queries.explain(request, access.guest(message))

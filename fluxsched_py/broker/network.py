@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, Optional
@@ -19,7 +18,6 @@ from fluxsched_py.network import assembly
 from fluxsched_py.network.assembly import Description, Nodes, PropertyLevels
 from fluxsched_py.network.formats import lines
 from fluxsched_py.steps import Steps, finish
-from fluxsched_py.topology import files
 from rlite.errors import InputError
 
 _LOOK_EVERY = 0.75  # seconds
@@ -74,12 +72,15 @@ class NetworkKeeper:
             self._log_refusal(error)
             finish(self._assemble())
 
-    def configure(self, settings: Config, accepted: Callable[[], None]) -> Outcome:
-        """Take another config, or the same again. `accepted` is called unless a file is refused."""
+    def configure(
+        self, settings: Config, first: Work[None], accepted: Callable[[], None]
+    ) -> Outcome:
+        """Take a config, after some other work for it. Unless either fails, call `accepted`."""
 
         def work() -> Work[None]:
+            yield from first
             try:
-                yield from self._read_after_topologies(settings)
+                yield from self._read(settings.network)
             except NoAnswer as error:
                 # Files that are in use already need not keep the rest of a config from applying.
                 if settings.network != self._entries or str(error) != self.error:
@@ -87,12 +88,6 @@ class NetworkKeeper:
             accepted()
 
         return self._tasks.start(work())
-
-    def _read_after_topologies(self, settings: Config) -> Work[None]:
-        paths = tuple([path for _, path in settings.topology])
-        if paths:
-            yield from self._worker.do(paths, lambda it: _try_topologies(paths, it))
-        yield from self._read(settings.network)
 
     def reload(self) -> Outcome:
         """Read the network's files again, as the config in force names them."""
@@ -197,17 +192,6 @@ class NetworkKeeper:
     def _log_refusal(self, error: InputError) -> None:
         outcome = "the last good network stays" if self._descriptions else "it is not used"
         self._log.error(wire.printable(f"{error}; {outcome}"))
-
-
-def _try_topologies(paths: Sequence[str], work: FileWork) -> Steps[None]:
-    """Discovery reads these on the reactor, so a config is taken only once they have answered."""
-    for number, path in enumerate(paths):
-        work.path = path
-        if not os.access(path, os.R_OK):
-            raise InputError(f"{config.NAME}.topology[{number}].path: cannot read {path}")
-        with contextlib.suppress(InputError):  # discovery reports that
-            files.read_bytes(path)
-        yield
 
 
 def _stamps(paths: Sequence[str], work: FileWork) -> Steps[dict[str, Stamp]]:
