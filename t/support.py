@@ -48,6 +48,3 @@ def truth_of(name):
 
 def graph_of(name):
     return hwloc.read(xml_of(name))
-
-
-real_graph = graph_of

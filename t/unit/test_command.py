@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 from rig import jobspec
-from support import ROOT, TOPOLOGIES, TRUTH, needs_machines
+from support import ROOT, case, every_machine, truth_of, xml_of
 
 from fluxsched_py.cli.main import main
 from fluxsched_py.topology import models
@@ -41,11 +41,11 @@ def topo(capsys, monkeypatch, tmp_path):
     return run
 
 
-@needs_machines
-@pytest.mark.parametrize("name", TRUTH or ["none"])
-def test_show_every_real_machine(topo, name):
-    path = TOPOLOGIES / f"{name}.xml"
-    shown, truth = topo("show", path, "--json", "--svg", "node.svg"), TRUTH[name]
+@every_machine
+def test_show_every_machine(topo, tmp_path, name):
+    path = tmp_path / "node.xml"
+    path.write_text(xml_of(name))
+    shown, truth = topo("show", path, "--json", "--svg", "node.svg"), truth_of(name)
     assert sorted(gpu["pci"] for gpu in shown["gpus"]) == sorted(g["pci"] for g in truth["gpus"])
     assert len(shown["cores"]) == len(truth["cores"])
     assert topo("show", path).count("── GPU ") == len(truth["gpus"])
@@ -174,12 +174,18 @@ def test_the_example_files(topo):
     assert (found["jobs"] > 0, found["refused"]) == (True, 0)
 
 
-@needs_machines
 @pytest.mark.parametrize(
-    ("name", "finding"), [("turin-nobackend", "cannot see the GPU"), ("tioga", "differs from bus")]
+    ("name", "finding"),
+    [
+        case("made-nvidia-bare", "cannot see the GPU"),
+        case("made-amd", "differs from bus"),
+        case("turin-nobackend", "cannot see the GPU"),
+        case("tioga", "differs from bus"),
+    ],
 )
-def test_doctor_on_a_machine(topo, name, finding):
-    out = topo("doctor", "--xml", TOPOLOGIES / f"{name}.xml")
+def test_doctor_on_a_machine(topo, tmp_path, name, finding):
+    (tmp_path / "node.xml").write_text(xml_of(name))
+    out = topo("doctor", "--xml", "node.xml")
     assert "fix:" in out.partition(finding)[2]
 
 

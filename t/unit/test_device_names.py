@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import TOPOLOGIES, needs_machines, real_graph
+from support import case, graph_of, xml_of
 
 from fluxsched_py.broker import device_names
 from fluxsched_py.topology import uuids
@@ -46,15 +46,18 @@ def test_what_names_nothing_is_refused(text, message):
         named(text)
 
 
-@needs_machines
-@pytest.mark.parametrize("name", ["dgx2", "summit", "power8-v3", "turin-h200", "tioga"])
-def test_each_uuid_of_a_real_machine_leads_to_its_gpu(name):
-    xml = (TOPOLOGIES / f"{name}.xml").read_text()
+MADE = ["made-nvidia", "made-nvidia-v3", "made-nvswitch", "made-power-v1", "made-amd"]
+REAL = ["dgx2", "summit", "power8-v3", "turin-h200", "tioga"]
+
+
+@pytest.mark.parametrize("name", [case(name) for name in MADE + REAL])
+def test_each_uuid_of_a_machine_leads_to_its_gpu(name):
+    xml = xml_of(name)
     typed = [
         f"GPU-{it.removeprefix('GPU-').upper()}" for it in re.findall('UUID" value="(.*)"', xml)
     ]
     found = [uuids.address_of(device_names.uuid_in(text), uuids.listing(xml)) for text in typed]
-    assert found == [gpu.pci for gpu in real_graph(name).gpus]
+    assert found == [gpu.pci for gpu in graph_of(name).gpus]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 from rig import machine
-from support import needs_machines, real_graph
+from support import case as machine_case
+from support import graph_of
 
 from fluxsched_py.topology import codec, reconcile, visible
 from fluxsched_py.topology.graph import Device
@@ -113,13 +114,18 @@ def test_gpus_on_the_bus(case):
     assert bool(problem) == ("?" in expected)
 
 
-@needs_machines
 @pytest.mark.parametrize(
-    ("bare", "full"), [("turin-nobackend", "turin-h200"), ("lassen-v1", "lassen")]
+    ("bare", "full"),
+    [
+        machine_case("made-nvidia-bare", "made-nvidia"),
+        machine_case("made-power-bare", "made-power"),
+        machine_case("turin-nobackend", "turin-h200"),
+        machine_case("lassen-v1", "lassen"),
+    ],
 )
-def test_a_real_machine_without_its_gpu_plugin(bare, full):
-    graph, _ = reconcile.with_gpus_of_r(real_graph(bare), 0b1111, "pci", False)
-    whole = real_graph(full).in_bus_order()
+def test_a_machine_without_its_gpu_plugin(bare, full):
+    graph, _ = reconcile.with_gpus_of_r(graph_of(bare), 0b1111, "pci", False)
+    whole = graph_of(full).in_bus_order()
     assert [(gpu.id, gpu.pci, graph.home(gpu.local_cores)) for gpu in graph.gpus] == [
         (gpu.id, gpu.pci, whole.home(gpu.local_cores)) for gpu in whole.gpus
     ]

@@ -1,10 +1,11 @@
 """Dividing what a job holds among its tasks, against Flux's ascending order."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from rig import machine
-from support import TRUTH, needs_machines, real_graph
+from support import every_machine, graph_of
 
 from fluxsched_py.engine.model.node_type import NodeType, NodeTypeKey
 from fluxsched_py.engine.node import tasks
@@ -38,10 +39,11 @@ def check(graph, ntasks):
     return slots
 
 
-@needs_machines
-@pytest.mark.parametrize("name", [name for name in TRUTH if TRUTH[name]["gpus"]] or ["none"])
-def test_every_count_on_real_machines(name):
-    graph = real_graph(name).in_bus_order()
+@every_machine
+def test_every_count_on_whole_machines(name):
+    graph = graph_of(name).in_bus_order()
+    if not graph.gpus:  # any machine will do, once it has GPUs
+        graph = replace(graph, gpus=machine([1], gpus=[0, 0]).gpus)
     for ntasks in [*range(1, min(len(graph.gpus) + 4, len(graph.cores))), len(graph.cores)]:
         check(graph, ntasks)
 
