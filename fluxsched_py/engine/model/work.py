@@ -11,9 +11,8 @@ Nothing changes while it is paused, so where it pauses never changes what it ret
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from fluxsched_py.steps import Steps
 
@@ -45,7 +44,7 @@ class WorkMeter:
     def within(self, work: float, steps: Steps[T], gives_up: Callable[[], bool]) -> Steps[T]:
         """Run steps that change nothing. Past `work`, raise `TooDear` once `gives_up` says so."""
         deadline = self.done + work
-        with contextlib.closing(steps):
+        try:  # `contextlib.closing` would cost as much as a short try of a job
             while True:
                 slice_ends = self._slice_ends
                 if self.done <= deadline:
@@ -53,10 +52,13 @@ class WorkMeter:
                 try:
                     next(steps)
                 except StopIteration as stop:
-                    return cast(T, stop.value)
+                    found: T = stop.value
+                    return found
                 finally:
                     self._slice_ends = slice_ends
                 if self.done > deadline and gives_up():
                     raise TooDear
                 if self.done > slice_ends:
                     yield
+        finally:
+            steps.close()

@@ -65,11 +65,7 @@ class Turns:
                 found = yield from self.patiently(steps, patience - (began - self._granted_at))
                 effort.given_up_at = 0
             else:
-                budget = max(
-                    self._allowance,
-                    _FOR_A_USER - max(self._used_by_user[job_class.head.user], _guess(job_class)),
-                    _FOR_A_CLASS - max(effort.used, _guess(job_class)),
-                )
+                budget = self._budget(job_class)
                 if budget <= 0:
                     raise TooDear
                 found = yield from self._meter.within(budget, steps, lambda: True)
@@ -87,6 +83,17 @@ class Turns:
         if effort.renewal == self._renewals and effort.used:
             self._used_by_user.pop(job.user, None)
             self._allowance, effort.used = self._allowance + effort.last, 0
+
+    def _budget(self, job_class: JobClass) -> int:
+        """The work that a visit may take when it is not its class's turn."""
+        if self._allowance >= _FOR_A_USER:
+            return self._allowance
+        guess = _guess(job_class)
+        return max(
+            self._allowance,
+            _FOR_A_USER - max(self._used_by_user[job_class.head.user], guess),
+            _FOR_A_CLASS - max(job_class.effort.used, guess),
+        )
 
     def _charge(self, job_class: JobClass, work: int) -> None:
         effort = job_class.effort

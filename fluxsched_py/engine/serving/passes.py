@@ -209,7 +209,7 @@ class Pass:
             end = situation.ledger.expected(situation.now + its_duration)
             return its_duration < duration and end <= deadline and end < math.inf
 
-        if not (jobs and is_short(jobs.combined())):
+        if deadline < situation.now or not (jobs and is_short(jobs.combined())):
             return None
         return (yield from jobs.find(is_short, job.order_key + 1, None, situation.meter))
 
