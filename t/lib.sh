@@ -105,7 +105,8 @@ eventually() {
 	until actual=$("$@") && test "$actual" = "$expected"; do
 		tries=$((tries - 1))
 		test $tries -gt 0 || { echo "expected '$expected', got '$actual'"; return 1; }
-		sleep 0.2
+		# Most commands cost a start of Python, which a long wait should not take from other scripts.
+		if test $tries -gt 146; then sleep 0.2; else sleep 0.5; fi
 	done
 }
 

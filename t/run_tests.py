@@ -19,8 +19,8 @@ RESULTS = T / "test-results"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 # These start first, so that none of them is left to run alone at the end.
 LONGEST = (
-    "t4200", "t4600", "t2910", "t2700", "t2500", "t2600", "t4100", "t6000", "t3050", "t4000",
-    "t1300", "t6100", "t2200", "t3100", "t4710", "t2000", "t5000", "t4300",
+    "t4200", "t4600", "t2500", "t2600", "t2910", "t4000", "t4100", "t3050", "t6000", "t2700",
+    "t1300", "t2900", "t4710", "t4720", "t3100", "t2200", "t3000", "t6100", "t4700", "t3400",
 )  # fmt: skip
 
 

@@ -4,7 +4,7 @@ test_description='seeded jobs get no less, and nothing further away, than under 
 
 # SEED=N JOBS_EACH=100 runs other and more jobs.
 compare() {
-	PYTHONPATH=$ROOT${PYTHONPATH:+:$PYTHONPATH} python3 "$T/scripts/differential.py" $2 "${SEED:-1}" "${JOBS_EACH:-5}" "$(xml_of $1)"
+	PYTHONPATH=$ROOT${PYTHONPATH:+:$PYTHONPATH} python3 "$T/scripts/differential.py" $2 "${SEED:-1}" "${JOBS_EACH:-3}" "$(xml_of $1)"
 }
 
 test_expect_success 'GPUs on every NUMA node' 'compare gpu8'

@@ -64,7 +64,6 @@ from rlite.words import shorten
 _JOB_ID = re.compile(rb'"id":\s*([0-9]+)')
 _ID_AND_PRIORITY = re.compile(rb"\[\s*([0-9]{1,20})\s*,\s*(-?[0-9]{1,20})\s*\]")
 _GATHER = 0.002  # seconds for which requests gather between passes while a commit is under way
-_FREE_FOLLOWS = 0.05  # seconds within which most jobs that end are freed, so one pass does for both
 
 
 class Scheduler(BrokerModule):  # type: ignore[misc]
@@ -207,9 +206,9 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self._collector.worked(time.perf_counter() - began)
         self.stats.paused(time.perf_counter() - began)
 
-    def _wake(self, not_before: float = -math.inf) -> None:
+    def _wake(self) -> None:
         """Arm the timer for the engine's next work. During a commit, jobs gather into a batch."""
-        when = max(min(self.engine.next_time(), self.allocations.due), not_before)
+        when = min(self.engine.next_time(), self.allocations.due)
         if when < self._armed_for and not self.allocations.full:
             self._armed_for = when
             least = _GATHER if self.allocations.busy else 0.0
@@ -283,7 +282,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _job_over(self, jobid: int) -> None:
         self.engine.job_over(jobid)
-        self._wake(not_before=time.time() + _FREE_FOLLOWS)
+        self._wake()
 
     def _prolog_ended(self, jobid: int, when: float) -> None:
         percent = self._table.get("exec", {}).get("max-start-delay-percent", 25)

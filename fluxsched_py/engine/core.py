@@ -112,7 +112,9 @@ class Engine:
 
     def job_over(self, jobid: int) -> None:
         """Note that a running job's tasks have ended, so that it should soon free all it holds."""
-        self._inbox.append(self._events.job_over(jobid))
+        job = self._situation.ledger.jobs.get(jobid)
+        if job is None or job.over_at is None:  # a cancelled job is reported twice
+            self._inbox.append(self._events.job_over(jobid))
 
     def free(self, jobid: int, ranks: int | None = None) -> None:
         """Take back a job's resources on some ranks, or with None all that it still has."""

@@ -94,7 +94,7 @@ def impatient(monkeypatch):
     return deferred
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 5))
+@pytest.mark.parametrize("seed", range(max(1, SEEDS // 5)))
 def test_invariants_hold_while_jobs_are_deferred(seed, impatient):
     play(seed, **({"work": 25, "turn": 10} if seed % 2 else {}))
     assert impatient

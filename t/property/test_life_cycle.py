@@ -17,14 +17,14 @@ def test_invariants_hold_when_events_cut_passes_short(seed):
     assert history.rig.started and history.interrupted
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 8))
+@pytest.mark.parametrize("seed", range(max(1, SEEDS // 8)))
 def test_any_slice_size_gives_the_same_decisions(seed):
     usual = decisions(play(seed))
     assert decisions(play(seed, work=1)) == usual
     assert decisions(play(seed, work=math.inf)) == usual
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 8))
+@pytest.mark.parametrize("seed", range(max(1, SEEDS // 8)))
 def test_a_report_changes_no_decision(seed):
     plain, inquiring = play(seed).rig, play(seed, inquires=True).rig
     assert inquiring.answers.keys() == {"dry", "why"}

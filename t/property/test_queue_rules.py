@@ -61,7 +61,7 @@ class HistoryWithRules(History):
 play = functools.partial(histories.play, kind=HistoryWithRules)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 5))
+@pytest.mark.parametrize("seed", range(max(1, SEEDS // 5)))
 def test_every_job_gets_what_its_queue_says(seed):
     assert play(seed, **({"work": 25, "turn": 10} if seed % 3 == 0 else {})).rig.started
 

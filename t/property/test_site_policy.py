@@ -240,17 +240,17 @@ class SiteHistory(History):
 play = functools.partial(histories.play, kind=SiteHistory)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("seed", range(max(1, SEEDS // 2)))
 def test_invariants_hold_throughout(seed):
     assert play(seed).rig.started
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 4))
+@pytest.mark.parametrize("seed", range(max(1, SEEDS // 4)))
 def test_invariants_hold_when_events_cut_passes_short(seed):
     assert play(seed, inquires=seed % 3 == 0, work=25, turn=10).interrupted
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 16))
+@pytest.mark.parametrize("seed", range(max(1, SEEDS // 16)))
 def test_any_slice_size_gives_the_same_decisions(seed):
     assert decisions(play(seed, work=1)) == decisions(play(seed, work=SLICE))
 
