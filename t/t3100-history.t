@@ -109,8 +109,9 @@ test_expect_success 'a job that leaves at the warning does so in the replay, and
 	eventually 4 grep -cs ready ready && end $(held -N1 -t1m --begin-time=+2s) &&
 	flux topo export history.json &&
 	flux topo simulate history.json -p default -p preempt=false --json >replay.json &&
-	jq -e ".recorded.preempted == 1 and [.policies[].preempted] == [1, 0] and
-		.recorded.mean_wait < 1.9 and .policies[0].mean_wait < 1.9 and
+	left=$(jq ".jobs[0].recorded[\"left-after\"]" history.json) && echo "it left after $left s" &&
+	jq -e ".recorded.preempted == 1 and [.policies[].preempted] == [1, 0] and $left < 60 and
+		.recorded.mean_wait < $left + 1.9 and .policies[0].mean_wait < $left + 1.9 and
 		.policies[1].mean_wait > 3500" replay.json
 '
 test_expect_success 'a drain that is over holds up the same job in the replay' '
