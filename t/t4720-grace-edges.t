@@ -61,6 +61,21 @@ test_expect_success 'a job whose own instance has come and gone is signalled its
 	eventually 1 files up.after && timeout 30 flux run -N2 true && was_preempted $job &&
 	ls saved.after.0 && test ! -e "$(cat tmpdir)"
 '
+test_expect_success 'a job leaves at once if only a zombie is left of it' '
+	cat >neglect.py <<-EOF &&
+	import os, time
+	if os.fork():
+	    os.setsid()
+	    os.closerange(0, 1024)
+	    open("up.zombie.0", "w").close()
+	    until = time.time() + 100
+	    while os.path.exists("up.zombie.0") and time.time() < until:
+	        time.sleep(0.1)
+	EOF
+	job=$(flux submit -N1 $STANDBY sh -c "python3 neglect.py & wait") &&
+	test_when_finished "rm up.zombie.0" &&
+	eventually 1 files up.zombie && timeout 30 flux run -N2 true && was_preempted $job
+'
 test_expect_success 'a job that is warned in its prolog gets the signal once it runs, in a batch job too' '
 	grace 1m <<-EOF &&
 	[job-manager.prolog]

@@ -91,6 +91,25 @@ local function standing_notice ()
     return { ends_at = time_of "ends_at", note = text:match ('"note":"(.-)"') }
 end
 
+-- The state, process group and number of threads in /proc/PID/stat.
+local STAT = "^.*%) (%a) %d+ (%d+)" .. string.rep (" %S+", 14) .. " (%d+)"
+
+-- Whether all that can be seen of a process group is zombies, which an init may never reap.
+local function has_only_zombies (group)
+    local found = false
+    for _, path in ipairs (posix.glob ("/proc/[0-9]*/stat") or {}) do
+        local file = io.open (path)
+        local state, its_group, threads = (file and file:read ("*a") or ""):match (STAT)
+        if file then file:close () end
+        if tonumber (its_group) == group then
+            -- A main thread that has ended shows as a zombie while the other threads go on.
+            if state ~= "Z" or threads ~= "1" then return false end
+            found = true
+        end
+    end
+    return found
+end
+
 -- A script without a trap dies at the signal, while the programs that it started still save.
 local function wait_for_children (groups)
     local function any_is_left ()
@@ -100,7 +119,13 @@ local function wait_for_children (groups)
     end
     local notice = any_is_left () and standing_notice ()
     if not notice then return end
-    while any_is_left () and os.time () <= notice.ends_at do posix.nanosleep (0, 100e6) end
+    for _, group in ipairs (groups) do
+        -- It takes two looks, since one can miss a child whose parent exits during it.
+        while posix.kill (-group, 0) == 0 and os.time () <= notice.ends_at
+            and not (has_only_zombies (group) and has_only_zombies (group)) do
+            posix.nanosleep (0, 200e6)
+        end
+    end
     for _, group in ipairs (groups) do posix.kill (-group, posix.SIGKILL) end
 end
 
