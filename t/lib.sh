@@ -110,6 +110,11 @@ eventually() {
 	done
 }
 
+# files NAME: print how many files here are named NAME.*
+files() {
+	ls | grep -c "^$1\."
+}
+
 # prints EXPECTED COMMAND...
 prints() {
 	expected=$1

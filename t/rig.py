@@ -93,6 +93,14 @@ def jobspec(n=1, c=1, g=0, nodes=None, time=0, exclusive=False, requires=None, q
     return {"version": 1, "resources": [tree], "attributes": {"system": system}}
 
 
+def on(*ranks):
+    return {"requires": {"ranks": [",".join(map(str, ranks))]}}
+
+
+def whole(nodes=1, **more):
+    return {"nodes": nodes, "exclusive": True, **more}
+
+
 class Rig:
     """One graph for each rank. `work` is the size of a slice, and `turn` that of a pass's turn."""
 

@@ -17,10 +17,6 @@ sleep $2 && touch saved.$name
 EOF
 chmod +x saver
 
-files() {
-	ls | grep -c "^$1\."
-}
-
 was_preempted() {
 	flux job wait-event -q -t 30 "$1" clean &&
 	prints "FAILED preempt 0" flux jobs -no "{result} {exception.type} {exception.severity}" "$1"

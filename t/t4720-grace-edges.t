@@ -25,10 +25,6 @@ until test -e $1; do sleep 0.1; done
 EOF
 chmod +x saver stayer
 
-files() {
-	ls | grep -c "^$1\."
-}
-
 was_preempted() {
 	flux job wait-event -q -t 30 "$1" clean &&
 	eventually "FAILED preempt 0" flux jobs -no "{result} {exception.type} {exception.severity}" "$1"

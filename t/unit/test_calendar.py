@@ -7,7 +7,7 @@ from datetime import datetime
 
 import audit
 import pytest
-from rig import jobspec, machine, network
+from rig import jobspec, machine, network, whole
 
 from fluxsched_py.cli.commands.reserve import clock_changes
 from fluxsched_py.engine import AdvanceReservation, JobspecReader, booking, report
@@ -18,10 +18,6 @@ from rlite.errors import InputError
 NODE = machine([4, 4], gpus=[0, 1])
 USER = 7
 INSIDE = {"reservation": "class", "user": USER}
-
-
-def whole(nodes=1, **more):
-    return {"nodes": nodes, "exclusive": True, **more}
 
 
 def test_jobs_backfill_up_to_a_window_and_others_start_at_its_end(rig):

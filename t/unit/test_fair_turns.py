@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from rig import machine
+from rig import machine, on, whole
 
 from fluxsched_py.engine import Answer, report
 from fluxsched_py.engine.pending.turns import PATIENCE
@@ -11,14 +11,6 @@ from fluxsched_py.engine.serving import attempts
 from fluxsched_py.engine.state.cluster import Cluster
 
 NODE = machine([4, 4], gpus=[0, 1])
-
-
-def on(rank):
-    return {"requires": {"ranks": [str(rank)]}}
-
-
-def whole(nodes=1, **more):
-    return {"nodes": nodes, "exclusive": True, **more}
 
 
 def test_a_job_takes_the_node_that_empties_and_not_that_of_a_service(rig):

@@ -1,20 +1,12 @@
 """Nobody is ended for a job that can do without, and a job that was warned can be spared."""
 
 import pytest
-from rig import machine
+from rig import machine, on, whole
 
 from fluxsched_py.engine import report
 
 NODE = machine([4, 4], gpus=[0, 1])
 GRACE = 30
-
-
-def on(*ranks):
-    return {"requires": {"ranks": [",".join(map(str, ranks))]}}
-
-
-def whole(nodes=1, **more):
-    return {"nodes": nodes, "exclusive": True, **more}
 
 
 def test_a_regular_job_that_ends_within_the_grace_is_waited_for(rig):

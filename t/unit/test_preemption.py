@@ -3,21 +3,13 @@
 import math
 
 import pytest
-from rig import jobspec, machine, network
+from rig import jobspec, machine, network, on, whole
 
 from fluxsched_py.engine import JobspecReader, Preempt, report
 from rlite.errors import InputError
 
 NODE = machine([4, 4], gpus=[0, 1])
 GRACE = 30
-
-
-def on(*ranks):
-    return {"requires": {"ranks": [",".join(map(str, ranks))]}}
-
-
-def whole(nodes=1, **more):
-    return {"nodes": nodes, "exclusive": True, **more}
 
 
 def test_nothing_is_preempted_until_the_site_turns_it_on(rig):
