@@ -16,6 +16,7 @@ from flux.job import JobID
 from fluxsched_py import config, values
 from fluxsched_py.broker import (
     access,
+    containment,
     default_limits,
     journal,
     nesting,
@@ -139,7 +140,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
     def _configure(self, table: dict[str, Any], settings: config.Config) -> None:
         self._table, self.config = table, settings
         self.log.level = settings.log_level
-        settings = site.in_force(settings, table, self.log)
+        settings = containment.applied(settings, table, self.log)
         private = bool(table.get("access", {}).get("private-mode"))
         self.allocations.private = self.service.private = private
         self.inventory.configure(self.parent.defaults_for(settings) if self.parent else settings)

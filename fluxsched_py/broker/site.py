@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluxsched_py import config
-from fluxsched_py.broker import containment
 from fluxsched_py.config import Config, fluxion
 
 
@@ -17,8 +16,3 @@ def read(table: dict[str, Any], arguments: Sequence[str]) -> Config:
     # The module has the broker's environment, where a switch left the options that Fluxion had.
     kept = json.loads(os.environ.get(fluxion.KEPT_OPTIONS) or "{}")
     return config.read(fluxion.with_options(table, kept), arguments)
-
-
-def in_force(settings: Config, table: dict[str, Any], log: Any) -> Config:
-    """Return the settings as they apply, which Flux's device containment may change."""
-    return containment.applied(settings, table, log)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Union
 
 from fluxsched_py.network.formats import lines, slurm_conf
-from fluxsched_py.network.layout import BLOCK, Layout, Path, some_of
-from fluxsched_py.network.levels import MAX_LEVELS, OUTSIDE, Group, Network
+from fluxsched_py.network.layout import Layout, Path, some_of
+from fluxsched_py.network.levels import BLOCK, MAX_LEVELS, OUTSIDE, Group, Network
 from fluxsched_py.network.merge import Nesting, merged
 from fluxsched_py.options import matches
 from fluxsched_py.steps import Steps

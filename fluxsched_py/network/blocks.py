@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.network.formats.lines import Line
-from fluxsched_py.network.layout import BLOCK, Layout, Path, some_of
+from fluxsched_py.network.layout import Layout, Path, some_of
+from fluxsched_py.network.levels import BLOCK
 from fluxsched_py.steps import Steps
 from rlite.errors import InputError
 from rlite.words import plural

@@ -9,8 +9,6 @@ from typing import NamedTuple
 from rlite import hostlist
 from rlite.words import shorten
 
-BLOCK = "block"  # the level whose domains are never cut
-
 Path = tuple[str, ...]
 
 _NAMES_SHOWN = 256

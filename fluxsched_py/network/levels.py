@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 LEAF = "leaf"  # the level that `topo.switches` counts; the lowest, if none has this name
-BLOCK = "block"  # the level of which one domain holds each segment; the lowest, for other nodes
+# The level whose domains are never cut. One of them holds each segment, or else a lowest domain.
+BLOCK = "block"
 OUTSIDE = ""  # in a path: these ranks are in no domain of that level
 MAX_LEVELS = 16
 

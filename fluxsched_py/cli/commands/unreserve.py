@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import errno
 
 from fluxsched_py.cli.instance import reservations
 from fluxsched_py.cli.instance.live import Instance
 from fluxsched_py.cli.text.output import Output
 from fluxsched_py.engine import booking
-from rlite.errors import InputError
 
 _JOBS_AT_ONCE = 1024
 _RUN = 16  # the job states before this one are the pending ones
@@ -38,12 +36,7 @@ def _jobs_waiting(instance: Instance, name: str) -> int:
 
     The job manager is asked, since it keeps held and dependent jobs from the scheduler.
     """
-    try:
-        jobs = instance.call("job-manager.list", {"max_entries": 0})["jobs"]
-    except OSError as error:
-        if error.errno == errno.EPERM:
-            raise InputError("only the instance owner may do that") from None
-        raise
+    jobs = instance.call_as_owner("job-manager.list", {"max_entries": 0})["jobs"]
     asks = [{"id": job["id"], "attrs": ["jobspec"]} for job in jobs if job["state"] < _RUN]
     waiting = 0
     for first in range(0, len(asks), _JOBS_AT_ONCE):

@@ -89,6 +89,15 @@ class Instance:
         """The answer to an RPC."""
         return self._ask("rpc", topic, payload or {})
 
+    def call_as_owner(self, topic: str, payload: object = None) -> Any:
+        """The answer to an RPC that may be refused to guests. That raises `InputError`."""
+        try:
+            return self.call(topic, payload)
+        except OSError as error:
+            if error.errno == errno.EPERM:
+                raise InputError("only the instance owner may do that") from None
+            raise
+
     def calls(self, topic: str, payloads: Sequence[object]) -> list[Outcome]:
         """Make many RPCs, and return the outcome of each."""
         return _outcomes(self._ask("rpcs", topic, payloads))
@@ -142,12 +151,10 @@ class Instance:
     def scheduler(self, method: str, payload: object = None) -> Any:
         """Ask sched-topo a question, and return its answer."""
         try:
-            return self.call(f"sched.topo-{method}", payload)
+            return self.call_as_owner(f"sched.topo-{method}", payload)
         except OSError as error:
             if error.errno == errno.ENOSYS:
                 raise InputError("sched-topo is not loaded; `flux topo doctor` can help") from None
-            if error.errno == errno.EPERM:
-                raise InputError("only the instance owner may do that") from None
             raise
 
     def attribute(self, name: str) -> str | None:

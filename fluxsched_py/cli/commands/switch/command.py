@@ -58,12 +58,10 @@ def _lock(instance: Instance) -> None:
     if instance.rank != 0:
         raise InputError("the scheduler is on rank 0; run this there, with `flux exec -r 0`")
     try:
-        instance.call("service.add", {"service": _LOCK})
+        instance.call_as_owner("service.add", {"service": _LOCK})
     except OSError as error:
         if error.errno == errno.EEXIST:
             raise InputError("another `flux topo switch` is under way") from None
-        if error.errno == errno.EPERM:
-            raise InputError("only the instance owner may do that") from None
         raise
 
 
