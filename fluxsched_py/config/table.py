@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Any, Optional
 
 from fluxsched_py import values
-from fluxsched_py.config import fluxion, limits, network, queues, resources
+from fluxsched_py.config import fluxion, limits, network, queues, quotas, resources
 from fluxsched_py.config.limits import JobSize, Limits
 from fluxsched_py.config.network import NetworkEntry
 from fluxsched_py.config.queues import MAX_PROMISES, QueueRules
+from fluxsched_py.config.quotas import Quota
 from fluxsched_py.config.resources import Declaration, HostSets
 from fluxsched_py.options import Options
 from rlite import idset
@@ -59,6 +60,7 @@ class Config:
     network: tuple[NetworkEntry, ...] = ()
     resources: tuple[Declaration, ...] = ()
     pools: tuple[tuple[str, int], ...] = ()
+    quotas: Mapping[str, Quota] = field(default_factory=dict)
     contained: bool = False  # not a key: Flux lets a job open only the GPUs in its R
     parents: Mapping[str, str] = field(default_factory=dict)  # not a key: of virtual queues
     # Not keys either: what Flux's limits set, by queue, and whether Fluxion gives whole nodes.
@@ -166,6 +168,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "preempt-signal": values.signal_number,
     "pools": _pools,
     "network": network.entries,
+    "quotas": quotas.tables,
 }
 KEYS = (*_READERS, "queues", "topology", "resources", *queues.JOB_DEFAULTS)
 
