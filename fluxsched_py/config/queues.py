@@ -23,10 +23,15 @@ class QueueRules(NamedTuple):
     exclusive: bool
     queue_policy: str
     node_order: str
-    min_cores_per_gpu: int | str  # a count, or FAIR. 0 turns this and the next three off
+    min_cores_per_gpu: int | str  # a count, or FAIR. 0 turns this and the next seven off
     max_cores_per_gpu: int
     mem_per_core: int  # bytes
     mem_per_gpu: int  # bytes
+    min_mem_per_core: int
+    min_mem_per_gpu: int
+    max_mem_per_core: int
+    max_mem_per_gpu: int
+    max_wait: float  # seconds; infinity is no ceiling
     preemptible_after: float | None  # seconds, for jobs that name none; None is never
     limits: Limits | None = None  # not a key: Flux's own limits on the size of a job
 
@@ -54,6 +59,11 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "max-cores-per-gpu": lambda name, value: values.integer(name, value, 0),
     "mem-per-core": _memory,
     "mem-per-gpu": _memory,
+    "min-mem-per-core": _memory,
+    "min-mem-per-gpu": _memory,
+    "max-mem-per-core": _memory,
+    "max-mem-per-gpu": _memory,
+    "max-wait": values.duration,
     "preemptible-after": _preemptible_after,
 }
 
@@ -78,6 +88,14 @@ def check(name: str, rules: QueueRules) -> None:
     least, most = rules.min_cores_per_gpu, rules.max_cores_per_gpu
     if isinstance(least, int) and 0 < most < least:
         raise InputError(f"{name}: min-cores-per-gpu = {least} is over max-cores-per-gpu = {most}")
+    for key in ("mem-per-core", "mem-per-gpu", "min-mem-per-core", "min-mem-per-gpu"):
+        cap = "max-" + key.removeprefix("min-")
+        amount, ceiling = (getattr(rules, it.replace("-", "_")) for it in (key, cap))
+        if 0 < ceiling < amount:
+            raise InputError(
+                f"{name}: {key} = {values.format_size(amount)} is over "
+                f"{cap} = {values.format_size(ceiling)}"
+            )
 
 
 def job_defaults(name: str, table: Mapping[str, Any]) -> Options:

@@ -46,6 +46,11 @@ class Config:
     max_cores_per_gpu: int = 0
     mem_per_core: int = 0
     mem_per_gpu: int = 0
+    min_mem_per_core: int = 0
+    min_mem_per_gpu: int = 0
+    max_mem_per_core: int = 0
+    max_mem_per_gpu: int = 0
+    max_wait: float = math.inf
     preemptible_after: float | None = None
     preempt: bool = False
     preempt_grace: float = 30.0

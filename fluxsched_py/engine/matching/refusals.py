@@ -97,10 +97,13 @@ class Refuser:
         assert allowance
         if (yield from self._fails(asked._replace(cores=shape.cores))):
             return f"min-cores-per-gpu = {allowance.min_cores} adds cores to what the job asks for"
-        key, amount = "mem-per-core", allowance.mem_per_core
+        rules = self._cluster.config.rules_of(self._ask.queue)
+        key, amount, floor = "mem-per-core", allowance.mem_per_core, rules.min_mem_per_core
         if shape.times_gpus(allowance.mem_per_gpu) > shape.cores * amount:
-            key, amount = "mem-per-gpu", allowance.mem_per_gpu
+            key, amount, floor = "mem-per-gpu", allowance.mem_per_gpu, rules.min_mem_per_gpu
         size = values.format_size(amount)
+        if amount == floor:
+            return f"min-{key} = {size} is charged at the least"
         return f"{key} = {size} is charged unless the job names its memory with --topo-mem"
 
     def _cause(self) -> Steps[tuple[str, bool]]:

@@ -43,7 +43,7 @@ class _Generic(NamedTuple):
 def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) -> Request:
     """The request that an ask makes under the site's policy, before its allowance is added.
 
-    A job no longer `insists` on its locality once `topo.wait` has passed.
+    A job no longer `insists` on its locality once `topo.wait` or `max-wait` has passed.
     """
     tree, own, rules = ask.resources, ask.options, config.rules_of(ask.queue)
     exclusive = tree.exclusive or rules.exclusive
@@ -102,6 +102,8 @@ def resolve(ask: Ask, config: Config, catalog: Catalog, insists: bool = True) ->
     if pools and pieces.most > pieces.least:
         one_more = _generic(ask, catalog, further_pieces=1).pools
         per_piece = Counter(dict(one_more)) - Counter(dict(pools))
+    if rules.max_wait < math.inf:
+        wait = rules.max_wait if wait is None else min(wait, rules.max_wait)
     wait = wait if insists and strict else None
     nodes = tree.nodes and _in_segments(tree.nodes, network.segment)
     each = tuple(per_piece.items())
@@ -125,8 +127,9 @@ def _allowance(shape: Shape, rules: QueueRules) -> Allowance | None:
         )
     # A job with a task for each core would get more tasks with more cores.
     least = rules.min_cores_per_gpu if counts_cores and not shape.task_a_core else 0
-    per_core = 0 if shape.memory else rules.mem_per_core
-    per_gpu = 0 if shape.memory or not shape.gpus else rules.mem_per_gpu
+    per_core = max(rules.min_mem_per_core, 0 if shape.memory else rules.mem_per_core)
+    per_gpu = max(rules.min_mem_per_gpu, 0 if shape.memory else rules.mem_per_gpu)
+    per_gpu = per_gpu if shape.gpus else 0
     return Allowance(least, most, per_core, per_gpu) if least or per_core or per_gpu else None
 
 
