@@ -36,6 +36,17 @@ def places(allocation: NodeAllocation) -> list[str]:
     return [idset.encode(cpus) for cpus in every if cpus]
 
 
+def gpu_distances(allocation: NodeAllocation) -> dict[str, dict[str, int]]:
+    """By GPU, its distance to each NUMA node in which the job has cores."""
+    geometry, grant = allocation.node_type.geometry, allocation.grant
+    used = [d for d, cores in enumerate(geometry.cores) if cores & grant.cores]
+    return {
+        str(gpu): {str(geometry.numa[d]): distances[d] for d in used}
+        for gpus, distances in zip(geometry.home_gpus, geometry.home_distances)
+        for gpu in idset.members(gpus & grant.gpus)
+    }
+
+
 def _layout(node_type: NodeType, gpus: int) -> dict[str, Any]:
     graph = node_type.graph
     ids = tasks.by_number(node_type, gpus)

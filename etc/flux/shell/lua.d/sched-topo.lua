@@ -53,13 +53,15 @@ local function find_group (info, record)
     end
 end
 
-local function asks_membind (jobspec)
+-- One of the job's topo flags: true or false, or nil if it is not given.
+local function flag (jobspec, name)
     local topo = jobspec.attributes.system.topo
-    return type (topo) == "table" and TRUE[tostring (topo.membind):lower ()]
+    if type (topo) ~= "table" or topo[name] == nil then return nil end
+    return TRUE[tostring (topo[name]):lower ()] or false
 end
 
 local function wants_membind (jobspec)
-    if not asks_membind (jobspec) then return false end
+    if not flag (jobspec, "membind") then return false end
     if not tostring (jobspec.tasks[1].command[4]):match ("membind%.py$") then
         shell.die ("sched-topo: topo.membind cannot bind memory as a bare attribute; submit with"
             .. " --topo-membind, or drop it and start the command with numactl --membind")
@@ -95,12 +97,14 @@ local function bind_cpus (node, by_task, flux_would_err)
 end
 
 -- Set gpu-affinity. Returns what the tasks see in turn, or nil if the user has chosen.
-local function bind_gpus (node, by_task)
+local function bind_gpus (node, by_task, torch)
     local mode = shell.options["gpu-affinity"] or "on"
     -- Without this, a share that is submitted from a job with no GPU would inherit its empty list.
     if mode == "off" and node.whole.share > 0 and shell.getenv ("CUDA_VISIBLE_DEVICES") == "-1" then
         mode = "on"
     end
+    -- LOCAL_RANK would count to the GPUs of other jobs.
+    if mode == "off" and torch then mode, shell.options["gpu-affinity"] = "on", "on" end
     if mode ~= "on" and mode ~= "per-task" then return nil end
     local own = by_task or node.whole.share > 0
     local seen = own and node.tasks or { node.whole }
@@ -118,8 +122,8 @@ local function depends_on_us (info, record)
         return true
     end
     local group = record.groups[1]
-    return group.held or group.places or record["nic-env"] or asks_membind (info.jobspec)
-        or info.R.execution.R_lite[1].children.gpu
+    return group.held or group.places or record["nic-env"] or flag (info.jobspec, "membind")
+        or flag (info.jobspec, "torch") or info.R.execution.R_lite[1].children.gpu
 end
 
 -- Run a step. If it fails, the job ends, unless Flux's own binding is all that it needs.
@@ -184,18 +188,24 @@ local function main ()
 
     local bind = record.bind and not record.instance
     local own_gpus = bind or shell.options["gpu-affinity"] == "per-task"
-    local node = part "divide" (record, group, ids, own_gpus, part "count".here (info))
+    local ntasks, trims = part "count".here (info)
+    local node = part "divide" (record, group, ids, own_gpus, ntasks, trims)
+    local torch = not record.instance and flag (info.jobspec, "torch") and part "torch"
     local membind = not record.instance and wants_membind (info.jobspec)
     -- Flux trims cores and GPUs apart, and in a nested instance may not number cores as R does.
     local flux_would_err = node.trimmed or record.nested or #ids.core > LONGEST_CORE_LIST
-    bind_cpus (node, bind or membind or group.places, flux_would_err)
-    local seen = bind_gpus (node, own_gpus)
+    local beside_gpu = torch and flag (info.jobspec, "bind") ~= false
+    bind_cpus (node, bind or membind or group.places or beside_gpu, flux_would_err)
+    local seen = bind_gpus (node, own_gpus, torch)
+    local order_of = torch and torch.orders (node, ntasks, group["gpu-distances"] or {})
 
     local all_gpus = node.whole.gpus .. "," .. (ids.gpu or "")
     local environment = part "environment" (record, group, all_gpus)
     local function export ()
         local n, marks = task.info.localid, { "1" }
-        local set = environment (node.tasks[n % #node.tasks + 1], seen and seen[n % #seen + 1])
+        local mine, sight = node.tasks[n % #node.tasks + 1], seen and seen[n % #seen + 1]
+        local set = environment (mine, sight, torch and order_of (n))
+        if torch then torch.add_variables (set, info) end
         for name, value in pairs (set) do
             task.setenv (name, value)
             table.insert (marks, name .. "=" .. value)
@@ -203,10 +213,11 @@ local function main ()
         export_network (in_network)
         task.setenv (MARK, table.concat (marks, " "))
     end
-    plugin.register {
-        name = "sched-topo",
-        handlers = { { topic = "task.init", fn = function () guarded (export) end } },
-    }
+    local handlers = { { topic = "task.init", fn = function () guarded (export) end } }
+    if torch then
+        handlers[2] = { topic = "shell.init", fn = function () guarded (part "rendezvous".offer) end }
+    end
+    plugin.register { name = "sched-topo", handlers = handlers }
 end
 
 guarded (main)

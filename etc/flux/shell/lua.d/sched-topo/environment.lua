@@ -71,14 +71,15 @@ local function describe_gpus (record, group, ids)
     return gpus
 end
 
--- Name some GPUs in the one variable that their vendor's runtime reads.
-local function export_gpus (ids, gpus, record, list, set)
+-- Name some GPUs in the one variable that their vendor's runtime reads. Unless an order of ids is
+-- given, they keep that of the runtime.
+local function export_gpus (ids, order, gpus, record, list, set)
     local vendor, numbers, names = nil, {}, {}
-    for n, id in ipairs (idset.members (ids)) do
+    for n, id in ipairs (order or idset.members (ids)) do
         if vendor and vendor ~= gpus[id].vendor then return end -- no one variable would do
         vendor, numbers[n] = gpus[id].vendor, gpus[id].number
     end
-    table.sort (numbers)
+    if not order then table.sort (numbers) end
     for n, number in ipairs (numbers) do names[n] = list and list[number + 1] or number end
     names = names[1] and table.concat (names, ",") or "-1"
     -- A nested instance's stock scheduler would put its own filter on top of a vendor's.
@@ -97,11 +98,12 @@ local function export_gpus (ids, gpus, record, list, set)
     end
 end
 
--- A function for task.init. It takes the task's part of the node and the part whose GPUs it
--- sees, and returns the variables that a job submitted by this task must not inherit.
+-- A function for task.init. It takes the task's part of the node, the part whose GPUs it sees,
+-- and any list of GPUs to show it instead. It returns the variables that a job submitted by this
+-- task must not inherit.
 return function (record, group, all_gpus)
     local gpus = describe_gpus (record, group, all_gpus)
-    return function (mine, seen)
+    return function (mine, seen, order)
         local set = {}
         local function unless_set (variables)
             for name, value in pairs (variables) do
@@ -114,7 +116,7 @@ return function (record, group, all_gpus)
         local chosen = seen and seen.set_by_flux and not record.contained
             and task.getenv ("CUDA_VISIBLE_DEVICES") ~= seen.gpus
         if seen and next (gpus) and not chosen then
-            export_gpus (seen.gpus, gpus, record, group["gpu-list"], set)
+            export_gpus (seen.gpus, order, gpus, record, group["gpu-list"], set)
         end
         if mine.nics[1] and not record.instance then
             unless_set (nic_variables (record["nic-env"] or {}, mine.nics, group.ports or {}))
