@@ -16,6 +16,7 @@ from rlite.errors import InputError, check_length, quote, unknown
 LOCALITIES = ("best", "ideal", "numa", "socket", "spread")
 MAX_TERMS = 16
 MAX_GLOB = 255
+MAX_RESTARTS = 1000
 
 _GRES = re.compile(r"\s*([^\[\]:,\s]+)\s*(?:\[([^\[\]]*)\])?\s*(?::([^,]*))?(?:,|\Z)")
 _FILTER = re.compile(r"\s*([\w.-]+)\s*(>=|<=|!=|=|>|<)(.+)")
@@ -103,6 +104,10 @@ class Options(NamedTuple):
     segment: int | None = None
     omp: bool = False
     reservation: str = ""  # the advance reservation to run in
+    restart: int | None = None  # the most times that it comes back
+    torch: bool = False
+    borrow: bool = False
+    quota: str = ""  # that it is charged to, if its user is in several
 
 
 def _joined(name: str, value: object) -> str:
@@ -164,6 +169,10 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "within": lambda name, value: values.text(name, value).strip().lower(),
     "segment": values.integer,
     "reservation": values.text,
+    "restart": lambda name, value: values.integer(name, value, 0, MAX_RESTARTS),
+    "torch": values.flag,
+    "borrow": values.flag,
+    "quota": values.text,
 }
 
 
@@ -174,6 +183,8 @@ def check_initrc(asked: Options, shell_options: dict[str, Any]) -> None:
         "bind": asked.bind,
         "membind": asked.membind,
         "omp": asked.omp,
+        "torch": asked.torch,
+        "restart": asked.restart,
         "segment": (asked.segment or 1) > 1,
     }
     name = next((name for name, is_asked in needs.items() if is_asked), None)

@@ -120,8 +120,8 @@ def _check_queue(queue: Queue) -> None:
     members = Counter(job.job_class for job in queue.jobs.values())
     assert members == {job_class: job_class.members for job_class in queue.classes.values()}
     queued = {job.order_key: job for job in queue.jobs.values() if job.is_queued}
-    for (ask, insists), job_class in queue.classes.items():
-        assert (ask, insists) == (job_class.ask, job_class.insists)
+    for key, job_class in queue.classes.items():
+        assert key == job_class.key
         for place, job, duration in job_class.jobs.entries():
             assert queued.pop(place) is job and job.job_class is job_class
             assert duration == job.duration

@@ -20,6 +20,7 @@ from fluxsched_py.engine import (
     Preempt,
     Spare,
     Start,
+    Succession,
     Warn,
     record,
     report,
@@ -112,7 +113,7 @@ class Rig:
         self.started, self.denied, self.notes, self.R = {}, {}, {}, {}
         self.asked, self.released, self.priority, self.messages = {}, {}, {}, 0
         self.decisions, self.cancelled, self.warnings, self.answers = [], [], [], {}
-        self.preempts, self.spared = [], []
+        self.preempts, self.spared, self.places, self.users = [], [], {}, {}
         self.faults = None  # a list, where a test expects some
         self.new_engine()
 
@@ -145,8 +146,33 @@ class Rig:
             self.last = jobid = self.last + 1
         ask, duration = self.asked[jobid] = JobspecReader().read(spec or jobspec(*args, **kwargs))
         self.priority[jobid] = priority
+        self.places[jobid], self.users[jobid] = (jobid, self.now), user
         self.engine.submit(jobid, ask, duration, priority, self.now, user)
         return jobid
+
+    def restart(self, job, lost):
+        """Submit the next run of a job that has lost some ranks. It has been freed."""
+        self.last += 1
+        held, lost = rset.decode(self.R[job]).ranks, idset.decode(lost)
+        succession = Succession(job, *self.places[job], held & ~lost, lost)
+        for kept in (self.asked, self.priority, self.places, self.users):
+            kept[self.last] = kept[job]
+        terms = self.priority[job], self.now, self.users[job]
+        self.engine.submit(self.last, *self.asked[job], *terms, succession=succession)
+        return self.last
+
+    def fail(self, job, lost):
+        """A job loses some ranks, and is restarted. Returns the next run."""
+        self.engine.keep_for_restart(job, 10)
+        self.up(lost, False)
+        self.free(job)
+        following = self.restart(job, lost)
+        self.run()
+        return following
+
+    def ranks(self, job):
+        self.groups(job)
+        return idset.encode(rset.decode(self.R[job]).ranks)
 
     def submit(self, *args, **kwargs):
         job = self.enqueue(*args, **kwargs)
@@ -269,13 +295,15 @@ class Rig:
         self.run()
         old, running, pending = self.inventory, self.ledger.jobs, self.queue.jobs
         preemptions = self.ask(report.preemptions)
+        gone = {it.job for it in self.situation.bequests.by_job.values() if it.freed is None}
         self.new_engine()
         self.inventory.set_reservations(old.reservations.values())
         self.inventory.set_up(self.inventory.ranks & ~old.up, False)
         self.inventory.shrink(self.inventory.ranks & ~old.ranks)
         self.inventory.set_drained(old.drained)
+        self.inventory.set_repairs(old.repairs)
         self.inventory.set_expiration(old.expiration)
-        for job in running.values():
+        for job in [it for it in running.values() if it.id not in gone]:
             resources = rset.decode(self.R[job.id])
             resources.expiration = job.expiration
             self.engine.recover(record.running(job.id, 0, resources, self.released.get(job.id, 0)))
@@ -283,7 +311,8 @@ class Rig:
                 self.engine.job_over(job.id)
         self.engine.resume(*preemptions)
         for job in pending.values():
-            self.engine.submit(job.id, *self.asked[job.id], job.priority, job.submitted, job.user)
+            terms = job.priority, job.submitted, job.user
+            self.engine.submit(job.id, *self.asked[job.id], *terms, succession=job.succession)
             if preemptions[1]:  # they come one at a time
                 self.run()
 

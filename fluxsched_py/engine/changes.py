@@ -106,6 +106,11 @@ class Changes:
                 queue.doubt(job_class)
             if self._meter.spend(_STEP_WORK):
                 yield
+        # Whether a restarted job can do without the nodes that it lost rests on what is up.
+        for job_class in queue.successors if change.lost or change.gained or change.retyped else ():
+            queue.doubt(job_class)
+            if self._meter.spend(_STEP_WORK):
+                yield
 
     def renew_calendar(self) -> Steps[None]:
         """Catch up with periods that have begun or ended, and with new reservations."""

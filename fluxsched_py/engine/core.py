@@ -15,6 +15,7 @@ from fluxsched_py.engine.matching.feasibility import Verdict
 from fluxsched_py.engine.model.backoff import Backoff
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
+from fluxsched_py.engine.model.succession import Succession
 from fluxsched_py.engine.model.work import SLICE
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.questions import Question, Questions
@@ -54,7 +55,7 @@ class Engine:
         self._dispatcher = Dispatcher(situation, inventory, emit, self._annotator, encode)
         self._changes = Changes(situation, inventory, emit, self._dispatcher)
         self._events = Events(situation, emit, self._annotator, self._dispatcher)
-        self._timers = Timers(situation, self._changes, emit, self._dispatcher)
+        self._timers = Timers(situation, self._changes, emit, self._dispatcher, self._events)
         self._inbox: deque[Steps[None]] = deque()
         self._questions = Questions(situation, emit)
         self._round: Steps[None] | None = None  # one that is paused
@@ -74,9 +75,10 @@ class Engine:
         submitted: float,
         user: int = 0,
         ticket: Any = None,
+        succession: Succession | None = None,
     ) -> None:
         """Queue a job. A duration of 0 is no limit, and a priority of 0 holds the job."""
-        job = PendingJob(jobid, duration, priority, submitted, user, ticket)
+        job = PendingJob(jobid, duration, priority, submitted, user, ticket, succession)
         self._inbox.append(self._events.submit(job, ask))
 
     def cancel(self, jobid: int, may_return: bool = False) -> None:
@@ -120,6 +122,18 @@ class Engine:
         """Take back a job's resources on some ranks, or with None all that it still has."""
         some = None if ranks is None else RankSet.from_bits(ranks)
         self._inbox.append(self._events.free(jobid, some))
+
+    def keep_for_restart(self, jobid: int, seconds: float) -> None:
+        """Keep what a failed job frees until its successor comes, or so long after its last free.
+
+        This holds at once, also for frees that wait in line.
+        """
+        self._situation.bequests.begin(jobid, seconds)
+        self._inbox.append(self._events.check_bequest(jobid))
+
+    def give_up_restart(self, jobid: int) -> None:
+        """Keep nothing for a failed job any more, as it will have no successor."""
+        self._inbox.append(self._events.end_bequest(jobid))
 
     def set_expiration(self, jobid: int, expiration: float) -> None:
         """Change when a running job must end. As in R, 0 is never."""

@@ -8,7 +8,7 @@ from fluxsched_py.engine.backfill.book import NO_OBSTACLES
 from fluxsched_py.engine.decisions import Cancelled, Decision, Deny, Warn
 from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.model.demand import Kind
-from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.pending.queue import JobState, PendingJob
 from fluxsched_py.engine.serving.annotations import Annotator
@@ -41,6 +41,8 @@ class Events:
             return
         if job.id in self._queue.jobs:
             yield from self.cancel(job.id)
+        if job.succession:
+            yield from self.end_bequest(job.succession.job)
         refusal = ask.options.reservation and self._dispatcher.admission_error(job, ask)
         if refusal:
             self._emit(Deny(job.id, job.ticket, refusal))
@@ -96,11 +98,27 @@ class Events:
 
     def free(self, jobid: int, ranks: RankSet | None) -> Steps[None]:
         """Take back a job's resources on some ranks, or with None all that it still has."""
-        yield from self._occupancy.release(jobid, ranks, self._situation.now)
+        situation = self._situation
+        if bequest := situation.bequests.by_job.get(jobid):
+            situation.bequests.put_off(bequest, ranks, situation.now)
+            yield from self.job_over(jobid)
+            return
+        yield from self._occupancy.release(jobid, ranks, situation.now)
         if ranks is None:
             self._dispatcher.counters["preempted"] += self._evictions.forget(jobid)
         else:
             yield from self.job_over(jobid)
+
+    def check_bequest(self, jobid: int) -> Steps[None]:
+        """Drop a bequest that came too late, since no free would ever end it."""
+        if jobid not in self._ledger.jobs:
+            yield from self.end_bequest(jobid)
+
+    def end_bequest(self, jobid: int) -> Steps[None]:
+        """Take back what a failed job has freed, which was kept for its next run."""
+        bequest = self._situation.bequests.end(jobid)
+        if bequest and bequest.freed != NO_RANKS:
+            yield from self.free(jobid, bequest.freed)
 
     def job_over(self, jobid: int) -> Steps[None]:
         """Expect a job to give everything back at once."""

@@ -8,18 +8,20 @@ from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.backfill.takeovers import Takeovers
 from fluxsched_py.engine.backfill.tier import Tier, Tiers
 from fluxsched_py.engine.calendar.calendar import Calendar
-from fluxsched_py.engine.matching.feasibility import Judge
+from fluxsched_py.engine.matching.feasibility import Feasible, Judge, Verdict
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.model.demand import Demand
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.pending.queue import PendingJob, Queue
+from fluxsched_py.engine.pending.queue import JobClass, PendingJob, Queue
 from fluxsched_py.engine.pending.terms import LANES
 from fluxsched_py.engine.pending.turns import Turns
+from fluxsched_py.engine.running.bequests import Bequests
 from fluxsched_py.engine.running.evictions import Evictions
 from fluxsched_py.engine.running.occupancy import Occupancy
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.ledger import Ledger
+from fluxsched_py.steps import Steps
 
 
 class Situation:
@@ -39,6 +41,7 @@ class Situation:
         self.queue = Queue(meter)
         self.turns = Turns(self.queue, meter, is_wanted)
         self.calendar = Calendar(cluster, meter)
+        self.bequests = Bequests()
         self.takeovers = Takeovers(self.ledger)
         self.present = Tier(self.ledger, self.takeovers, meter)
         tiers = Tiers(self.present)
@@ -48,6 +51,13 @@ class Situation:
             self.books.append(PromiseBook(lane, lines, self.books, *parts))
         self.occupancy = Occupancy(cluster, tiers, self.books, meter)
         self.evictions = Evictions(cluster, self.calendar, self.takeovers, self.occupancy, meter)
+
+    def verdict_on(self, job_class: JobClass) -> Steps[Verdict]:
+        """Whether and where the jobs of a class could ever run."""
+        verdict = yield from self.judge.verdict(job_class.ask, job_class.insists)
+        if job_class.succession and isinstance(verdict, Feasible):
+            return (yield from self.judge.after_failure(verdict, job_class.succession))
+        return verdict
 
     def book_of(self, job: PendingJob) -> PromiseBook:
         """The book of a job's lane."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from fluxsched_py.engine.changes import Changes
 from fluxsched_py.engine.decisions import Decision, Preempt
 from fluxsched_py.engine.dispatch import Dispatcher
+from fluxsched_py.engine.events import Events
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.pending.queue import PendingJob
@@ -30,7 +31,9 @@ class Timers:
         changes: Changes,
         emit: Callable[[Decision], None],
         dispatcher: Dispatcher,
+        events: Events,
     ) -> None:
+        self._events = events
         self._situation, self._changes, self._emit = situation, changes, emit
         self._dispatcher, self._queue, self._meter = dispatcher, situation.queue, situation.meter
         self._occupancy, self._evictions = situation.occupancy, situation.evictions
@@ -82,6 +85,8 @@ class Timers:
         self._awaited_until += seconds
         self._withdrawn_until += seconds
         yield from self._dispatcher.drop_takeovers(situation.takeovers.by_job.values())
+        while bequest := situation.bequests.first:
+            yield from self._events.end_bequest(bequest.job)
         yield from self._queue.shift_times(seconds)
         yield from self._occupancy.shift_times(seconds, situation.now)
         yield from self._evictions.shift_times(seconds, situation.now)
@@ -95,6 +100,8 @@ class Timers:
         """When `keep_time` next has something to do that matters."""
         situation = self._situation
         time = min(self._queue.next_wait_ends, self._occupancy.next_timer)
+        if situation.bequests.by_job and (bequest := situation.bequests.first):
+            time = min(time, bequest.until)
         if self._withdrawn:
             time = min(time, self._withdrawn_until)
         if self._awaited:
@@ -113,6 +120,8 @@ class Timers:
             self._withdrawn = set()
         if situation.calendar.next_change <= now:
             yield from self._changes.renew_calendar()
+        while (bequest := situation.bequests.first) and bequest.until <= now:
+            yield from self._events.end_bequest(bequest.job)
         while queue.next_wait_ends <= now and (job := queue.insisting.first()):
             dispatcher.stop_insisting(job)
             if self._meter.spend(2 * _STEP_WORK):
@@ -180,6 +189,6 @@ class Timers:
     def _judge(self, job: PendingJob) -> Steps[None]:
         """Give a job's class its verdict. A refusal is left to the next pass."""
         job_class = job.job_class
-        verdict = yield from self._situation.judge.verdict(job_class.ask, job_class.insists)
+        verdict = yield from self._situation.verdict_on(job_class)
         if isinstance(verdict, Feasible):
             yield from self._queue.adopt(job_class, verdict)

@@ -63,12 +63,14 @@ class Forecast:
         """The first moment at which the job fits beside some other promises."""
         promise, trial = Promise(self._job, self._delay), self._trial
         promise.had_rivals = bool(rivals)
-        self._coming.extend(sorted(rivals, key=lambda rival: rival.start))
+        self._coming.extend(sorted(rivals, key=lambda rival: rival.claimed_from))
         yield from trial.begin()
-        moments = self._moments(rivals)
+        moments, succession = self._moments(rivals), self._job.succession
+        keeps_nodes = bool(succession and succession.survivors)
         if self._closures:
             yield from self._closures.begin(now)
             promise.had_rivals |= bool(self._closures.closed)
+            keeps_nodes &= not self._closures.closed
             moments = self._with_openings(moments, self._closures, now)
         placement, stride, skipped = None, 1, 0
         for moment in moments:
@@ -88,6 +90,7 @@ class Forecast:
             placement = yield from self._try()
         if placement:
             promise.after, promise.start = moment, moment.time
+            promise.claimed_from = -math.inf if keeps_nodes else moment.time
             yield from self._claim(promise, placement)
         return promise
 

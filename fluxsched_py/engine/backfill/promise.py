@@ -23,6 +23,8 @@ class Promise:
         self.length = delay + job.duration  # the delay is for ending standby jobs first
         self.after: ExpectedEnd | None = None  # the last end that it waits for
         self.start = math.inf  # also behind jobs that have no limit
+        # From when on later jobs must keep clear of its claims. A restarted job's are its at once.
+        self.claimed_from = math.inf
         # By rank: its own cores and GPUs, and all that is then in use of its other resources.
         self.claims: dict[int, Load] = {}
         self.pools: dict[str, int] = {}  # likewise all that is then in use
@@ -47,7 +49,7 @@ class Promise:
 
     def begins_before(self, end: float) -> bool:
         """Whether a job that runs until then is still there when the promise begins."""
-        return end > self.start or end == math.inf
+        return end > self.claimed_from or end == math.inf
 
     def overlaps_in_time(self, start: float, end: float) -> bool:
         """Whether a job over this time would run beside the promised one."""

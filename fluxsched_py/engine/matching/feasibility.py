@@ -16,6 +16,7 @@ from fluxsched_py.engine.model.memo import Memo, size_of
 from fluxsched_py.engine.model.ranks import BLOCK, NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask, Request
 from fluxsched_py.engine.model.resolve import resolve
+from fluxsched_py.engine.model.succession import Succession
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.fabric import Spread
@@ -38,16 +39,21 @@ class Feasible(NamedTuple):
     kind: Kind | None  # what they add to the demand for GPUs
     nodes: int  # on an empty cluster
     spread: Spread  # on an empty cluster; empty for a count range
+    succession: Succession | None = None
 
     @property
     def target(self) -> Target:
         """The target that the matcher is given to start one of the jobs."""
-        return Target(self.request, self.eligible_ranks, self.most_nodes, self.spread)
+        return self._target(self.request, is_final=True)
 
     @property
     def least_target(self) -> Target:
         """The target with the fewest pieces that fit, which is what a blocked job is promised."""
-        return Target(self.smallest, self.eligible_ranks, self.most_nodes, self.spread)
+        return self._target(self.smallest, is_final=False)
+
+    def _target(self, request: Request, is_final: bool) -> Target:
+        ranks, most_nodes, spread = self.eligible_ranks, self.most_nodes, self.spread
+        return Target(request, ranks, most_nodes, spread, self.nodes, self.succession, is_final)
 
 
 class Refusal(NamedTuple):
@@ -84,6 +90,13 @@ class Judge:
             if self._meter.spend(_JUDGE_WORK + size // 200):
                 yield
         return verdict
+
+    def after_failure(self, job: Feasible, succession: Succession) -> Steps[Feasible]:
+        """The verdict on a restarted job. It keeps off the nodes that it lost, unless it must."""
+        lost = RankSet.from_bits(succession.lost)
+        if (yield from self.runnable(job, lost)):
+            job = job._replace(eligible_ranks=job.eligible_ranks - lost)
+        return job._replace(succession=succession)
 
     def runnable(self, job: Feasible, closed: RankSet = NO_RANKS) -> Steps[bool]:
         """Whether a job could run on the nodes and devices that are up, less some nodes."""
@@ -153,7 +166,7 @@ class Judge:
                 return (yield from self._judge(ask, False))
             if isinstance(limited, Excess):
                 return self._refusal(ask, request, *limited)
-            (request, eligible, most_nodes, _), extent = limited
+            (request, eligible, most_nodes, *_), extent = limited
         if request.shape.ideal and not request.nodes and request.needed == request.pieces.most:
             counter = Target(request, ranks).counter()
             roomiest = max(counter.on_node(base, IDLE) for base in cluster.whole.families)

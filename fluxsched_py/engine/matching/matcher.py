@@ -6,10 +6,11 @@ term by term.
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import NamedTuple
 
-from fluxsched_py.engine.matching import counting, division, evening, preferences
+from fluxsched_py.engine.matching import counting, division, evening, preferences, risk, survivors
 from fluxsched_py.engine.matching.division import Division
 from fluxsched_py.engine.matching.network import search
 from fluxsched_py.engine.matching.network.idle import IdleNodes
@@ -52,7 +53,10 @@ class Matcher:
     def place(self, view: View, target: Target) -> Steps[Placement | None]:
         """The best placement of a target, or None if it does not fit."""
         request = target.request
-        picks, exact, spread = yield from self._preferred(view, target)
+        if target.succession or self._cluster.repairs:
+            picks, exact, spread = yield from self._after_failures(view, target)
+        else:
+            picks, exact, spread = yield from self._preferred(view, target)
         if not picks:
             return None
         if request.shape.exclusive and not request.nodes and len(picks) > 1:
@@ -68,6 +72,20 @@ class Matcher:
         _, free = pick.shard.alike[pick.load]
         allocation = yield from self.cache.allocation(pick.placer, pick.load, free, pick.offer)
         return Part(pick.shard.block, positions, allocation, pick.offer.tie)
+
+    def _after_failures(self, view: View, target: Target) -> Steps[Division]:
+        """Choose nodes for a restarted job, or where some nodes have been repaired."""
+        cluster, best_of = self._cluster, functools.partial(self._preferred, view)
+        if target.succession:
+            found = yield from survivors.choose(
+                target.succession, target, view, cluster.fabric, best_of, self._meter
+            )
+            if found.picks:
+                return found
+        found = yield from best_of(target)
+        if found.picks and target.is_final:
+            return (yield from risk.improved(found, target, cluster, best_of))
+        return found
 
     def _preferred(self, view: View, target: Target) -> Steps[Division]:
         """Choose nodes, trying first the nodes and GPU models that the job would rather have."""
@@ -193,6 +211,8 @@ class Matcher:
             return (yield from self._of_best_size(view, target, order))
         last = preferences.last_resorts(request, self._cluster)
         picker = Picker(view, target.ranks, self.cache, order, last)
+        if target.width and order.compares and self._cluster.repairs:
+            picker.among_like = risk.among_like_nodes(target, self._cluster)
         if self._meter.spend(_MATCH_WORK):
             yield
         if request.pieces.most == (1 if request.nodes else request.shape.bundles):

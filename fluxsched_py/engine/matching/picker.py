@@ -12,7 +12,7 @@ import copy
 import heapq
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from fluxsched_py.engine.matching.counting import PieceCounter
 from fluxsched_py.engine.matching.order import Order
@@ -34,6 +34,9 @@ _IDEAL = operator.attrgetter("ideal")
 _FEW_NODES = 4  # a job that wants more takes the fullest nodes of the lowest cost as they come
 
 
+NodeChoice = Callable[[int, Positions, int], Positions]  # so many of some like nodes of a block
+
+
 class Picker:
     """Picks nodes from a view, one after another, never the same twice."""
 
@@ -45,6 +48,7 @@ class Picker:
         self._last = last  # picked only when no other node will do, and the last set last of all
         self._sampler = Sampler(cache, order, order.compares)
         self.taken = view.hidden
+        self.among_like: NodeChoice = _lowest
 
     def copy(self) -> Picker:
         """A picker that can take nodes without this one losing them."""
@@ -124,7 +128,8 @@ class Picker:
             while wanted and offers:
                 _, n, pick = heapq.heappop(offers)
                 if pick:
-                    picks.append(pick._replace(positions=lowest(pick.positions, wanted)))
+                    nodes = self.among_like(pick.shard.block, pick.positions, wanted)
+                    picks.append(pick._replace(positions=nodes))
                     self.exclude(pick.shard, picks[-1].positions)
                     wanted -= count(picks[-1].positions)
                 following = (yield from self._best([families[n]])) if wanted else None
@@ -143,7 +148,9 @@ class Picker:
     def one(self, shape: Shape) -> Steps[list[Pick]]:
         """A list with the best single node for a shape, which is empty if none fits."""
         pick = yield from self.best(shape)
-        return [pick._replace(positions=pick.positions & -pick.positions)] if pick else []
+        if pick is None:
+            return []
+        return [pick._replace(positions=self.among_like(pick.shard.block, pick.positions, 1))]
 
     def _in_turn(self, families: list[Family]) -> list[list[Family]]:
         turns = [families]
@@ -300,6 +307,10 @@ class Picker:
         if self.meter.spend(2):
             yield
         return best
+
+
+def _lowest(_block: int, nodes: Positions, how_many: int) -> Positions:
+    return nodes & -nodes if how_many == 1 else lowest(nodes, how_many)
 
 
 def _lower(one: Cost | None, other: Cost | None) -> Cost | None:

@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import enum
 import math
-from typing import Any
+from typing import Any, Optional
 
 from fluxsched_py.config import Config
 from fluxsched_py.engine.calendar.calendar import Stay
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask
+from fluxsched_py.engine.model.succession import Succession
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending import need as needs
 from fluxsched_py.engine.pending.line import Line
@@ -26,8 +27,11 @@ from fluxsched_py.engine.pending.terms import LANES, Policy, Terms
 from fluxsched_py.steps import Steps
 
 MAX_PRIORITY = (1 << 32) - 1
-MAX_JOB_ID = (1 << 64) - 1
+_ID_BITS = 64
+MAX_JOB_ID = (1 << _ID_BITS) - 1
 _JOBS_A_CHUNK = 512
+
+ClassKey = tuple[Ask, bool, Optional[Succession]]
 
 
 class JobState(enum.Enum):
@@ -43,15 +47,23 @@ class PendingJob:
 
     __slots__ = (
         "duration", "id", "insists_until", "job_class", "note", "order_key", "priority", "state",
-        "submitted", "takeover_due", "ticket", "user", "waited_in_vain",
+        "submitted", "succession", "takeover_due", "ticket", "user", "waited_in_vain",
     )  # fmt: skip
 
     job_class: JobClass
 
     def __init__(
-        self, jobid: int, duration: float, priority: int, submitted: float, user: int, ticket: Any
+        self,
+        jobid: int,
+        duration: float,
+        priority: int,
+        submitted: float,
+        user: int,
+        ticket: Any,
+        succession: Succession | None = None,
     ) -> None:
         self.id, self.submitted, self.user = jobid, submitted, user
+        self.succession = succession
         self.duration = duration or math.inf
         self.ticket = ticket  # the driver's own, handed back with each decision
         self.insists_until: float | None = None  # when its `topo.wait` ends, if that is watched
@@ -63,9 +75,9 @@ class PendingJob:
 
     def _set_priority(self, priority: int) -> None:
         self.priority = max(0, min(priority, MAX_PRIORITY))
-        self.order_key = (MAX_PRIORITY - self.priority) * (
-            MAX_JOB_ID + 1
-        ) + self.id  # lower is first
+        place = self.succession.place if self.succession else self.id
+        # Lower is first. The id comes last, so that no two jobs can have one key.
+        self.order_key = ((MAX_PRIORITY - self.priority) << _ID_BITS | place) << _ID_BITS | self.id
 
     @property
     def is_queued(self) -> bool:
@@ -103,11 +115,12 @@ class JobClass:
 
     __slots__ = (
         "arrivals", "ask", "effort", "head_key", "insists", "jobs", "members", "need",
-        "promise_line", "terms", "tried_at", "try_line", "verdict", "wait",
+        "promise_line", "succession", "terms", "tried_at", "try_line", "verdict", "wait",
     )  # fmt: skip
 
     def __init__(self, ask: Ask, insists: bool, verdict: Verdict | None, terms: Terms) -> None:
         self.ask, self.insists, self.verdict, self.terms = ask, insists, verdict, terms
+        self.succession: Succession | None = None  # a restarted job is in a class of its own
         self.jobs: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # marked by duration
         self.members = 0  # held jobs included
         self.arrivals = 0  # its jobs that are yet to be counted in the demand
@@ -118,6 +131,11 @@ class JobClass:
         self.need: Need | None = None  # while it is asleep
         self.effort = Effort()
         self.tried_at = 0  # the generation of freed resources in which it was last tried
+
+    @property
+    def key(self) -> ClassKey:
+        """What all its jobs have in common."""
+        return self.ask, self.insists, self.succession
 
     @property
     def head(self) -> PendingJob:
@@ -177,7 +195,8 @@ class Queue:
     def __init__(self, meter: WorkMeter) -> None:
         self._meter = meter
         self.jobs: dict[int, PendingJob] = {}
-        self.classes: dict[tuple[Ask, bool], JobClass] = {}
+        self.classes: dict[ClassKey, JobClass] = {}
+        self.successors: dict[JobClass, None] = {}  # the classes of restarted jobs
         self.inside: dict[str, dict[PendingJob, None]] = {}  # by their advance reservation
         self.lanes = [LaneLines() for _ in LANES]
         self.insisting: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by the end of it
@@ -186,10 +205,14 @@ class Queue:
         self, job: PendingJob, ask: Ask, insists: bool, known: Verdict | None, config: Config
     ) -> None:
         """Take a job in. `known` is the verdict on its ask, if that is at hand."""
-        job_class = self.classes.get((ask, insists))
+        key = (ask, insists, job.succession)
+        job_class = self.classes.get(key)
         if job_class is None:
             verdict, terms = known if isinstance(known, Feasible) else None, Terms.of(ask, config)
-            job_class = self.classes[ask, insists] = JobClass(ask, insists, verdict, terms)
+            job_class = self.classes[key] = JobClass(ask, insists, verdict, terms)
+            if job.succession:
+                job_class.verdict, job_class.succession = None, job.succession
+                self.successors[job_class] = None
             self.lines_of(job_class).join(terms.policy)
         job.job_class = job_class
         job_class.members += 1
@@ -220,7 +243,8 @@ class Queue:
                 del self.inside[name]
         job_class.members -= 1
         if not job_class.members:
-            del self.classes[job_class.ask, job_class.insists]
+            del self.classes[job_class.key]
+            self.successors.pop(job_class, None)
             self.lines_of(job_class).leave(job_class.terms.policy)
 
     def prioritize(self, job: PendingJob, priority: int) -> None:

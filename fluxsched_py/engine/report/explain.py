@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 from fluxsched_py.engine.backfill.book import Obstacles
 from fluxsched_py.engine.backfill.promise import load_with_claims
 from fluxsched_py.engine.backfill.takeovers import VictimChoice
@@ -97,8 +99,8 @@ def why(situation: Situation, jobid: int) -> Steps[tuple[int, Json] | None]:
         return real.user, waiting.preempting(situation, takeover.request, choice, real.takeover_due)
     # A stand-in, because no pass may have judged the job yet, and a report changes nothing.
     ask, insists = real.job_class.ask, real.job_class.insists
-    job = PendingJob(jobid, real.duration, real.priority, real.submitted, real.user, None)
-    found = real.job_class.verdict or (yield from situation.judge.verdict(ask, insists))
+    job = copy.copy(real)
+    found = real.job_class.verdict or (yield from situation.verdict_on(real.job_class))
     job.job_class = JobClass(ask, insists, found, real.job_class.terms)
     return real.user, (yield from waiting.in_the_queue(situation, job))
 

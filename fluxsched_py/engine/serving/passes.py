@@ -129,8 +129,7 @@ class Pass:
     def _judge(self, job: PendingJob) -> Steps[Refuse | None]:
         job_class, situation = job.job_class, self._situation
         self.on_trial = job
-        steps = situation.judge.verdict(job_class.ask, job_class.insists)
-        verdict = yield from self._in_turn(job, steps)
+        verdict = yield from self._in_turn(job, situation.verdict_on(job_class))
         self.on_trial = None
         if isinstance(verdict, Refusal):
             return Refuse(job, verdict)

@@ -60,7 +60,7 @@ class Supply:
         began, index = meter.done, self._book.ledger.view.index
         freed, kinds = self._book.freed.ranks, self._book.lines.asleep
         claimants = [r for r in self._earlier if r.reach.overlaps(freed)]
-        claimants.sort(key=lambda promise: promise.start)
+        claimants.sort(key=lambda promise: promise.claimed_from)
         meter.spend(len(self._earlier) // 2)
         states: dict[tuple[NodeType, Load, Promise | None], list[int]] = {}
         for rank in freed:

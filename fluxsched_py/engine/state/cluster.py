@@ -17,6 +17,7 @@ from fluxsched_py.engine.state.fabric import Fabric
 from fluxsched_py.engine.state.index import Index
 from fluxsched_py.engine.state.inventory import Inventory
 from fluxsched_py.engine.state.node_types import NodeTypes, declarations
+from fluxsched_py.engine.state.repairs import Repairs
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
 from rlite import constraint, idset
@@ -122,6 +123,7 @@ class Cluster:
         self.node_types = NodeTypes(meter)
         self.catalog = Catalog()
         self.fabric = Fabric()
+        self.repairs = Repairs()
         self.ranks = self.available = NO_RANKS
         self.degraded = NO_RANKS  # have a drained device
         self.flat = NO_RANKS  # have no topology, though others do
@@ -197,6 +199,7 @@ class Cluster:
             reinstalled, retyped = reinstalled | self.ranks, retyped | self.ranks
         if old.drained is not new.drained or self.revision is None:
             self.degraded = RankSet.of(new.drained)
+        yield from self.repairs.follow(new.repairs, self._meter)
         before, self.available = self.available, RankSet.from_bits(new.available)
         lost, gained = before - self.available, self.available - before
         yield from self._mark_up(lost | gained | retyped | reinstalled)

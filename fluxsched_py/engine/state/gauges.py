@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from fluxsched_py.engine.model.node_type import FREE_CORES, Free, thousandths
 from fluxsched_py.engine.model.ranks import Positions
+from rlite import idset
 
 _MAX_REMEMBERED = 64
 
@@ -56,6 +57,19 @@ class Gauge:
         for have in reversed(self.digits):
             nodes = nodes & have or nodes
         return nodes
+
+    def first(self, nodes: Positions, how_many: int, highest: bool) -> Positions:
+        """So many of some nodes, with the highest numbers or the lowest. Ties go by position."""
+        taken = 0
+        for have in reversed(self.digits):
+            ahead = nodes & have if highest else nodes & ~have
+            if ahead and ahead != nodes:
+                if idset.count(ahead) >= how_many:
+                    nodes = ahead
+                else:
+                    taken, nodes = taken | ahead, nodes ^ ahead
+                    how_many -= idset.count(ahead)
+        return taken | idset.lowest(nodes, how_many)
 
 
 class Gauges:

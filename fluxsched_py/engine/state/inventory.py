@@ -50,6 +50,7 @@ class Inventory:
         self.unknown = self.ranks  # no topology yet; these are never given to jobs
         self.machines: dict[Machine | None, int] = {}  # None is a flat rank
         self.drained: dict[int, Drained] = {}
+        self.repairs: dict[int, float] = {}  # by rank: when it was last repaired
         self.network = Network()
         self.reservations: dict[str, AdvanceReservation] = {}  # by name
         # Stored reservations that cannot be read, by name. None is when not even the names can be.
@@ -107,6 +108,12 @@ class Inventory:
     def set_drained(self, devices: Mapping[int, Drained]) -> None:
         """For some ranks, replace the set of drained devices."""
         self.drained = {rank: some for rank, some in {**self.drained, **devices}.items() if some}
+        self.revision += 1
+
+    def set_repairs(self, times: Mapping[int, float | None]) -> None:
+        """For some ranks, say when they were last repaired; None is never."""
+        merged = {**self.repairs, **times}
+        self.repairs = {rank: time for rank, time in merged.items() if time is not None}
         self.revision += 1
 
     def set_reservations(self, reservations: Iterable[AdvanceReservation]) -> None:

@@ -30,6 +30,8 @@ _VALUES = {
     "within": ("LEVEL", "wait for nodes in one domain of LEVEL, such as leaf; any declines"),
     "segment": ("S", "with -N: each S consecutive nodes share a lowest domain; 1 declines"),
     "reservation": ("NAME", "run inside this reservation; see flux topo reserve --list"),
+    "restart": ("N", "submit the job again, up to N times, if it loses a node or is preempted"),
+    "quota": ("NAME", "charge this quota, if you are in several; see flux topo quota"),
 }
 _LISTS = ("near", "gres")
 _FLAGS = {
@@ -37,6 +39,8 @@ _FLAGS = {
     "no-bind": "do not, though the site's default is to",
     "membind": "bind each task to its own cores, and its memory to their NUMA nodes",
     "omp": "bind each task to its own cores, and set OMP_NUM_THREADS and OMP_PLACES to them",
+    "torch": "set RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and the like for PyTorch",
+    "borrow": "run on idle GPUs while over your quota, at the risk of being preempted",
 }
 _DESTS = {name: "topo_" + name.replace("-", "_") for name in (*_VALUES, *_FLAGS)}
 
@@ -108,8 +112,8 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
                 jobspec.setattr(f"system.topo.{name}", value)
         if given["bind"] or given["no-bind"]:
             jobspec.setattr("system.topo.bind", not given["no-bind"])
-        for name, variable in _INHERITED.items():
-            if given[name] or os.environ.get(variable):
+        for name in ("membind", "omp", "torch", "borrow"):
+            if given[name] or os.environ.get(_INHERITED.get(name, "")):
                 jobspec.setattr(f"system.topo.{name}", True)
         system = jobspec.attributes.get("system", {})
         if "topo" not in system:
