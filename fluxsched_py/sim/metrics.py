@@ -9,7 +9,7 @@ from fluxsched_py.engine import Engine, Start, report
 from fluxsched_py.network.levels import LEAF
 from fluxsched_py.sim import runs
 from fluxsched_py.sim.runs import Run, Size, mean
-from fluxsched_py.sim.workload import Job, Surplus
+from fluxsched_py.sim.workload import Job
 
 _SAMPLES = 400
 
@@ -24,14 +24,14 @@ class IdleGpus(NamedTuple):
 class Metrics:
     """Gathers the figures of one replay."""
 
-    def __init__(self, engine: Engine, jobs: list[Job]) -> None:
+    def __init__(self, engine: Engine, jobs: list[Job], cores_per_gpu: float = 0.0) -> None:
         self._engine = engine
         self.began = self._next_sample = self._last_event = jobs[0].submit
         totals = engine.answer(self.began, report.totals)
-        self.size = Size(totals.cores, totals.gpus)
+        self.size = Size(totals.cores, totals.gpus, cores_per_gpu)
         self._interval = max(jobs[-1].submit - self.began, 1.0) / _SAMPLES
         self._samples: list[IdleGpus] = []  # evenly spaced
-        self._jobs = len(jobs)
+        self.submitted = 0  # restarts count too
         self.runs: dict[int, Run] = {}  # by job id, in the order of their starts
         self.refused: list[str] = []
         self._reach = 0.0
@@ -41,12 +41,9 @@ class Metrics:
         self._domains_used: Counter[str] = Counter()  # by level
         self._domains_least: Counter[str] = Counter()
 
-    def started(self, job: Job, start: Start, runtime: float, returned: Surplus) -> None:
-        """Count a start, less what the job gave back at once."""
-        cores, gpus, reach = start.placement.usage
-        held = cores - returned.cores, gpus - returned.gpus
-        is_cut = bool(job.recorded and job.recorded.preempted and job.recorded.for_reservation)
-        self.runs[start.job] = Run(job, start.time, start.time + runtime, *held, is_cut)
+    def started(self, start: Start, run: Run, reach: float | None) -> None:
+        """Count a start. The run has the end that is expected of it."""
+        self.runs[start.job] = run
         self._ideal += start.placement.ideal
         if reach is not None:
             self._gpu_jobs += 1
@@ -56,12 +53,12 @@ class Metrics:
             self._domains_used.update(dict(zip(self._levels, start.placement.spread)))
             self._domains_least.update(dict(zip(self._levels, start.placement.ideal_spread)))
 
-    def preempted(self, jobid: int, now: float) -> bool:
-        """Cut a job's run short, unless it is over. Returns whether it did."""
+    def cut_short(self, jobid: int, time: float, cause: str) -> bool:
+        """End a job's run at a time, unless it is over by then. Returns whether it did."""
         run = self.runs[jobid]
-        if now < run.end:
-            self.runs[jobid] = run._replace(end=now, preempted=True)
-        return now < run.end
+        if time < run.end:
+            self.runs[jobid] = run._replace(end=time, cut_by=cause)
+        return time < run.end
 
     def advance(self, until: float) -> None:
         """Take the samples that fall before the next event."""
@@ -89,7 +86,7 @@ class Metrics:
             **runs.summary(list(self.runs.values()), self.began, self.size),
             "refused": len(self.refused),
             "first_refusal": self.refused[0] if self.refused else None,
-            "never_started": self._jobs - len(self.runs) - len(self.refused),
+            "never_started": self.submitted - len(self.runs) - len(self.refused),
             "mean_reach": mean(self._reach, self._gpu_jobs, 3),
             "ideal_share": mean(self._ideal, len(self.runs), 4),
             "stranded_gpus": mean(sum(s.stranded for s in samples), len(samples), 2),

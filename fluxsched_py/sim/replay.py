@@ -1,7 +1,8 @@
 """Replay a workload through the real engine. Runtimes do not depend on placement.
 
-A job that is preempted is not submitted again, as in Flux. It uses all of its grace, unless it is
-on record as having left sooner.
+A job that is preempted uses all of its grace, unless it is on record as having left sooner. One
+that is preempted or loses a node is submitted again if it asks for that, once it has given back
+all that it held. It then has the work left that it had not saved.
 """
 
 from __future__ import annotations
@@ -9,19 +10,34 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fluxsched_py.config import Config
-from fluxsched_py.engine import REPEATS, Decision, Deny, Engine, Fault, Preempt, Start
-from fluxsched_py.sim import surplus
+from fluxsched_py.engine import (
+    REPEATS,
+    Decision,
+    Deny,
+    Engine,
+    Fault,
+    Preempt,
+    Spare,
+    Start,
+    Succession,
+)
+from fluxsched_py.sim import runs, surplus
+from fluxsched_py.sim.failures import Exposure
 from fluxsched_py.sim.metrics import Metrics
+from fluxsched_py.sim.runs import FAILED, PREEMPTED, Run
 from fluxsched_py.sim.scenario import Scenario
-from fluxsched_py.sim.timetable import Timetable
+from fluxsched_py.sim.timetable import Outage, Timetable
 from fluxsched_py.sim.workload import Job, Surplus
+from rlite import idset
 
 _PROGRESS_EVERY = 256
 # A job that an idle cluster keeps waiting through all its repeating reservations never starts.
 _PATIENCE = 2 * max(REPEATS.values())
+_KEPT_FOR = 1.0  # seconds for which a failed job's nodes await its restart, which comes at once
 
 Progress = Callable[[int], None]  # is told now and then how many more jobs have started
 
@@ -34,58 +50,99 @@ class _End(NamedTuple):
     overhead: float  # that is still to come
 
 
-def under(config: Config, scenario: Scenario, progress: Progress = lambda _: None) -> Metrics:
-    """Replay a scenario under one policy."""
+class _Site(NamedTuple):
+    """What a replay knows of its cluster beyond the engine."""
+
+    timetable: Timetable | None = None
+    exposure: Exposure | None = None  # if anything fails
+    users: Mapping[str, int] = {}
+    max_restarts: float = math.inf
+
+
+@dataclass
+class _Attempt:
+    """One submission of a job, and how its run is going."""
+
+    job: Job
+    submit: float
+    number: int = 0  # of the job's runs before it
+    saved: float = 0.0  # the work that those have saved
+    succession: Succession | None = None
+    ranks: int = 0  # worked out only if a failure or a row may need them
+    is_warned: bool = False  # its nodes are wanted, so a failure wins it no claim to them
+    restarts: bool = False  # it was cut short, and will be submitted again
+    lost: int = 0  # the ranks that it lost, if that restart is to keep its place
+
+
+def under(
+    config: Config,
+    scenario: Scenario,
+    progress: Progress = lambda _: None,
+    with_ranks: bool = False,
+) -> Metrics:
+    """Replay a scenario under one policy. Runs have their ranks only if that is asked for."""
     inventory = scenario.cluster.inventory(config)
     inventory.owner = scenario.owner
     engine = Engine(inventory, annotate=False)
-    timetable = Timetable(engine, inventory, scenario.outages, scenario.bookings)
-    return _Replay(engine, scenario.jobs, progress, timetable, scenario.users).run()
+    site = _Site(
+        Timetable(engine, inventory, scenario.outages, scenario.bookings),
+        Exposure(engine, scenario.outages)
+        if any(it.is_failure for it in scenario.outages)
+        else None,
+        scenario.users,
+        math.inf,
+    )
+    metrics = Metrics(engine, scenario.jobs, runs.cores_per_gpu(scenario.cluster.resources))
+    return _Replay(engine, scenario.jobs, site, metrics, progress, with_ranks).run()
 
 
 def replay(engine: Engine, jobs: list[Job], progress: Progress = lambda _: None) -> Metrics:
     """Replay jobs on an engine whose cluster does not change."""
-    return _Replay(engine, jobs, progress, None, {}).run()
+    return _Replay(engine, jobs, _Site(), Metrics(engine, jobs), progress).run()
 
 
 class _Replay:
-    """One replay under way. Jobs are in order of submission, and their ids count from 1."""
+    """One replay under way. Jobs are in order of submission, and each one takes the next id."""
 
     def __init__(
         self,
         engine: Engine,
         jobs: list[Job],
+        site: _Site,
+        metrics: Metrics,
         progress: Progress,
-        timetable: Timetable | None,
-        users: Mapping[str, int],
+        with_ranks: bool = False,
     ) -> None:
         self._engine, self._jobs, self._progress = engine, jobs, progress
-        self._timetable, self._users = timetable, users
-        self._metrics = Metrics(engine, jobs)
+        self._site, self._metrics, self._with_ranks = site, metrics, with_ranks
         self._now = self._last_event = jobs[0].submit  # the engine's own timers are no events
-        self._submitted = self._settled = 0  # the latter have started or been refused
+        self._arrived = 0  # of `jobs`
+        self._settled = 0  # submissions that have started or been refused
+        self._running: dict[int, _Attempt] = {}  # by id, until they are freed
         self._ends: list[_End] = []  # a heap
-        self._next_end: dict[int, _End] = {}  # by job; a preemption outdates the one in the heap
+        self._next_end: dict[int, _End] = {}  # by job; a cut outdates the one in the heap
 
     def run(self) -> Metrics:
         """Replay until nothing more can happen."""
         while (following := self._next_time()) < math.inf:
             self._now = max(self._now, following)
             self._metrics.advance(self._now)
-            if self._timetable:
-                self._timetable.apply(self._now)
-            self._end_jobs()
+            failures = self._site.timetable and self._site.timetable.apply(self._now)
+            self._end_jobs()  # a job whose work is done at the moment of a failure escapes it
+            if failures:
+                self._strike(failures)
+                self._end_jobs()
             self._submit_jobs()
             for decision in self._engine.schedule(self._now, math.inf):
                 self._carry_out(decision)
         return self._metrics
 
     def _next_time(self) -> float:
-        ends, jobs, timetable = self._ends, self._jobs, self._timetable
+        ends, jobs, timetable = self._ends, self._jobs, self._site.timetable
         while ends and self._next_end.get(ends[0].job) is not ends[0]:
             heapq.heappop(ends)
-        arrival = jobs[self._submitted].submit if self._submitted < len(jobs) else math.inf
-        if self._settled == self._submitted and not ends:
+        arrival = jobs[self._arrived].submit if self._arrived < len(jobs) else math.inf
+        if self._settled == self._metrics.submitted and not ends:
             return (
                 min(arrival, timetable.next_time) if timetable and arrival < math.inf else arrival
             )
@@ -110,7 +167,17 @@ class _Replay:
                 self._expect(_End(self._now + end.overhead, end.job, 0))
             else:
                 del self._next_end[end.job]
-                self._engine.free(end.job)
+                self._free(end.job)
+
+    def _free(self, jobid: int) -> None:
+        attempt = self._running.pop(jobid)
+        self._engine.free(jobid)
+        if self._site.exposure:
+            self._site.exposure.leave(jobid, attempt.ranks)
+        if attempt.restarts:
+            saved = attempt.saved + self._metrics.runs[jobid].saved
+            succession = _succession(jobid, attempt) if attempt.lost else None
+            self._submit(_Attempt(attempt.job, self._now, attempt.number + 1, saved, succession))
 
     def _expect(self, end: _End) -> None:
         self._next_end[end.job] = end
@@ -118,35 +185,84 @@ class _Replay:
 
     def _submit_jobs(self) -> None:
         jobs = self._jobs
-        while self._submitted < len(jobs) and jobs[self._submitted].submit <= self._now:
-            job, self._submitted = jobs[self._submitted], self._submitted + 1
-            user = self._users.get(job.user, 0)
-            self._engine.submit(
-                self._submitted, job.ask, job.limit, job.priority, job.submit, user, ticket=job
-            )
+        while self._arrived < len(jobs) and jobs[self._arrived].submit <= self._now:
+            job, self._arrived = jobs[self._arrived], self._arrived + 1
+            self._submit(_Attempt(job, job.submit))
+
+    def _submit(self, attempt: _Attempt) -> None:
+        job, user = attempt.job, self._site.users.get(attempt.job.user, 0)
+        self._metrics.submitted += 1
+        self._engine.submit(
+            self._metrics.submitted, job.ask, job.limit, job.priority, attempt.submit, user,
+            ticket=attempt, succession=attempt.succession,
+        )  # fmt: skip
 
     def _carry_out(self, decision: Decision) -> None:
         if isinstance(decision, Start):
-            job, returned = decision.ticket, Surplus()
-            if any(job.surplus):
-                returned = surplus.take_back(self._engine, decision, job.surplus)
-            runtime = _runtime(job, decision)
-            self._expect(_End(self._now + runtime, decision.job, job.overhead))
-            self._metrics.started(job, decision, runtime, returned)
+            self._start(decision.ticket, decision)
             self._settle()
         elif isinstance(decision, Deny):
             self._metrics.refused.append(decision.reason)
             self._settle()
         elif isinstance(decision, Preempt):
             self._preempt(decision)
+        elif isinstance(decision, Spare) and decision.warning.job in self._running:
+            self._running[decision.warning.job].is_warned = False
         elif isinstance(decision, Fault):
             raise decision.error
 
+    def _start(self, attempt: _Attempt, start: Start) -> None:
+        job, returned = attempt.job, Surplus()
+        if any(job.surplus):
+            returned = surplus.take_back(self._engine, start, job.surplus)
+        if self._site.exposure or self._with_ranks:
+            attempt.ranks = idset.of(rank for part in start.placement.parts for rank in part.ranks)
+        if self._site.exposure:
+            self._site.exposure.enter(start.job, attempt.ranks)
+        self._running[start.job] = attempt
+        cores, gpus, reach = start.placement.usage
+        is_cut = bool(job.recorded and job.recorded.preempted and job.recorded.for_reservation)
+        run = Run(
+            job, start.time, start.time + _length(attempt, start),
+            cores - returned.cores, gpus - returned.gpus,
+            PREEMPTED * is_cut, attempt.number, attempt.submit,
+            idset.encode(attempt.ranks) if self._with_ranks else None,
+        )  # fmt: skip
+        self._expect(_End(run.end, start.job, job.overhead))
+        self._metrics.started(start, run, reach)
+
     def _preempt(self, decision: Preempt) -> None:
-        job = self._jobs[decision.job - 1]
-        after = 0.0 if decision.final else job.recorded and job.recorded.left_after
-        if after is not None and self._metrics.preempted(decision.job, self._now + after):
-            self._expect(_End(self._now + after, decision.job, job.overhead))
+        attempt = self._running.get(decision.job)
+        if attempt is None:
+            return
+        attempt.is_warned, past = True, attempt.job.recorded
+        after = 0.0 if decision.final else past and past.left_after
+        if after is not None:
+            self._cut_short(decision.job, self._now + after, PREEMPTED)
+
+    def _strike(self, failures: list[Outage]) -> None:
+        assert self._site.exposure
+        for jobid, lost in self._site.exposure.struck(failures, self._now).items():
+            attempt = self._running[jobid]
+            if attempt.lost:  # it failed before, and has yet to give its nodes back
+                attempt.lost |= lost
+            elif (
+                self._cut_short(jobid, self._now, FAILED)
+                and attempt.restarts
+                and not attempt.is_warned
+            ):
+                attempt.lost = lost
+                self._engine.keep_for_restart(jobid, _KEPT_FOR)
+
+    def _cut_short(self, jobid: int, time: float, cause: str) -> bool:
+        """End a job's tasks at a time, unless they are over by then. Returns whether it did."""
+        if not self._metrics.cut_short(jobid, time, cause):
+            return False
+        attempt = self._running[jobid]
+        allowed = min(attempt.job.ask.options.restart or 0, self._site.max_restarts)
+        attempt.restarts = attempt.number < allowed
+        self._expect(_End(time, jobid, attempt.job.overhead))
+        return True
 
     def _settle(self) -> None:
         self._settled += 1
@@ -154,12 +270,21 @@ class _Replay:
             self._progress(_PROGRESS_EVERY)
 
 
-def _runtime(job: Job, start: Start) -> float:
-    """How long a job runs.
+def _succession(jobid: int, failed: _Attempt) -> Succession:
+    """The claim of a failed job's restart to its place in the queue and its surviving nodes."""
+    before = failed.succession
+    place = (before.place, before.submitted) if before else (jobid, failed.submit)
+    return Succession(jobid, *place, failed.ranks & ~failed.lost, failed.lost)
+
+
+def _length(attempt: _Attempt, start: Start) -> float:
+    """How long a run lasts, if nothing cuts it short.
 
     It is ended when it expires, unless it is on record as having run past its own limit.
     """
-    runtime = job.runtime if job.would_run is None else job.would_run
+    job = attempt.job
+    work = job.runtime if job.would_run is None else job.would_run
+    runtime = job.startup + max(0.0, work - attempt.saved)
     if not start.expiration or start.expiration == start.time + job.limit:
         return runtime if job.recorded else min(runtime, job.limit or math.inf)
     return min(runtime, start.expiration - start.time)

@@ -4,29 +4,46 @@ from __future__ import annotations
 
 import bisect
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fluxsched_py.sim.workload import Job
+from rlite import idset
+from rlite.rset import ResourceSet
 
 SLOWDOWN_FLOOR = 10.0  # seconds; keeps very short jobs from dominating the slowdown
 HOUR = 3600
+PREEMPTED, FAILED = "preempted", "failed"
 
 
 class Run(NamedTuple):
-    """One job's time on the cluster."""
+    """One stretch of a job's time on the cluster. The runs of one job share its `Job` object."""
 
     job: Job
     start: float
     end: float
     cores: int | None  # None if the record lacks them
     gpus: float | None
-    preempted: bool = False
+    cut_by: str = ""  # PREEMPTED or FAILED, if it was cut short
+    number: int = 0  # of the job's runs before it
+    resubmitted: float | None = None  # for any but the first
+    ranks: str | None = None  # an idset, if it is known and was asked for
+
+    @property
+    def submit(self) -> float:
+        """When the job was submitted for this run."""
+        return self.job.submit if self.resubmitted is None else self.resubmitted
 
     @property
     def wait(self) -> float:
-        """The seconds from the job's submission to its start."""
-        return self.start - self.job.submit
+        """The seconds from the submission to the start."""
+        return self.start - self.submit
+
+    @property
+    def saved(self) -> float:
+        """The seconds of work that its checkpoints hold."""
+        return self.job.saved_in(self.end - self.start)
 
 
 class Size(NamedTuple):
@@ -34,12 +51,27 @@ class Size(NamedTuple):
 
     cores: int
     gpus: int
+    cores_per_gpu: float = 0.0  # on the nodes that have GPUs
+
+
+def cores_per_gpu(resources: ResourceSet) -> float:
+    """The cores that go with each GPU, on the nodes that have any."""
+    groups = [group for group in resources.groups if group.gpus]
+    cores = sum(idset.count(group.ranks) * idset.count(group.cores) for group in groups)
+    return cores / max(1, resources.ngpus)
 
 
 def recorded(jobs: Sequence[Job]) -> list[Run]:
     """The runs of those jobs that have a record of one."""
     return [
-        Run(job, job.submit + past.wait, job.submit + past.wait + job.runtime, *past[1:4])
+        Run(
+            job,
+            job.submit + past.wait,
+            job.submit + past.wait + job.startup + job.runtime,
+            past.cores,
+            past.gpus,
+            PREEMPTED * past.preempted,
+        )
         for job in jobs
         if (past := job.recorded)
     ]
@@ -50,27 +82,45 @@ def mean(total: float | None, over: float, digits: int) -> float | None:
     return round(total / over, digits) if over and total is not None else None
 
 
-def waiting(runs: Sequence[Run]) -> dict[str, Any]:
-    """The figures of how long some runs waited."""
-    waits = sorted(run.wait for run in runs)
-    slowdown = sum(
-        max(1.0, (run.end - run.job.submit) / max(run.end - run.start, SLOWDOWN_FLOOR))
-        for run in runs
-    )
+def counted(runs: Sequence[Run]) -> int:
+    """How many jobs some runs are of."""
+    return sum(not run.number for run in runs)
+
+
+def waiting(runs: Sequence[Run], size: Size) -> dict[str, Any]:
+    """The figures of how long some jobs waited, each for all its runs together.
+
+    A job's weight is its time by its cores, or by those that go with its GPUs if they are more.
+    For whole nodes of one kind, that is as its node-hours.
+    """
+    waited, ran, weight = (defaultdict[int, float](float) for _ in range(3))  # by job
+    for run in runs:
+        job, seconds = id(run.job), run.end - run.start
+        waited[job] += run.wait
+        ran[job] += seconds
+        weight[job] += seconds * max(run.cores or 0, (run.gpus or 0) * size.cores_per_gpu)
+    waits = sorted(waited.values())
+    slowdown = sum(max(1.0, (waited[j] + ran[j]) / max(ran[j], SLOWDOWN_FLOOR)) for j in waited)
+    weighted = sum(waited[job] * weight[job] for job in waited)
+    is_sized = all(run.cores is not None for run in runs)
     return {
         "mean_wait": mean(sum(waits), len(waits), 1),
         "p95_wait": round(waits[(len(waits) - 1) * 95 // 100], 1) if waits else None,
+        "worst_wait": round(waits[-1], 1) if waits else None,
+        "weighted_wait": mean(weighted if is_sized else None, sum(weight.values()), 1),
         "mean_slowdown": mean(slowdown, len(waits), 3),
     }
 
 
 def work(runs: Sequence[Run]) -> dict[str, Any]:
-    """What some runs held in all, and the part of it that went to jobs that were then preempted."""
-    lost = [run for run in runs if run.preempted]
+    """What some runs held in all, and the part of it that was cut short and not saved."""
+    lost = [run._replace(start=run.start + run.saved) for run in runs if run.cut_by]
     return {
         "core_hours": mean(_held(runs, "cores"), HOUR, 6),
         "gpu_hours": mean(_held(runs, "gpus"), HOUR, 6),
-        "preempted": len(lost),
+        "preempted": sum(run.cut_by == PREEMPTED for run in lost),
+        "failed": sum(run.cut_by == FAILED for run in lost),
+        "restarts": len(runs) - counted(runs),
         "lost_core_hours": mean(_held(lost, "cores"), HOUR, 6),
         "lost_gpu_hours": mean(_held(lost, "gpus"), HOUR, 6),
     }
@@ -88,9 +138,9 @@ def summary(runs: Sequence[Run], began: float, size: Size) -> dict[str, Any]:
     until = last_start if last_start > began else ended
     span = until - began
     return {
-        "jobs": len(runs),
+        "jobs": counted(runs),
         "makespan": round(ended - began, 1),
-        **waiting(regular),
+        **waiting(regular, size),
         "core_utilisation": mean(_held(runs, "cores", until), span * size.cores, 4),
         "gpu_utilisation": mean(_held(runs, "gpus", until), span * size.gpus, 4),
         **work(runs),
@@ -111,7 +161,7 @@ def _held(runs: Sequence[Run], kind: str, until: float = float("inf")) -> float 
 def over_time(runs: Sequence[Run], kind: str, times: Sequence[float]) -> list[float] | None:
     """The cores or GPUs in use at each time, or the jobs that are "pending"."""
     if kind == "pending":
-        spans = [(run.job.submit, run.start, 1) for run in runs]
+        spans = [(run.submit, run.start, 1) for run in runs]
     else:
         spans = [(run.start, run.end, getattr(run, kind)) for run in runs]
     changes = [0.0] * (len(times) + 1)

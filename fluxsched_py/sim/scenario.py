@@ -9,12 +9,12 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from fluxsched_py.config import Config
-from fluxsched_py.engine import Ask
+from fluxsched_py.engine import Ask, Engine, report
 from fluxsched_py.sim import cut_short, jobspecs
 from fluxsched_py.sim.cluster import Cluster
 from fluxsched_py.sim.site_config import requires
-from fluxsched_py.sim.timetable import Booking, Outage
-from fluxsched_py.sim.workload import NO_RESERVATION, Job, Surplus, Workload, flaw_lines
+from fluxsched_py.sim.timetable import Booking, Device, Outage
+from fluxsched_py.sim.workload import NO_RESERVATION, Drain, Job, Surplus, Workload, flaw_lines
 from fluxsched_py.topology.graph import usable_mib
 from rlite import constraint, hostlist, idset, jobspec
 from rlite.constraint import Constraint
@@ -49,19 +49,19 @@ class Scenario(NamedTuple):
         return self._replace(jobs=jobs, warnings=self.warnings + warnings)
 
 
-def of(workload: Workload, cluster: Cluster, queues: dict[str, Any], its_own: bool) -> Scenario:
+def of(
+    workload: Workload, cluster: Cluster, config: Config, queues: dict[str, Any], its_own: bool
+) -> Scenario:
     """Make the scenario of a workload on a cluster.
 
-    If the cluster is not the workload's own, what names missing nodes is left out.
+    If the cluster is not the workload's own, what names missing nodes or devices is left out.
     """
-    fitter = _Fitter(cluster, queues, its_own, workload.is_history)
+    fitter = _Fitter(cluster, config, queues, its_own, workload.is_history)
     names = [job.user for job in workload.jobs]
     names += [user for reservation in workload.reservations for user in reservation.users]
     users = {name: number for number, name in enumerate(dict.fromkeys(names), 1)}
     outages = [
-        Outage(ranks, *drain[1:])
-        for drain in workload.drains
-        if (ranks := fitter.ranks_for("a drain", drain.targets))
+        Outage(ranks, *drain[1:]) for drain in workload.drains if (ranks := fitter.ranks_out(drain))
     ]
     bookings = []
     for terms, targets, admitted, made in workload.reservations:
@@ -92,8 +92,14 @@ class _Fitter:
     """Adds what Flux adds to a job at submission, and takes away what the cluster cannot meet."""
 
     def __init__(
-        self, cluster: Cluster, queues: dict[str, Any], its_own: bool, is_history: bool
+        self,
+        cluster: Cluster,
+        config: Config,
+        queues: dict[str, Any],
+        its_own: bool,
+        is_history: bool,
     ) -> None:
+        self._cluster, self._config = cluster, config
         self._resources, self._queues = cluster.resources, queues
         self._its_own, self._is_history = its_own, is_history
         self.warnings: list[str] = []
@@ -106,18 +112,38 @@ class _Fitter:
             for machine in cluster.machines
         )
 
-    def ranks_for(self, what: str, targets: str) -> int:
-        """The ranks of a hostlist or an idset.
+    @functools.cached_property
+    def _idle(self) -> Engine:
+        return Engine(self._cluster.inventory(self._config), annotate=False)
+
+    def ranks_out(self, drain: Drain) -> int:
+        """The ranks of a drain or a failure, as `ranks_for` gives them."""
+        if drain.is_failure:
+            return self.ranks_for("a failure", drain.targets, drain.device)
+        return self.ranks_for("a drain", drain.targets)
+
+    def ranks_for(self, what: str, targets: str, device: Device = None) -> int:
+        """The ranks of a hostlist or an idset, each of which must have the device.
 
         There are none if another cluster than the workload's own lacks any of them.
         """
         try:
-            return self._ranks_named(targets)
+            ranks = self._ranks_named(targets)
+            if device:
+                self._check_device(ranks, device)
+            return ranks
         except InputError as error:
             if self._its_own:
                 raise InputError(f"{what}: {error}") from None
             self.warnings.append(f"{what} is left out: {error}")
             return 0
+
+    def _check_device(self, ranks: int, device: tuple[str, str]) -> None:
+        present = self._idle.answer(0, report.devices_by_rank, idset.members(ranks))
+        for rank, devices in present.items():
+            if device not in devices:
+                host = self._resources.hosts[rank]
+                raise InputError(f"{quote(host)} has no device {quote(':'.join(device))}")
 
     def _ranks_named(self, targets: str) -> int:
         if targets.lstrip("[")[:1].isdigit() and targets not in self._ranks_of_host:

@@ -1,4 +1,4 @@
-"""What the cluster's owner does during a replay: drains, and advance reservations."""
+"""What befalls the cluster during a replay: drains, failures and advance reservations."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class Outage(NamedTuple):
     device: Device
     start: float
     end: float
+    is_failure: bool = False  # as in `Drain`
 
 
 class Booking(NamedTuple):
@@ -33,7 +34,7 @@ class Booking(NamedTuple):
 
 
 class Timetable:
-    """Applies drains and reservations as their times come. Call `apply` at each `next_time`."""
+    """Applies outages and reservations as their times come. Call `apply` at each `next_time`."""
 
     def __init__(
         self,
@@ -46,10 +47,11 @@ class Timetable:
         # Drains may overlap, so each rank counts those that are in force.
         self._drains: defaultdict[int, Counter[Device]] = defaultdict(Counter)
         self._reservations: list[AdvanceReservation] = []
+        self._failed: list[Outage] = []  # that `apply` has yet to return
         changes: list[tuple[float, Callable[[float], None]]] = []
         for outage in outages:
-            changes.append((outage.start, functools.partial(self._drain, outage, 1)))
-            changes.append((outage.end, functools.partial(self._drain, outage, -1)))
+            changes.append((outage.start, functools.partial(self._begin, outage)))
+            changes.append((outage.end, functools.partial(self._end, outage)))
         changes += [(made, functools.partial(self._reserve, it)) for made, it in bookings]
         self._to_come = sorted(changes, key=lambda change: change[0])[::-1]
         # From then on, only repeating reservations come and go.
@@ -60,15 +62,27 @@ class Timetable:
         """The time of the next change."""
         return self._to_come[-1][0] if self._to_come else math.inf
 
-    def apply(self, now: float) -> None:
-        """Make the changes that are due."""
+    def apply(self, now: float) -> list[Outage]:
+        """Make the changes that are due, and return the failures among them."""
         known = len(self._reservations)
         while self.next_time <= now:
             self._to_come.pop()[1](now)
         if len(self._reservations) > known:
             self._inventory.set_reservations([r for r in self._reservations if not r.is_over(now)])
+        failed, self._failed = self._failed, []
+        return failed
 
-    def _drain(self, outage: Outage, step: int, _: float) -> None:
+    def _begin(self, outage: Outage, _: float) -> None:
+        self._drain(outage, 1)
+        if outage.is_failure:
+            self._failed.append(outage)
+
+    def _end(self, outage: Outage, _: float) -> None:
+        self._drain(outage, -1)
+        if outage.is_failure:
+            self._inventory.set_repairs(dict.fromkeys(idset.members(outage.ranks), outage.end))
+
+    def _drain(self, outage: Outage, step: int) -> None:
         devices = {}
         for rank in idset.members(outage.ranks):
             self._drains[rank][outage.device] += step

@@ -16,6 +16,7 @@ MAX_JOBS = 10_000_000
 MAX_SECONDS = 1e12
 URGENCY = 16
 EXPEDITED = 31
+_ROUNDING = 1e-6  # seconds; a run that ends at the very moment of a checkpoint has saved it
 NO_RESERVATION = "their reservation is not in the replay, so they wait as other jobs do"
 
 
@@ -53,6 +54,14 @@ class Job(NamedTuple):
     standby: bool = False  # it is preemptible under some policy of those that are compared
     would_run: float | None = None  # in place of a runtime that a preemption cut short
     surplus: Surplus = Surplus()
+    startup: float = 0.0  # each run takes so long before it works; `runtime` is only the work
+    checkpoint: float = 0.0  # it saves after each so much work; 0 is never
+
+    def saved_in(self, seconds: float) -> float:
+        """The work that a run has saved once it has lasted so long."""
+        if not self.checkpoint:
+            return 0.0
+        return max(0.0, seconds - self.startup + _ROUNDING) // self.checkpoint * self.checkpoint
 
 
 class Drain(NamedTuple):
@@ -62,6 +71,7 @@ class Drain(NamedTuple):
     device: tuple[str, str] | None  # (type, name)
     start: float
     end: float
+    is_failure: bool = False  # it ends the jobs there, and its end is a repair
 
 
 class Reservation(NamedTuple):
@@ -124,6 +134,15 @@ def check_times(job: Job) -> None:
     """Refuse times that a replay cannot count with."""
     wait = job.recorded.wait if job.recorded else 0
     left = (job.recorded and job.recorded.left_after) or 0
-    for time in (job.submit, job.runtime, job.limit, job.overhead, wait, left):
+    for time in (
+        job.submit,
+        job.runtime,
+        job.limit,
+        job.overhead,
+        job.startup,
+        job.checkpoint,
+        wait,
+        left,
+    ):
         if not 0 <= time <= MAX_SECONDS:
             raise InputError(f"times must be from 0 to {MAX_SECONDS:g} seconds")

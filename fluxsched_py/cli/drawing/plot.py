@@ -26,7 +26,7 @@ _BARS = (
 _BARS_IF_ANY = (
     ("mean_leaves", "Leaves a multi-node job uses, mean", 1),
     ("mean_least_leaves", "Least leaves possible, mean", 1),
-    ("lost_gpu_hours", "GPU hours lost to preemption", 1),
+    ("lost_gpu_hours", "GPU hours lost to preemption and failures", 1),
 )
 _SERIES = {"gpus": "GPUs in use, %", "cores": "Cores in use, %", "pending": "Pending jobs"}
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))

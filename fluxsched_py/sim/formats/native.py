@@ -67,9 +67,10 @@ def read(data: Entry, folder: str) -> Workload:
     if "network" in data:
         with _inside("network"):
             workload.network = _network(data["network"])
-    for place, entry in enumerate(data.get("drained", ())):
-        with _inside(f"drained[{place}]"):
-            workload.drains.append(_drain(entry))
+    for key in ("drained", "failures"):
+        for place, entry in enumerate(data.get(key, ())):
+            with _inside(f"{key}[{place}]"):
+                workload.drains.append(_drain(entry)._replace(is_failure=key == "failures"))
     for place, entry in enumerate(data.get("reservations", ())):
         with _inside(f"reservations[{place}]"):
             workload.reservations.append(_reservation(entry))
@@ -141,7 +142,7 @@ def _kind(entry: object) -> object:
 
 
 def _seconds(entry: Entry, key: str) -> float:
-    value = entry.get(key, 0)
+    value = entry.get(key, 0.0)
     return value if isinstance(value, float) else values.duration(key, value)
 
 
@@ -247,4 +248,6 @@ def _job(entry: Entry, workload: Workload) -> Job:
         name="" if entry.get("name") is None else str(entry["name"]),
         overhead=_seconds(entry, "overhead"),
         recorded=recorded,
+        startup=_seconds(entry, "startup"),
+        checkpoint=_seconds(entry, "checkpoint"),
     )

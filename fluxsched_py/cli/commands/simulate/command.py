@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--standby", metavar="X", type=float,
         help="add standby jobs that ask for this share of the cluster, and turn preemption on",
     )  # fmt: skip
-    add("--by", choices=tables.BY, help="list the waits of each queue, user or job")
+    add("--by", choices=tables.BY, help="a row for each queue or user, or each run of a job")
     add("--plot", metavar="FILE", help="draw the comparison as PNG, SVG or PDF")
     add_table_options(parser, tables.FIELDS)
 
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
         plot.check(args.plot)
     scene, settings, skipped, warnings, notes = setup.read(args)
     warn(warnings)
-    results, summaries = _replay_all(scene, settings)
+    results, summaries = _replay_all(scene, settings, with_ranks=args.by == "job")
     first = next(iter(results.values()))
     all_runs = {name: list(metrics.runs.values()) for name, metrics in results.items()}
     rows, recorded = list(summaries), None
@@ -87,7 +87,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
     late = _surprises(summaries, recorded, scene)
     if args.plot:
         plot.draw(args.plot, rows, all_runs, first.began, first.size)
-    divided = tables.divided(args.by, all_runs, first.began) if args.by else None
+    divided = tables.divided(args.by, all_runs, first.began, first.size) if args.by else None
     size = scene.cluster.resources.nnodes
     if out.as_json:
         out.json(
@@ -111,7 +111,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
 
 
 def _replay_all(
-    scene: Scenario, settings: dict[str, Config]
+    scene: Scenario, settings: dict[str, Config], with_ranks: bool
 ) -> tuple[dict[str, Metrics], list[Row]]:
     results, summaries, total = {}, [], len(scene.jobs)
     gc.freeze()  # the workload would otherwise be walked by every full collection
@@ -122,7 +122,8 @@ def _replay_all(
     ) as progress:  # fmt: skip
         for name, chosen in settings.items():
             task, began = progress.add_task(printable(name), total=total), time.perf_counter()
-            results[name] = replay.under(chosen, scene, functools.partial(progress.advance, task))
+            advance = functools.partial(progress.advance, task)
+            results[name] = replay.under(chosen, scene, advance, with_ranks)
             progress.update(task, completed=total)
             seconds = round(time.perf_counter() - began, 2)
             summaries.append({"policy": name, **results[name].summary(), "replay_seconds": seconds})
@@ -140,13 +141,20 @@ def _surprises(summaries: list[Row], recorded: dict[str, Any] | None, scene: Sce
         name, hours = summary["policy"], summary["gpu_hours"]
         if summary["never_started"]:
             stuck = plural(summary["never_started"], "job")
-            found.append(f"{name}: {stuck} never started, as drains or reservations never end")
+            found.append(
+                f"{name}: {stuck} never started or restarted, as drains, failures or "
+                "reservations never end"
+            )
         if recorded and summary["refused"]:
             found.append(
                 f"{name}: {plural(summary['refused'], 'job')} that really ran cannot run here; "
                 "check the nodes, and --cpus-per-core if Slurm counted threads"
             )
-        ran_whole = as_recorded and summary["jobs"] == jobs and not summary["preempted"]
+        ran_whole = (
+            as_recorded
+            and summary["jobs"] == jobs
+            and not (summary["preempted"] or summary["failed"])
+        )
         if real and ran_whole and abs(hours - real) > _SAME_WORK * real:
             found.append(
                 f"{name}: the GPU hours are {hours / real:.0%} of those recorded, as jobs got "

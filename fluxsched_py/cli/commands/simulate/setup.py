@@ -49,7 +49,7 @@ def read(args: argparse.Namespace) -> Setup:
     built = _cluster(choice, workload, wiring, hosts, warnings)
     if not args.workload:
         workload = _generated(args, choice.groups)
-    scene = scenario.of(workload, built, queues, choice.its_own)
+    scene = scenario.of(workload, built, base, queues, choice.its_own)
     settings = _policies(args.policy or ["default"], table, queues, scene, warnings)
     scene = scene.with_standby_marked(settings.values())
     warnings += scene.warnings

@@ -7,7 +7,7 @@ from typing import Any
 
 from fluxsched_py.cli.text.times import span
 from fluxsched_py.sim import runs
-from fluxsched_py.sim.runs import Run
+from fluxsched_py.sim.runs import Run, Size
 
 Row = dict[str, Any]
 
@@ -23,16 +23,23 @@ def _hours(hours: float) -> str:
 _COLUMNS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "policy": ("policy", str),
     **{by: (by, str) for by in BY},
+    "run": ("run", int),
     "jobs": ("jobs", int),
     "refused": ("refused", int),
     "start": ("start", span),
+    "end": ("end", span),
+    "ranks": ("ranks", str),
     "wait": ("mean_wait", span),
     "p95_wait": ("p95_wait", span),
+    "worst_wait": ("worst_wait", span),
+    "weighted_wait": ("weighted_wait", span),
     "slowdown": ("mean_slowdown", "{:.2f}".format),
     "cores": ("core_utilisation", "{:.1%}".format),
     "gpus": ("gpu_utilisation", "{:.1%}".format),
     "gpu_hours": ("gpu_hours", _hours),
     "preempted": ("preempted", int),
+    "failed": ("failed", int),
+    "restarts": ("restarts", int),
     "lost_core_hours": ("lost_core_hours", _hours),
     "lost_gpu_hours": ("lost_gpu_hours", _hours),
     "reach": ("mean_reach", "{:.2f}".format),
@@ -47,18 +54,7 @@ FIELDS = tuple(_COLUMNS)
 
 def shown(summaries: Sequence[Row], every_field: bool) -> list[Row]:
     """The rows of the table. Unless the user names fields, those that say nothing are empty."""
-    quiet = set()
-    if not every_field:
-        quiet = {"lost_core_hours"}
-        if not any(summary["preempted"] for summary in summaries):
-            quiet |= {"preempted", "lost_gpu_hours"}
-        elif not any(summary["gpu_hours"] for summary in summaries):
-            quiet = {"lost_gpu_hours"}
-        # All policies replay the same work, so hours tell most beside a record or a loss.
-        if not any(s["policy"] == RECORDED or s["preempted"] for s in summaries) or not any(
-            summary["gpu_hours"] for summary in summaries
-        ):
-            quiet.add("gpu_hours")
+    quiet = set() if every_field else _saying_nothing(summaries)
     return [
         {
             name: None if name in quiet or summary.get(key) is None else form(summary[key])
@@ -68,20 +64,53 @@ def shown(summaries: Sequence[Row], every_field: bool) -> list[Row]:
     ]
 
 
-def divided(by: str, results: Mapping[str, Sequence[Run]], began: float) -> list[Row]:
-    """A row for each policy and each queue, user or job. Jobs are in the order of their starts."""
+def _saying_nothing(summaries: Sequence[Row]) -> set[str]:
+    def any_has(*keys: str) -> bool:
+        return any(summary.get(key) for summary in summaries for key in keys)
+
+    quiet = {key for key in ("run", "preempted", "failed", "restarts") if not any_has(key)}
+    has_losses, has_gpus = any_has("preempted", "failed"), any_has("gpu_hours")
+    if not has_losses or has_gpus:
+        quiet.add("lost_core_hours")
+    if not has_losses or not has_gpus:
+        quiet.add("lost_gpu_hours")
+    # All policies replay the same work, so hours tell most beside a record or a loss.
+    if not has_gpus or not (has_losses or any(s["policy"] == RECORDED for s in summaries)):
+        quiet.add("gpu_hours")
+    return quiet
+
+
+def divided(by: str, results: Mapping[str, Sequence[Run]], began: float, size: Size) -> list[Row]:
+    """A row for each policy and each queue, user or run of a job.
+
+    Runs are in the order of their starts.
+    """
     rows = []
     for policy, all_runs in results.items():
         if by == "job":
             for run in sorted(all_runs, key=lambda run: run.start):
-                whose = {"queue": run.job.ask.queue, "user": run.job.user, "job": run.job.name}
-                times = {"start": round(run.start - began, 3), "mean_wait": round(run.wait, 3)}
-                rows.append({"policy": policy, **whose, **times, **runs.work([run])})
+                rows.append({"policy": policy, **_of_run(run, began)})
             continue
         groups: dict[str, list[Run]] = {}
         for run in all_runs:
             groups.setdefault(run.job.user if by == "user" else run.job.ask.queue, []).append(run)
         for name, some in groups.items():
-            figures = {"jobs": len(some), **runs.waiting(some), **runs.work(some)}
+            figures = {"jobs": runs.counted(some), **runs.waiting(some, size), **runs.work(some)}
             rows.append({"policy": policy, by: name, **figures})
     return rows if by == "job" else sorted(rows, key=lambda row: str(row[by]))
+
+
+def _of_run(run: Run, began: float) -> Row:
+    work = runs.work([run])
+    del work["restarts"]  # the run's number says it
+    return {
+        "queue": run.job.ask.queue,
+        "user": run.job.user,
+        "job": run.job.name,
+        "run": run.number,
+        "start": round(run.start - began, 3),
+        "end": round(run.end - began, 3),
+        "ranks": run.ranks,
+        "mean_wait": round(run.wait, 3),
+        **work,
+    }
