@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from fluxsched_py import values
@@ -51,6 +51,8 @@ class Drains:
         self._texts: dict[int, str] = {}  # each rank's entries as JSON, so that a commit is quick
         self._absent: list[Entry] = []  # for hosts that the instance lacks now
         self._unused = ""  # those and the entries that name no device, as JSON to store again
+        # Is told the time of each change, and all the entries of the ranks that it touched.
+        self.changed: Callable[[Mapping[int, list[Entry]], float], None] = lambda *_: None
         self._load()
 
     def _load(self) -> None:
@@ -125,6 +127,7 @@ class Drains:
         self._on_rank.update(entries)
         self._texts = texts
         self._inventory.set_drained(drained)
+        self.changed({rank: list(some.values()) for rank, some in entries.items()}, now)
         changed = [] if reason is None else list(names)
         return {"holders": (yield from self._service.ask(report.drained_holders, changed))}
 

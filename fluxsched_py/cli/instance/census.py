@@ -24,12 +24,12 @@ class Group(NamedTuple):
     within: str = ""  # of a domain of the network: the one above it
 
 
-def pages(instance: Instance, method: str) -> Iterator[Json]:
+def pages(instance: Instance, method: str, **request: object) -> Iterator[Json]:
     """Yield every page of an answer that the scheduler gives in pages."""
-    page = instance.scheduler(method)
+    page = instance.scheduler(method, request)
     yield page
     while page["next"] is not None:
-        page = instance.scheduler(method, {"after": page["next"]})
+        page = instance.scheduler(method, {**request, "after": page["next"]})
         yield page
 
 
