@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import errno
 import gc
-import json
 import math
-import re
 import time
 from typing import Any, NoReturn
 
 from flux.brokermod import BrokerModule
-from flux.job import JobID
 
-from fluxsched_py import config, values
+from fluxsched_py import config
 from fluxsched_py.broker import (
     access,
     containment,
-    default_limits,
-    journal,
     nesting,
     queries,
     recovery,
@@ -31,6 +26,8 @@ from fluxsched_py.broker.clock import LONGEST_SLEEP, Clock
 from fluxsched_py.broker.collector import Collector
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
+from fluxsched_py.broker.feasibility import Feasibility
+from fluxsched_py.broker.job_requests import JobRequests
 from fluxsched_py.broker.network import NetworkKeeper
 from fluxsched_py.broker.overviews import Overviews
 from fluxsched_py.broker.preemption import Preemptions
@@ -40,7 +37,6 @@ from fluxsched_py.broker.service import Answerer, Inquiry, Service
 from fluxsched_py.broker.stats import Stats
 from fluxsched_py.broker.tasks import Outcome
 from fluxsched_py.engine import (
-    MAX_JOB_ID,
     Annotate,
     Answer,
     Cancelled,
@@ -50,10 +46,8 @@ from fluxsched_py.engine import (
     Inventory,
     JobspecReader,
     Preempt,
-    Refusal,
     Spare,
     Start,
-    Verdict,
     Warn,
     record,
     report,
@@ -62,8 +56,6 @@ from rlite import idset, rset
 from rlite.errors import InputError
 from rlite.words import shorten
 
-_JOB_ID = re.compile(rb'"id":\s*([0-9]+)')
-_ID_AND_PRIORITY = re.compile(rb"\[\s*([0-9]{1,20})\s*,\s*(-?[0-9]{1,20})\s*\]")
 _GATHER = 0.002  # seconds for which requests gather between passes while a commit is under way
 
 
@@ -78,7 +70,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         except InputError as error:
             self._refuse_to_load(str(error))
         self.log.level = self.config.log_level
-        self.reader, self.stats = JobspecReader(), Stats()
+        self.stats = Stats()
         self._timer = handle.timer_watcher_create(0.0, self._tick)
         self._armed_for = math.inf
 
@@ -103,7 +95,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self._listen()
         self.handle.rpc("job-manager.sched-ready", {"mode": "unlimited"}).get()
         recovery.catch_up(self.handle, self.engine, recovered)
-        self._journal = journal.watch(self.handle, self.log, self._job_over, self._prolog_ended)
+        self.jobs.watch_journal()
         self._collector = Collector()
         self._wake()
         super().run()
@@ -131,6 +123,9 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.drains = Drains(handle, self.inventory, self.service, self.log, self.discovery.uuids)
         self.reservations = Reservations(handle, self.inventory, self.service, self.log)
         self.network = NetworkKeeper(handle, self.inventory, self.parent, self.log, self._handled)
+        reader = JobspecReader()
+        self.jobs = JobRequests(handle, self.engine, reader, self.allocations, self.log, self._wake)
+        self.feasibility = Feasibility(self.engine, self.inventory, reader, self.discovery)
         self._configure(self._table, self.config)
         self._update(first)
         self.network.load(self.config.network)
@@ -139,6 +134,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _configure(self, table: dict[str, Any], settings: config.Config) -> None:
         self._table, self.config = table, settings
+        self.jobs.table = self.feasibility.table = table
         self.log.level = settings.log_level
         settings = containment.applied(settings, table, self.log)
         private = bool(table.get("access", {}).get("private-mode"))
@@ -178,16 +174,12 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _listen(self) -> None:
         service, engine, stats = self.service, self.engine, self.stats
-        service.listen("sched.alloc", self._alloc)
-        service.listen("sched.free", self._free)
-        service.listen("sched.cancel", self._cancel)
-        service.listen("sched.prioritize", self._prioritize)
-        service.answer("sched.expiration", self._expiration)
+        self.jobs.listen(service)
         service.answer("sched.topo-network-reload", lambda *_: self.network.reload())
         service.answer(f"{self.name}.config-reload", self._reload)
         service.answer(f"{self.name}.stats-clear", lambda *_: stats.clear(engine))
         questions: dict[str, Answerer] = {
-            "feasibility.check": self._check,
+            "feasibility.check": self.feasibility.check,
             "sched.resource-status": lambda *_: Inquiry(report.resource_status),
             "sched.topo-status": lambda *_: Inquiry(report.cluster_status, (), self._status),
             "sched.topo-network": lambda *_: Inquiry(report.network_status, (), self._with_notes),
@@ -260,92 +252,6 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.allocations.confirm(batch)
         self.allocations.flush(time.time())
         self._handled(began)
-
-    def _alloc(self, message: Any) -> None:
-        text, ticket = wire.payload(message), wire.envelope(message)
-        try:
-            request = wire.decode(text)
-            jobid = values.integer("id", request["id"], 0, MAX_JOB_ID)
-            ask, duration = self.reader.read(request.get("jobspec"))
-        except InputError as error:
-            found = _JOB_ID.search(text)
-            if not found:
-                raise
-            self.allocations.deny(Deny(int(found[1]), ticket, str(error)))
-            return
-        may_be_cut = default_limits.may_be_default(self._table, ask, duration)
-        if may_be_cut and default_limits.was_filled_in(self.handle, jobid):
-            ask = ask._replace(open_ended=True)
-        priority, submitted = int(request["priority"]), request["t_submit"] + 0.0
-        if not math.isfinite(submitted):
-            raise InputError("t_submit is not a time")
-        self.engine.submit(jobid, ask, duration, priority, submitted, request["userid"], ticket)
-
-    def _job_over(self, jobid: int) -> None:
-        self.engine.job_over(jobid)
-        self._wake()
-
-    def _prolog_ended(self, jobid: int, when: float) -> None:
-        percent = self._table.get("exec", {}).get("max-start-delay-percent", 25)
-        self.engine.prolog_ended(jobid, when, percent / 100)
-        self._wake()
-
-    def _free(self, message: Any) -> None:
-        request = json.loads(wire.payload(message))
-        final = request.get("final", "R" not in request)
-        self.engine.free(int(request["id"]), None if final else rset.decode(request["R"]).ranks)
-
-    def _cancel(self, message: Any) -> None:
-        self.engine.cancel(int(wire.decode(wire.payload(message))["id"]), may_return=True)
-
-    def _prioritize(self, message: Any) -> None:
-        """Pass new priorities to the engine.
-
-        The message may name every pending job, so the engine reads the pairs as it comes to them.
-        """
-        pairs = _ID_AND_PRIORITY.finditer(wire.payload(message))
-        self.engine.prioritize((int(pair[1]), int(pair[2])) for pair in pairs)
-
-    def _expiration(self, request: dict[str, Any], _: Any) -> Inquiry:
-        expiration = request.get("expiration")
-        if not isinstance(expiration, (int, float)) or not 0 <= expiration < math.inf:
-            raise InputError("expiration must be a time, or 0 for none")
-        jobid = values.integer("id", request.get("id"), 0, MAX_JOB_ID)
-
-        def apply(refusal: str) -> None:
-            if refusal:  # the job manager does not pass the cause on
-                self.log.notice(wire.printable(f"{JobID(jobid).f58} is not extended: {refusal}"))
-                raise InputError(refusal)
-            self.engine.set_expiration(jobid, expiration)
-
-        return Inquiry(report.extension_refusal, (jobid, expiration), apply, urgent=True)
-
-    def _check(self, request: dict[str, Any], message: Any) -> Inquiry | None:
-        ask, duration = self.reader.read(request.get("jobspec"))
-        if ask.options.reservation:
-            user = request.get("userid")
-            limit = 0 if default_limits.may_be_default(self._table, ask, duration) else duration
-            self.inventory.admit(ask.options.reservation, user, limit, time.time())
-        verdict = self.engine.known_verdict(ask)
-        if verdict is None:
-            # Flux's validator asks as the owner, for whoever has submitted the job.
-            user = request.get("userid") if access.guest(message) is None else None
-            user = user if isinstance(user, int) else None
-            return Inquiry(report.verdict, (ask,), self._refuse_if_infeasible, True, user)
-        self._refuse_if_infeasible(verdict)
-        return None
-
-    def _refuse_if_infeasible(self, verdict: Verdict) -> None:
-        # While topologies are coming in, a job gets the benefit of the doubt.
-        if isinstance(verdict, Refusal) and not (verdict.doubtful and self._in_doubt()):
-            raise OSError(errno.EOVERFLOW if verdict.request else errno.EINVAL, verdict.reason)
-
-    def _in_doubt(self) -> bool:
-        ranks, unknown = self.inventory.ranks, self.inventory.unknown
-        return self.discovery.busy or any(
-            not group.ranks & ranks & ~unknown and group.ranks & unknown
-            for group in self.inventory.resources.groups
-        )
 
     def _reload(self, request: dict[str, Any], _: Any) -> Outcome:
         settings = site.read(request, self.args)

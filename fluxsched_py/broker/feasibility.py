@@ -1,0 +1,51 @@
+"""Refuse a job at submission if it could never run."""
+
+from __future__ import annotations
+
+import errno
+import time
+from typing import Any
+
+from fluxsched_py.broker import access, default_limits
+from fluxsched_py.broker.discovery import Discovery
+from fluxsched_py.broker.service import Inquiry
+from fluxsched_py.engine import Engine, Inventory, JobspecReader, Refusal, Verdict, report
+
+
+class Feasibility:
+    """The service that Flux's validator and `flux update` ask."""
+
+    def __init__(
+        self, engine: Engine, inventory: Inventory, reader: JobspecReader, discovery: Discovery
+    ) -> None:
+        self._engine, self._inventory = engine, inventory
+        self._reader, self._discovery = reader, discovery
+        self.table: dict[str, Any] = {}  # Flux's whole config
+
+    def check(self, request: dict[str, Any], message: Any) -> Inquiry | None:
+        """Answer `feasibility.check`. A refusal is an error."""
+        ask, duration = self._reader.read(request.get("jobspec"))
+        if ask.options.reservation:
+            user = request.get("userid")
+            limit = 0 if default_limits.may_be_default(self.table, ask, duration) else duration
+            self._inventory.admit(ask.options.reservation, user, limit, time.time())
+        verdict = self._engine.known_verdict(ask)
+        if verdict is None:
+            # Flux's validator asks as the owner, for whoever has submitted the job.
+            user = request.get("userid") if access.guest(message) is None else None
+            user = user if isinstance(user, int) else None
+            return Inquiry(report.verdict, (ask,), self._refuse_if_infeasible, True, user)
+        self._refuse_if_infeasible(verdict)
+        return None
+
+    def _refuse_if_infeasible(self, verdict: Verdict) -> None:
+        # While topologies are coming in, a job gets the benefit of the doubt.
+        if isinstance(verdict, Refusal) and not (verdict.doubtful and self._in_doubt()):
+            raise OSError(errno.EOVERFLOW if verdict.request else errno.EINVAL, verdict.reason)
+
+    def _in_doubt(self) -> bool:
+        ranks, unknown = self._inventory.ranks, self._inventory.unknown
+        return self._discovery.busy or any(
+            not group.ranks & ranks & ~unknown and group.ranks & unknown
+            for group in self._inventory.resources.groups
+        )
