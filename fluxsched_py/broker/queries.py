@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fluxsched_py import values
 from fluxsched_py.broker.service import Inquiry
-from fluxsched_py.engine import MAX_JOB_ID, MAX_PRIORITY, Inventory, JobspecReader, report
+from fluxsched_py.engine import MAX_JOB_ID, MAX_PRIORITY, Ask, Inventory, JobspecReader, report
 from fluxsched_py.values import Json
 from rlite import hostlist, idset
 from rlite.errors import InputError, quote
@@ -47,11 +47,15 @@ def why(request: Json) -> Inquiry:
     return Inquiry(report.why, (jobid,), with_user)
 
 
-def explain(request: Json, user: int | None) -> Inquiry:
-    """Ask for a dry run of a user's job. The user is None for the instance owner."""
+def supposed_job(request: Json) -> tuple[Ask, float, int]:
+    """The ask, the duration and the priority of the job in a request for a dry run."""
     ask, duration = JobspecReader().read(request.get("jobspec"))
     if ask.options.reservation and request.get("default_limit"):
         ask = ask._replace(open_ended=True)
     priority = request.get("priority", DEFAULT_PRIORITY)
-    priority = values.integer("priority", priority, 0, MAX_PRIORITY)
-    return Inquiry(report.dry_run, (ask, duration, priority, user))
+    return ask, duration, values.integer("priority", priority, 0, MAX_PRIORITY)
+
+
+def explain(request: Json, user: int | None) -> Inquiry:
+    """Ask for a dry run of a user's job. The user is None for the instance owner."""
+    return Inquiry(report.dry_run, (*supposed_job(request), user))

@@ -178,7 +178,7 @@ class Reservations:
             now, known, found = time.time(), self._inventory.reservations, []
             names = sorted(name for name in known if name > after and only in (None, name))
             for name in itertools.islice(names, _PAGE):
-                period, users = known[name].period_at(now), known[name].users
+                period = known[name].period_at(now)
                 if period:
                     found.append(
                         {
@@ -186,7 +186,7 @@ class Reservations:
                             **self._booked[name].entry,
                             **booking.write(known[name]),
                             "ranks": idset.encode(known[name].ranks),
-                            "maintenance": not users,
+                            "maintenance": known[name].maintenance,
                             "next_start": period.start,
                             "next_end": period.end,
                             "pending": waiting.get(name, 0),

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 import math
-import pwd
 import time
 from datetime import datetime, timedelta, tzinfo
 
 from fluxsched_py import values
-from fluxsched_py.broker import queue_defaults
+from fluxsched_py.broker import name_service, queue_defaults
 from fluxsched_py.cli.inputs import start_time
 from fluxsched_py.cli.instance.live import Instance
 from fluxsched_py.cli.instance.reservations import listed
@@ -30,6 +29,8 @@ _FIELDS = (
     "repeat",
     "nnodes",
     "users",
+    "groups",
+    "banks",
     "overlap",
     "pending",
     "hosts",
@@ -41,6 +42,8 @@ _SETTINGS = (
     "nodes",
     "among",
     "users",
+    "groups",
+    "banks",
     "repeat",
     "overlap",
     "replace",
@@ -66,9 +69,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="so many nodes that are close in the network",
     )  # fmt: skip
     add("--among", metavar="LIST", help="with -N: choose only from these hosts or ranks")
-    add(
-        "--users", metavar="USER,...", help="who may enter it; with none it is a maintenance window"
-    )
+    add("--users", metavar="USER,...", help="who may enter it; for nobody, it is for maintenance")
+    add("--groups", metavar="GROUP,...", help="Unix groups whose members may enter it")
+    add("--banks", metavar="BANK,...", help="flux-accounting's banks whose jobs may enter it")
     add("--repeat", choices=tuple(REPEATS), help="at the same local time")
     add(
         "--overlap", choices=("wait", "preempt"),
@@ -117,7 +120,9 @@ def _request(args: argparse.Namespace) -> Json:
         "hosts": args.hosts,
         "nnodes": None if args.nodes is None else values.integer("-N", args.nodes),
         "among": args.among,
-        "users": None if args.users is None else list(map(_user, args.users.split(","))),
+        "users": _ids(name_service.USER, args.users),
+        "groups": _ids(name_service.GROUP, args.groups),
+        "banks": None if args.banks is None else args.banks.split(","),
         "repeat": args.repeat,
         "overlap": args.overlap,
         "replace": args.replace,
@@ -128,14 +133,17 @@ def _request(args: argparse.Namespace) -> Json:
     return {**request, "clock_changes": changes}
 
 
-def _user(name: str) -> int:
-    name = name.strip()
-    if name.isascii() and name.isdecimal():
-        return values.integer("a user id", name, 0)
-    try:
-        return pwd.getpwnam(name).pw_uid
-    except (KeyError, ValueError):
-        raise InputError(f"unknown user {quote(name)}") from None
+def _ids(kind: str, names: str | None) -> list[int] | None:
+    return None if names is None else [_id(kind, name.strip()) for name in names.split(",")]
+
+
+def _id(kind: str, name: str) -> int:
+    if name_service.is_id(name):
+        return values.integer(f"a {kind} id", name, 0)
+    found = name_service.ids([(kind, name)])[kind, name]
+    if found is None:
+        raise InputError(f"unknown {kind} {quote(name)}")
+    return found
 
 
 def clock_changes(start: float, repeat: str, zone: tzinfo | None = None) -> list[list[float]]:
@@ -153,7 +161,9 @@ def clock_changes(start: float, repeat: str, zone: tzinfo | None = None) -> list
 
 def _users(entry: Json) -> str:
     names = ",".join(map(output.user_name, entry["users"]))
-    return "(maintenance)" if entry["maintenance"] else names or output.user_name(None)
+    if names or entry["groups"] or entry["banks"]:
+        return names
+    return "(maintenance)" if entry["maintenance"] else output.user_name(None)
 
 
 def _list(entries: list[Json], name: str | None, out: Output) -> None:
@@ -170,6 +180,8 @@ def _list(entries: list[Json], name: str | None, out: Output) -> None:
             "end": exact(entry["next_end"]),
             "nnodes": idset.count(idset.decode(entry["ranks"])),
             "users": _users(entry),
+            "groups": ",".join(map(output.group_name, entry["groups"])),
+            "banks": ",".join(entry["banks"]),
         }
         for entry in entries
     ]
@@ -182,7 +194,7 @@ def _describe(entry: Json, shares: list[Json], table: Json, out: Output) -> None
     out.line("reserved", f"{entry['name']}: {nodes}, {entry['hosts']}")
     out.line("from", exact(entry["next_start"]))
     out.line("until", f"{exact(entry['next_end'])} ({lasts})")
-    out.line("for", "maintenance" if entry["maintenance"] else _users(entry))
+    out.line("for", output.entrants(entry))
     for other in sorted(shares, key=lambda it: it["time"])[: output.SCREENFUL]:
         out.line("overlaps", f"{other['name']}, first at {exact(other['time'])}")
     if len(shares) > output.SCREENFUL:

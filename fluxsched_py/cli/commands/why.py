@@ -61,7 +61,9 @@ def run(args: argparse.Namespace, out: Output) -> None:
         answer = {} if reason else with_window(instance, instance.scheduler("why", {"id": jobid}))
     answer.pop("user", None)
     if not answer.pop("queued", False):
-        answer = {"reason": reason or "it has not reached the scheduler yet"}
+        # A job whose user is still being looked up is not in the queue, but has an annotation.
+        noted = job.get("annotations", {}).get("sched", {}).get("reason_pending")
+        answer = {"reason": reason or noted or "it has not reached the scheduler yet"}
     answer = {"id": jobid, "jobid": job_name(jobid), "state": state, **worded(answer)}
     if out.as_json:
         out.json(answer)

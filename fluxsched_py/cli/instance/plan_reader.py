@@ -55,7 +55,9 @@ def read(instance: Instance, nodes: Census, only: set[int] | None, span: float) 
 def _reservation(entry: Json, now: float, end: float) -> Json:
     periods = itertools.takewhile(lambda it: it.start < end, booking.read(entry, 0).periods(now))
     return {
-        **{key: entry[key] for key in ("name", "maintenance", "users", "repeat")},
+        **{
+            key: entry[key] for key in ("name", "maintenance", "users", "groups", "banks", "repeat")
+        },
         "periods": [{"start": period.start, "end": period.end} for period in periods],
         "parts": [{"ranks": entry["ranks"]}],
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import grp
 import io
 import json
 import os
@@ -58,6 +59,25 @@ def user_name(userid: int | None) -> str:
         return pwd.getpwuid(userid).pw_name
     except (KeyError, OverflowError):
         return str(userid)
+
+
+def group_name(gid: int) -> str:
+    """A Unix group's name, or the number if this host does not know it."""
+    try:
+        return grp.getgrgid(gid).gr_name
+    except (KeyError, OverflowError):
+        return str(gid)
+
+
+def entrants(reservation: Mapping[str, Any]) -> str:
+    """Whom a listed reservation is for."""
+    lists = (
+        ("", list(map(user_name, reservation["users"]))),
+        ("group ", list(map(group_name, reservation["groups"]))),
+        ("bank ", reservation["banks"]),
+    )
+    named = "; ".join(kind + ",".join(names) for kind, names in lists if names)
+    return "maintenance" if reservation["maintenance"] else named or user_name(None)
 
 
 def cost_text(cost: Mapping[str, Any]) -> str:

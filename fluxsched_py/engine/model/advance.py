@@ -15,7 +15,7 @@ _LEAPS = 32  # two that have not met after so many periods never do, until the c
 
 
 class AdvanceReservation(NamedTuple):
-    """Nodes set aside for some users for a time. With no users it is a maintenance window."""
+    """Nodes set aside for some users for a time. One for nobody is a maintenance window."""
 
     name: str
     start: float  # of its first period
@@ -27,6 +27,13 @@ class AdvanceReservation(NamedTuple):
     preempts: bool = False  # other jobs may run up to each start, and are ended then
     # From each of these times on, periods start so many seconds later, to keep their local time.
     clock_changes: tuple[tuple[float, float], ...] = ()
+    groups: tuple[int, ...] = ()  # the ids of Unix groups whose members may enter it too
+    banks: tuple[str, ...] = ()  # and the banks whose jobs may
+
+    @property
+    def maintenance(self) -> bool:
+        """Whether it is a maintenance window."""
+        return not (self.users or self.groups or self.banks)
 
     @property
     def interval(self) -> float:
@@ -39,7 +46,7 @@ class AdvanceReservation(NamedTuple):
 
         The one with the greater number keeps the other's jobs off the node.
         """
-        return 0 if self.users else 1 if self.repeat else 2
+        return 0 if not self.maintenance else 1 if self.repeat else 2
 
     def is_over(self, time: float) -> bool:
         """Whether the reservation has no period left at a time."""
@@ -48,7 +55,7 @@ class AdvanceReservation(NamedTuple):
     def lacks_nodes(self, lost: int) -> bool:
         """Whether it should get other nodes. A window keeps its own, which are drained for work."""
         is_short = bool(self.ranks & lost) or idset.count(self.ranks) < self.nnodes
-        return bool(self.nnodes and self.users) and is_short
+        return bool(self.nnodes) and not self.maintenance and is_short
 
     def may_meet(self, other: AdvanceReservation) -> bool:
         """Whether it may be booked on a node that another has for some of the same time.
@@ -56,8 +63,8 @@ class AdvanceReservation(NamedTuple):
         A window may lie over anything. A reservation for users may be booked around a window, but
         not so that the window takes its start or its end, or the same hours time and again.
         """
-        if not self.users or other.users:
-            return not self.users
+        if self.maintenance or not other.maintenance:
+            return self.maintenance
         if self.repeat:
             return not other.repeat
         end = self.start + self.duration

@@ -13,7 +13,7 @@ from rlite import hostlist, idset
 from rlite.errors import InputError, quote
 from rlite.words import plural
 
-MAX_USERS = 4096
+MAX_USERS = 4096  # and as many groups, and banks
 MAX_CLOCK_CHANGES = 256
 LAST_TIME = 2.0**35  # about the year 3000
 JUST_PAST = 10.0  # seconds; a start that recent is taken for now
@@ -74,6 +74,8 @@ def read(entry: Entry, ranks: int) -> AdvanceReservation:
     if duration > REPEATS.get(repeat, math.inf):
         raise InputError(f"a {repeat} reservation would overlap itself: its duration is too long")
     users = [values.integer("user", it, 0, _MAX_USER) for it in _list(entry, "users", MAX_USERS)]
+    groups = [values.integer("group", it, 0, _MAX_USER) for it in _list(entry, "groups", MAX_USERS)]
+    banks = [values.text("a bank", it) for it in _list(entry, "banks", MAX_USERS)]
     changes = _list(entry, "clock_changes", MAX_CLOCK_CHANGES)
     return AdvanceReservation(
         name,
@@ -85,17 +87,24 @@ def read(entry: Entry, ranks: int) -> AdvanceReservation:
         repeat,
         values.choice("overlap", entry.get("overlap", "wait"), ("wait", "preempt")) == "preempt",
         tuple(sorted(map(_clock_change, changes))),
+        tuple(dict.fromkeys(groups)),
+        tuple(dict.fromkeys(banks)),
     )
 
 
 def write(reservation: AdvanceReservation) -> Entry:
-    """A reservation as an entry, without the keys for its nodes."""
+    """A reservation as an entry, without the keys for its nodes.
+
+    A release that knows no groups or banks keeps their keys, and lets in only the users.
+    """
     return {
         "name": reservation.name,
         "start": reservation.start,
         "duration": reservation.duration,
         "nnodes": reservation.nnodes,
         "users": list(reservation.users),
+        "groups": list(reservation.groups),
+        "banks": list(reservation.banks),
         "repeat": reservation.repeat,
         "overlap": "preempt" if reservation.preempts else "wait",
         "clock_changes": [list(change) for change in reservation.clock_changes],

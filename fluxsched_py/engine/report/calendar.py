@@ -70,7 +70,7 @@ def fit_in(
     allowed, refused = list[Clash](), list[Clash]()
     for clash in (yield from clashes(situation, wanted, others)):
         may_meet = wanted.may_meet(clash.other)
-        if old and not (may_meet or clash.other.users) and old.ranks & clash.other.ranks:
+        if old and not may_meet and clash.other.maintenance and old.ranks & clash.other.ranks:
             may_meet = bool((yield from clashes(situation, old, [clash.other])))
         (allowed if may_meet else refused).append(clash)
         if situation.meter.spend(10):
@@ -128,7 +128,7 @@ def mended(
         old = current[name]
         taken = yield from clashes(situation, old, current.values())
         ranks = old.ranks & ~lost
-        for avoided in (taken, [clash for clash in taken if clash.other.users]):
+        for avoided in (taken, [clash for clash in taken if not clash.other.maintenance]):
             ranks = yield from choose_nodes(situation, old._replace(ranks=ranks), allowed, avoided)
         if ranks & ~old.ranks:
             # A lost node for which there is no other stays, since it may come back.

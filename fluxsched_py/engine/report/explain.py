@@ -37,13 +37,19 @@ def verdict(situation: Situation, ask: Ask) -> Steps[Verdict]:
 
 
 def dry_run(
-    situation: Situation, ask: Ask, duration: float, priority: int, user: int | None = None
+    situation: Situation,
+    ask: Ask,
+    duration: float,
+    priority: int,
+    user: int | None = None,
+    bank: str = "",
 ) -> Steps[Json]:
     """What would happen to a job that was submitted now."""
     try:
         if ask.options.reservation:
             limit = 0 if ask.open_ended else duration
-            situation.cluster.inventory.admit(ask.options.reservation, user, limit, situation.now)
+            known = situation.cluster.inventory
+            known.admit(ask.options.reservation, user, limit, situation.now, bank)
     except InputError as error:
         return {"outcome": "never", "reason": str(error)}
     found = yield from situation.judge.verdict(ask, True)

@@ -98,9 +98,10 @@ def _may_enter(situation: Situation, job: PendingJob, start: float) -> Steps[str
     periods, ranks = [], job.job_class.eligible_ranks.bits()
     for period in () if job.stay.reservation else situation.calendar.periods.values():
         reservation = period.reservation
-        if period.start < start and reservation.ranks & ranks and job.user in reservation.users:
+        is_useful = period.start < start and reservation.ranks & ranks
+        if is_useful and situation.cluster.inventory.is_for(reservation, job.user, ""):
             periods.append(period)
-        if situation.meter.spend(1 + len(reservation.users) // 50):
+        if situation.meter.spend(1 + (len(reservation.users) + len(reservation.groups)) // 50):
             yield
     return min(periods).reservation.name if periods else None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from fluxsched_py.config import Config
@@ -56,6 +56,8 @@ class Inventory:
         # Stored reservations that cannot be read, by name. None is when not even the names can be.
         self.unread_reservations: frozenset[str] | None = frozenset()
         self.owner: int | None = None  # the user who may enter any of them
+        self.groups_of: dict[int, frozenset[int]] = {}  # the Unix groups of users
+        self.banks_of: Mapping[int, Collection[str]] = {}  # those that flux-accounting vouches for
         self.revision = 0  # counts the changes
 
     def snapshot(self) -> Inventory:
@@ -126,7 +128,29 @@ class Inventory:
         self.unread_reservations = names
         self.revision += 1
 
-    def admit(self, name: str, user: int | None, duration: float, now: float) -> None:
+    def set_groups(self, user: int, groups: frozenset[int]) -> None:
+        """Say which Unix groups a user is in."""
+        if groups != self.groups_of.get(user):
+            self.groups_of = {**self.groups_of, user: groups}
+            self.revision += 1
+
+    def set_banks(self, banks_of: Mapping[int, Collection[str]]) -> None:
+        """Say which banks each user has."""
+        if banks_of is not self.banks_of:
+            self.banks_of = banks_of
+            self.revision += 1
+
+    def is_for(self, reservation: AdvanceReservation, user: int, bank: str) -> bool:
+        """Whether a reservation names a job's user, a group of theirs or their job's bank."""
+        return (
+            user in reservation.users
+            or not self.groups_of.get(user, frozenset()).isdisjoint(reservation.groups)
+            or (bank in reservation.banks and bank in self.banks_of.get(user, ()))
+        )
+
+    def admit(
+        self, name: str, user: int | None, duration: float, now: float, bank: str = ""
+    ) -> None:
         """Raise InputError unless a job may enter a reservation. A duration of 0 is no limit.
 
         A job may wait for one that cannot be read. It is admitted again once that can be.
@@ -136,8 +160,10 @@ class Inventory:
             if self.unread_reservations is None or name in self.unread_reservations:
                 return
             raise InputError(f"topo.reservation: {unknown('reservation', name, self.reservations)}")
-        if user not in (None, self.owner, *reservation.users):
-            whom = "other users" if reservation.users else "maintenance"
+        if user is not None and user != self.owner and not self.is_for(reservation, user, bank):
+            whom = "maintenance" if reservation.maintenance else "other users"
+            if bank in reservation.banks:
+                whom += f": flux-accounting does not vouch for your bank {quote(bank)}"
             raise InputError(f"reservation {quote(name)} is for {whom}")
         if reservation.is_over(now):
             raise InputError(f"reservation {quote(name)} has ended")

@@ -17,7 +17,7 @@ from fluxsched_py.cli.drawing.timeline import Booking, Part, Timeline
 from fluxsched_py.cli.instance import census, plan_reader
 from fluxsched_py.cli.instance.census import Census
 from fluxsched_py.cli.instance.live import Instance
-from fluxsched_py.cli.text.output import SCREENFUL, Output, job_name, user_name
+from fluxsched_py.cli.text.output import SCREENFUL, Output, entrants, job_name, user_name
 from fluxsched_py.cli.text.times import clock
 from fluxsched_py.values import Json
 from rlite import hostlist
@@ -85,8 +85,7 @@ def _reserved(plan: Json) -> Iterator[tuple[Json, str]]:
 
 
 def _purpose(reservation: Json) -> str:
-    users = shorten(",".join(map(user_name, reservation["users"])), 24)
-    return "maintenance" if reservation["maintenance"] else users or user_name(None)
+    return shorten(entrants(reservation), 24)
 
 
 def _bookings(plan: Json, nodes: Census) -> Iterator[Booking]:
