@@ -32,12 +32,13 @@ def prolonged(jobs: Sequence[Job], grace: float) -> tuple[list[Job], list[str]]:
     horizon = max((run.end for run in runs.recorded(jobs)), default=0.0) + grace + 1
     found, flaws = [], Counter[str]()
     for job in jobs:
-        past = job.recorded
-        if past and past.preempted and not past.for_reservation:
+        past = job.recorded and job.recorded.last
+        if past and past.preempted and not (past.for_reservation or past.failed):
             flaw = _RAN_AGAIN if past.ran_again else _RUNS_ON if job.standby else _NOT_STANDBY
             flaws[flaw] += 1
             if flaw == _RUNS_ON:
-                length = job.limit or horizon - job.submit - past.wait
-                job = job._replace(would_run=max(job.runtime, length))
+                last = runs.recorded([job])[-1]
+                more = (last.start + job.limit if job.limit else horizon) - last.end
+                job = job._replace(would_run=job.runtime + max(0.0, more))
         found.append(job)
     return found, flaw_lines(flaws)

@@ -71,7 +71,8 @@ class _Attempt:
     ranks: int = 0  # worked out only if a failure or a row may need them
     is_warned: bool = False  # its nodes are wanted, so a failure wins it no claim to them
     restarts: bool = False  # it was cut short, and will be submitted again
-    lost: int = 0  # the ranks that it lost, if that restart is to keep its place
+    keeps_place: bool = False  # in that restart
+    lost: int = 0  # the ranks that have failed under it
 
 
 def under(
@@ -85,7 +86,7 @@ def under(
     inventory.owner = scenario.owner
     engine = Engine(inventory, annotate=False)
     site = _Site(
-        Timetable(engine, inventory, scenario.outages, scenario.bookings),
+        Timetable(engine, inventory, scenario.outages, scenario.repairs, scenario.bookings),
         Exposure(engine, scenario.outages)
         if any(it.is_failure for it in scenario.outages)
         else None,
@@ -176,7 +177,7 @@ class _Replay:
             self._site.exposure.leave(jobid, attempt.ranks)
         if attempt.restarts:
             saved = attempt.saved + self._metrics.runs[jobid].saved
-            succession = _succession(jobid, attempt) if attempt.lost else None
+            succession = _succession(jobid, attempt) if attempt.keeps_place else None
             self._submit(_Attempt(attempt.job, self._now, attempt.number + 1, saved, succession))
 
     def _expect(self, end: _End) -> None:
@@ -221,11 +222,10 @@ class _Replay:
             self._site.exposure.enter(start.job, attempt.ranks)
         self._running[start.job] = attempt
         cores, gpus, reach = start.placement.usage
-        is_cut = bool(job.recorded and job.recorded.preempted and job.recorded.for_reservation)
         run = Run(
             job, start.time, start.time + _length(attempt, start),
             cores - returned.cores, gpus - returned.gpus,
-            PREEMPTED * is_cut, attempt.number, attempt.submit,
+            _fate(job), attempt.number, attempt.submit,
             idset.encode(attempt.ranks) if self._with_ranks else None,
         )  # fmt: skip
         self._expect(_End(run.end, start.job, job.overhead))
@@ -236,6 +236,8 @@ class _Replay:
         if attempt is None:
             return
         attempt.is_warned, past = True, attempt.job.recorded
+        if past:
+            past = (past, *past.restarts)[min(attempt.number, len(past.restarts))]
         after = 0.0 if decision.final else past and past.left_after
         if after is not None:
             self._cut_short(decision.job, self._now + after, PREEMPTED)
@@ -244,14 +246,13 @@ class _Replay:
         assert self._site.exposure
         for jobid, lost in self._site.exposure.struck(failures, self._now).items():
             attempt = self._running[jobid]
-            if attempt.lost:  # it failed before, and has yet to give its nodes back
-                attempt.lost |= lost
-            elif (
-                self._cut_short(jobid, self._now, FAILED)
-                and attempt.restarts
-                and not attempt.is_warned
-            ):
-                attempt.lost = lost
+            attempt.lost |= lost
+            has_head = not attempt.lost >> idset.first(attempt.ranks) & 1
+            if has_head and idset.count(attempt.lost) <= attempt.job.spares:
+                continue
+            is_cut = self._cut_short(jobid, self._now, FAILED)
+            if is_cut and attempt.restarts and not attempt.is_warned:
+                attempt.keeps_place = True
                 self._engine.keep_for_restart(jobid, _KEPT_FOR)
 
     def _cut_short(self, jobid: int, time: float, cause: str) -> bool:
@@ -277,14 +278,23 @@ def _succession(jobid: int, failed: _Attempt) -> Succession:
     return Succession(jobid, *place, failed.ranks & ~failed.lost, failed.lost)
 
 
+def _fate(job: Job) -> str:
+    """What cuts a job's last run short under any policy, as its record ends there."""
+    past = job.recorded and job.recorded.last
+    if past and past.failed:
+        return FAILED
+    return PREEMPTED if past and past.preempted and past.for_reservation else ""
+
+
 def _length(attempt: _Attempt, start: Start) -> float:
     """How long a run lasts, if nothing cuts it short.
 
-    It is ended when it expires, unless it is on record as having run past its own limit.
+    It is ended when it expires, unless its only run is on record as having gone past its own limit.
     """
     job = attempt.job
     work = job.runtime if job.would_run is None else job.would_run
     runtime = job.startup + max(0.0, work - attempt.saved)
     if not start.expiration or start.expiration == start.time + job.limit:
-        return runtime if job.recorded else min(runtime, job.limit or math.inf)
+        is_one_run = job.recorded and not job.recorded.restarts
+        return runtime if is_one_run else min(runtime, job.limit or math.inf)
     return min(runtime, start.expiration - start.time)

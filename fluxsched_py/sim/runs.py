@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fluxsched_py.sim.workload import Job
+from fluxsched_py.sim.workload import Job, Recorded
 from rlite import idset
 from rlite.rset import ResourceSet
 
@@ -64,17 +64,18 @@ def cores_per_gpu(resources: ResourceSet) -> float:
 def recorded(jobs: Sequence[Job]) -> list[Run]:
     """The runs of those jobs that have a record of one."""
     return [
-        Run(
-            job,
-            job.submit + past.wait,
-            job.submit + past.wait + job.startup + job.runtime,
-            past.cores,
-            past.gpus,
-            PREEMPTED * past.preempted,
-        )
+        _recorded(job, number, past)
         for job in jobs
-        if (past := job.recorded)
+        if job.recorded
+        for number, past in enumerate((job.recorded, *job.recorded.restarts))
     ]
+
+
+def _recorded(job: Job, number: int, past: Recorded) -> Run:
+    start = (job.submit if past.submit is None else past.submit) + past.wait
+    end = start + (job.startup + job.runtime if past.runtime is None else past.runtime)
+    cut_by = FAILED if past.failed else PREEMPTED * past.preempted
+    return Run(job, start, end, past.cores, past.gpus, cut_by, number, past.submit, past.ranks)
 
 
 def mean(total: float | None, over: float, digits: int) -> float | None:

@@ -27,6 +27,7 @@ class Scenario(NamedTuple):
     cluster: Cluster
     jobs: list[Job]
     outages: list[Outage]
+    repairs: list[tuple[int, float]]  # each has ranks and a time
     bookings: list[Booking]
     users: dict[str, int]  # an id for each name
     owner: int | None
@@ -63,6 +64,7 @@ def of(
     outages = [
         Outage(ranks, *drain[1:]) for drain in workload.drains if (ranks := fitter.ranks_out(drain))
     ]
+    repairs = [(fitter.ranks_for("a repair", it.targets), it.time) for it in workload.repairs]
     bookings = []
     for terms, targets, admitted, made in workload.reservations:
         ranks = fitter.ranks_for(f"reservation {quote(terms.name)}", targets) if targets else 0
@@ -85,7 +87,7 @@ def of(
             "in --config can give each its own"
         )
     owner = None if workload.owner is None else users.get(workload.owner)
-    return Scenario(cluster, jobs, outages, bookings, users, owner, warnings)
+    return Scenario(cluster, jobs, outages, repairs, bookings, users, owner, warnings)
 
 
 class _Fitter:
@@ -133,7 +135,8 @@ class _Fitter:
                 self._check_device(ranks, device)
             return ranks
         except InputError as error:
-            if self._its_own:
+            # The config of a history may have lost a device since that failed.
+            if self._its_own and not (device and self._is_history):
                 raise InputError(f"{what}: {error}") from None
             self.warnings.append(f"{what} is left out: {error}")
             return 0

@@ -41,6 +41,7 @@ class Timetable:
         engine: Engine,
         inventory: Inventory,
         outages: Sequence[Outage],
+        repairs: Sequence[tuple[int, float]],
         bookings: Sequence[Booking],
     ) -> None:
         self._engine, self._inventory = engine, inventory
@@ -52,6 +53,7 @@ class Timetable:
         for outage in outages:
             changes.append((outage.start, functools.partial(self._begin, outage)))
             changes.append((outage.end, functools.partial(self._end, outage)))
+        changes += [(time, functools.partial(self._repair, ranks, time)) for ranks, time in repairs]
         changes += [(made, functools.partial(self._reserve, it)) for made, it in bookings]
         self._to_come = sorted(changes, key=lambda change: change[0])[::-1]
         # From then on, only repeating reservations come and go.
@@ -77,10 +79,13 @@ class Timetable:
         if outage.is_failure:
             self._failed.append(outage)
 
-    def _end(self, outage: Outage, _: float) -> None:
+    def _end(self, outage: Outage, now: float) -> None:
         self._drain(outage, -1)
         if outage.is_failure:
-            self._inventory.set_repairs(dict.fromkeys(idset.members(outage.ranks), outage.end))
+            self._repair(outage.ranks, outage.end, now)
+
+    def _repair(self, ranks: int, time: float, _: float) -> None:
+        self._inventory.set_repairs(dict.fromkeys(idset.members(ranks), time))
 
     def _drain(self, outage: Outage, step: int) -> None:
         devices = {}

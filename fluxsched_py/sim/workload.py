@@ -21,7 +21,7 @@ NO_RESERVATION = "their reservation is not in the replay, so they wait as other 
 
 
 class Recorded(NamedTuple):
-    """What became of a job where it really ran."""
+    """What became of a job's run where it really ran."""
 
     wait: float
     cores: int | None = None  # that it got, over all its nodes
@@ -30,6 +30,16 @@ class Recorded(NamedTuple):
     for_reservation: bool = False  # that was the cause, so it is cut short under any policy
     ran_again: bool = False  # the rest of its work is a later job of the history
     left_after: float | None = None  # from its warning to its end, if it did not use all its grace
+    failed: bool = False  # it lost a node, so it is cut short under any policy
+    ranks: str | None = None
+    submit: float | None = None  # by default the job's
+    runtime: float | None = None  # by default all of the job's
+    restarts: tuple[Recorded, ...] = ()  # the runs after the job's first, which alone has them
+
+    @property
+    def last(self) -> Recorded:
+        """The job's last run, given its first."""
+        return self.restarts[-1] if self.restarts else self
 
 
 class Surplus(NamedTuple):
@@ -56,6 +66,7 @@ class Job(NamedTuple):
     surplus: Surplus = Surplus()
     startup: float = 0.0  # each run takes so long before it works; `runtime` is only the work
     checkpoint: float = 0.0  # it saves after each so much work; 0 is never
+    spares: int = 0  # it runs on through the loss of so many nodes, if its first is not among them
 
     def saved_in(self, seconds: float) -> float:
         """The work that a run has saved once it has lasted so long."""
@@ -72,6 +83,13 @@ class Drain(NamedTuple):
     start: float
     end: float
     is_failure: bool = False  # it ends the jobs there, and its end is a repair
+
+
+class Repair(NamedTuple):
+    """The end of a fault that is no `Drain` with `is_failure`."""
+
+    targets: str  # as for a drain
+    time: float  # may be below 0
 
 
 class Reservation(NamedTuple):
@@ -96,6 +114,7 @@ class Workload:
     table: dict[str, Any] = field(default_factory=dict)  # its [sched-topo]
     queues: dict[str, Any] = field(default_factory=dict)  # as Flux's own [queues]
     drains: list[Drain] = field(default_factory=list)
+    repairs: list[Repair] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
     owner: str | None = None  # the user who may enter any reservation
     processors: int = 0  # the machine's size, where nothing else is known of it
@@ -132,17 +151,9 @@ def priority_of(urgency: int) -> int:
 
 def check_times(job: Job) -> None:
     """Refuse times that a replay cannot count with."""
-    wait = job.recorded.wait if job.recorded else 0
-    left = (job.recorded and job.recorded.left_after) or 0
-    for time in (
-        job.submit,
-        job.runtime,
-        job.limit,
-        job.overhead,
-        job.startup,
-        job.checkpoint,
-        wait,
-        left,
-    ):
+    times = [job.submit, job.runtime, job.limit, job.overhead, job.startup, job.checkpoint]
+    for run in (job.recorded, *job.recorded.restarts) if job.recorded else ():
+        times += run.wait, run.left_after or 0, run.submit or 0, run.runtime or 0
+    for time in times:
         if not 0 <= time <= MAX_SECONDS:
             raise InputError(f"times must be from 0 to {MAX_SECONDS:g} seconds")

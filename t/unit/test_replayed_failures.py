@@ -1,9 +1,15 @@
-"""flux topo simulate: failures, restarts, checkpoints and the work that is lost."""
+"""Failures, restarts, checkpoints and the work that is lost, in a replay and in an export."""
 
 import json
+from collections import Counter
 
 import pytest
 
+from fluxsched_py.broker.restarts.run_record import RunRecord
+from fluxsched_py.cli.commands.export import failures as exported
+from fluxsched_py.cli.commands.export import restarts
+from fluxsched_py.cli.commands.export.failures import Casualty
+from fluxsched_py.cli.instance.failures import Failure
 from fluxsched_py.cli.main import main
 
 
@@ -79,6 +85,12 @@ OUTCOMES = {
         [job(nodes=2)],
         [out(0, 50, 100), out(0, 60, 10), out(0, 150, 50)],
         [("a", 0, 50, "0-1"), ("a", 200, 300, "0-1")],
+    ),
+    "a spare": ([job(nodes=2, spares=1)], [out(1, 50)], [("a", 0, 100, "0-1")]),
+    "no spare for its first": (
+        [job(nodes=2, spares=1, restart=0)],
+        [out(0, 50)],
+        [("a", 0, 50, "0-1")],
     ),
     "all jobs on the node": (
         [job(cores=1, requires=0), job("b", cores=1, requires=0, restart=0)],
@@ -171,6 +183,12 @@ def test_narrow_jobs_take_the_node_that_was_repaired_last(runs):
     failures = [out(2, 0, 20), out(1, 0, 10)]
     assert runs([job(submit=30)], nodes=4, failures=failures) == [("a", 0, 100, "2")]
     assert runs([job(submit=30)], nodes=4, drained=failures) == [("a", 0, 100, "0")]
+    repairs = [
+        {"hosts": "1", "time": -5000},
+        {"hosts": "3", "time": 9},
+        {"hosts": "2", "time": "1h"},
+    ]
+    assert runs([job(submit=30)], nodes=4, repairs=repairs) == [("a", 0, 100, "3")]
 
 
 def test_a_restart_that_never_starts_is_told_of(simulate):
@@ -195,6 +213,13 @@ BAD = {
     "a startup": ({"startup": "soon"}, out(0, 1), "jobs[0]: startup must be a duration"),
     "no end of startup": ({"startup": "inf"}, out(0, 1), "jobs[0]: times must be from 0"),
     "a checkpoint": ({"checkpoint": -5}, out(0, 1), "jobs[0].checkpoint"),
+    "spares": ({"spares": -1}, out(0, 1), "jobs[0].spares"),
+    "recorded ranks": ({"recorded": {"wait": 0, "ranks": [1]}}, out(0, 1), "jobs[0]"),
+    "a recorded restart": (
+        {"recorded": {"wait": 0, "runtime": 1, "restarts": [{"wait": 0}]}},
+        out(0, 1),
+        "jobs[0].recorded.restarts[0]",
+    ),
     "restarts": ({"restart": -1}, out(0, 1), "topo.restart"),
 }
 
@@ -208,3 +233,69 @@ def test_a_bad_value_is_named(simulate, case):
 def test_a_failure_of_what_other_nodes_lack_is_left_out(simulate):
     text = simulate([job()], "--xml=cpu8", "-N2", failures=[out(0, 1, device="gpu:0")])
     assert "a failure is left out" in text
+
+
+def test_an_export_ends_jobs_only_where_a_fault_did():
+    recorded = [
+        Failure("a", 0, 10, 20, "lost", ""),
+        Failure("a", 0, 30, 40, "drained", "fan"),
+        Failure("b", 1, 90, 110, "lost", ""),
+        Failure("a", 0, 120, 130, "lost", ""),
+        Failure("c", 2, 120, 130, "lost", ""),
+        Failure("a", 0, 140, 150, "drained", "fan"),
+        Failure("b", 1, 160, 170, "device", "gpu:2 ecc"),
+        Failure("c", 2, 180, None, "lost", ""),
+    ]
+    casualties = [Casualty(0b101, 111, 119.9), Casualty(0b10, 111, 165)]
+    drain = out(0, 40, 10)
+    assert exported.saved(recorded, casualties, [drain], 100) == {
+        "drained": [drain, out(1, 60, 10, device="gpu:2")],
+        "failures": [
+            out(1, 0, 10),
+            out("0,2", 20, 10),
+            {"hosts": "2", "start": 80},
+            out(1, 65, 0, device="gpu:2"),
+        ],
+        "repairs": [{"hosts": h, "time": t} for h, t in (("0", -60), ("0", 50), ("1", 70))],
+    }
+
+
+def exported_runs(first=0, **last):
+    """A job that failed, was preempted and ran again, and the job that preempted it."""
+
+    def run(number, submit, wait, runtime, ranks, **ending):
+        past = {"wait": wait, "cores": 64, "gpus": 4, "ranks": ranks, **ending}
+        more = {"submit": submit, "limit": 70, "preemptible-after": 0, "recorded": past}
+        return job(runtime=runtime, restart=2, **more), RunRecord(7, number)
+
+    urgent = job(
+        "urgent", 10, 0, submit=70, recorded={"wait": 5, "cores": 64, "gpus": 4, "ranks": "1"}
+    )
+    all_runs = [
+        run(0, 0, 0, 50, "0", failed=True),
+        run(1, 50, 0, 25, "1", preempted=True, **{"left-after": 5}),
+        (urgent, None),
+        run(2, 75, 10, 30, "1", **last),
+    ]
+    return restarts.joined(all_runs[first:], Counter())
+
+
+@pytest.mark.parametrize("last", [{}, {"failed": True}])
+def test_a_replay_of_exported_restarts_has_the_recorded_runs(simulate, last):
+    site = {"config": {"preempt": True}, "failures": [out(0, 50)]}
+    answer = simulate(exported_runs(**last), "--by=job", "--json", **site)
+    rows = {"default": [], "recorded": []}
+    for row in answer["by"]:
+        rows[row.pop("policy")].append(row)
+    assert rows["default"] == rows["recorded"] and len(rows["default"]) == 4
+    [replayed], real = answer["policies"], answer["recorded"]
+    assert {key: replayed[key] for key in real} == {**real, "policy": "default"}
+    assert (real["jobs"], real["failed"], real["restarts"]) == (2, 1 + len(last), 2)
+
+
+def test_a_job_that_nothing_strikes_in_the_replay_keeps_to_its_limit(runs):
+    assert runs(exported_runs())[0] == ("a", 0, 70, "0")
+
+
+def test_the_restarts_that_an_export_leaves_out_are_used_up():
+    assert [entry["topo"] for entry in exported_runs(first=1)] == [{"restart": 1}, {}]

@@ -58,13 +58,20 @@ def eligible_at(record: dict[str, Any]) -> float:
 
 
 def was_preempted(record: dict[str, Any]) -> bool:
-    """Whether a job was preempted.
+    """Whether a job was preempted."""
+    return _exception(record, "type") == "preempt"
 
-    `flux jobs --json` nests the exception, and the job-list module does not.
-    """
-    exception = record.get("exception")
-    kind = exception.get("type") if isinstance(exception, dict) else record.get("exception_type")
-    return kind == "preempt"
+
+def lost_a_node(record: dict[str, Any]) -> bool:
+    """Whether Flux ended a job because one of its nodes was lost."""
+    note = str(_exception(record, "note"))
+    return _exception(record, "type") == "exec" and note.startswith("node failure")
+
+
+def _exception(record: dict[str, Any], key: str) -> object:
+    """A key of a job's exception. `flux jobs --json` nests it, and the job-list module does not."""
+    nested = record.get("exception")
+    return nested.get(key) if isinstance(nested, dict) else record.get(f"exception_{key}")
 
 
 def _how_many(ids: str) -> int:
@@ -90,6 +97,10 @@ def _job(record: dict[str, Any], workload: Workload) -> Job:
         user=str(record.get("username") or record.get("userid", "")),
         name=str(record.get("jobid") or record.get("id", "")),
         recorded=Recorded(
-            max(0, number(record["t_run"]) - submit), cores, gpus, was_preempted(record)
+            max(0, number(record["t_run"]) - submit),
+            cores,
+            gpus,
+            was_preempted(record),
+            failed=lost_a_node(record),
         ),
     )

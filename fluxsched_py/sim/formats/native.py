@@ -23,6 +23,7 @@ from fluxsched_py.sim.workload import (
     Drain,
     Job,
     Recorded,
+    Repair,
     Reservation,
     Workload,
     check_times,
@@ -39,7 +40,10 @@ Entry = dict[str, Any]
 SHAPE_KEYS = ("nodes", "tasks", "cores", "gpus", "exclusive")
 SYSTEM_KEYS = ("queue", "constraints", "topo", "preemptible-after")
 
-_VARYING = ("submit", "runtime", "limit", "overhead", "wait", "left-after", "priority")
+_VARYING = (
+    "submit", "runtime", "limit", "overhead", "startup", "checkpoint", "wait", "left-after",
+    "priority",
+)  # fmt: skip
 
 
 def schema() -> dict[str, Any]:
@@ -71,6 +75,9 @@ def read(data: Entry, folder: str) -> Workload:
         for place, entry in enumerate(data.get(key, ())):
             with _inside(f"{key}[{place}]"):
                 workload.drains.append(_drain(entry)._replace(is_failure=key == "failures"))
+    for place, entry in enumerate(data.get("repairs", ())):
+        with _inside(f"repairs[{place}]"):
+            workload.repairs.append(_repair(entry))
     for place, entry in enumerate(data.get("reservations", ())):
         with _inside(f"reservations[{place}]"):
             workload.reservations.append(_reservation(entry))
@@ -126,9 +133,9 @@ def _validate(data: Entry) -> None:
 
 
 def _kind(entry: object) -> object:
-    """An entry with 0 for its name, and for the numbers that differ from job to job.
+    """An entry with 0 for its name, and for the ranks and numbers that differ from job to job.
 
-    Those numbers are checked as they are read.
+    Those are checked as they are read.
     """
     if not isinstance(entry, dict):
         return entry
@@ -136,7 +143,9 @@ def _kind(entry: object) -> object:
     for key, value in entry.items():
         if key == "recorded":
             found[key] = _kind(value)
-        elif key == "name" or (key in _VARYING and type(value) in (int, float)):
+        elif key == "restarts" and isinstance(value, list):
+            found[key] = list(map(_kind, value))
+        elif key in ("name", "ranks") or (key in _VARYING and type(value) in (int, float)):
             found[key] = 0
     return found
 
@@ -197,6 +206,13 @@ def _drain(entry: Entry) -> Drain:
     return Drain(str(entry["hosts"]), device, start, end)
 
 
+def _repair(entry: Entry) -> Repair:
+    time = _seconds(entry, "time") if isinstance(entry["time"], str) else entry["time"]
+    if not abs(time) <= MAX_SECONDS:
+        raise InputError("time must be a time")
+    return Repair(str(entry["hosts"]), time)
+
+
 def _reservation(entry: Entry) -> Reservation:
     if ("hosts" in entry) == ("nodes" in entry):
         raise InputError("give either hosts or nodes")
@@ -230,14 +246,7 @@ def _job(entry: Entry, workload: Workload) -> Job:
     recorded, urgency = None, int(entry.get("urgency", URGENCY))
     if past := entry.get("recorded"):
         workload.is_history = True
-        recorded = Recorded(
-            _seconds(past, "wait"),
-            past.get("cores"),
-            past.get("gpus"),
-            past.get("preempted", False),
-            for_reservation=past.get("for-reservation", False),
-            left_after=_seconds(past, "left-after") if "left-after" in past else None,
-        )
+        recorded = _recorded(past)
     return Job(
         _seconds(entry, "submit"),
         _seconds(entry, "runtime"),
@@ -250,4 +259,24 @@ def _job(entry: Entry, workload: Workload) -> Job:
         recorded=recorded,
         startup=_seconds(entry, "startup"),
         checkpoint=_seconds(entry, "checkpoint"),
+        spares=int(entry.get("spares", 0)),
+    )
+
+
+def _recorded(past: Entry) -> Recorded:
+    def optional(key: str) -> float | None:
+        return _seconds(past, key) if key in past else None
+
+    return Recorded(
+        _seconds(past, "wait"),
+        past.get("cores"),
+        past.get("gpus"),
+        past.get("preempted", False),
+        for_reservation=past.get("for-reservation", False),
+        left_after=optional("left-after"),
+        failed=past.get("failed", False),
+        ranks=idset.encode_runs(idset.ranges(past["ranks"])) if "ranks" in past else None,
+        submit=optional("submit"),
+        runtime=optional("runtime"),
+        restarts=tuple(map(_recorded, past.get("restarts", ()))),
     )

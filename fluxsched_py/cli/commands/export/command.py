@@ -46,7 +46,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
         settings = config.parse(table)
         nodes = Nodes(instance, tables, settings, ours, warnings)
         history = History(instance, queues, since, settings.preempt_grace)
-        jobs = list(history.entries())
+        jobs = history.entries()
         booked = reservations.saved(instance, history.began) if ours else []
         reservations.match_up(booked, jobs, history.flaws)
         site = {
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
             "queues": queues,
             **nodes.cluster(),
             "network": nodes.network(),
-            "drained": nodes.drained(history.began),
+            **nodes.outages(history.began, history.casualties),
             "reservations": booked,
         }
         site = {key: value for key, value in site.items() if value}

@@ -14,7 +14,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fluxsched_py import values
-from fluxsched_py.cli.commands.export import preemptions
+from fluxsched_py.broker.restarts.run_record import DRAINED, NODE_LOST, RunRecord
+from fluxsched_py.cli.commands.export import preemptions, restarts
+from fluxsched_py.cli.commands.export.failures import Casualty
+from fluxsched_py.cli.instance import runs
 from fluxsched_py.cli.instance.live import Instance
 from fluxsched_py.cli.text.output import user_name
 from fluxsched_py.engine import Ask, JobspecReader
@@ -24,7 +27,7 @@ from fluxsched_py.sim.formats.fields import STILL_RUNNING
 from fluxsched_py.sim.site_config import requires
 from fluxsched_py.sim.workload import MAX_SECONDS, URGENCY, priority_of
 from fluxsched_py.values import Json
-from rlite import jobid, jobspec, rset
+from rlite import idset, jobid, jobspec, rset
 from rlite.errors import InputError
 
 # The job list refuses a request that names an attribute it lacks, as t_sched before flux-core 0.87.
@@ -54,6 +57,11 @@ class _Stored(NamedTuple):
         """
         return self.got.starttime if "topo" in self.got.scheduling else None
 
+    def nodes_lost(self) -> int:
+        """How many nodes the job lost without being ended for it, as a batch job may."""
+        raised = [event["context"] for event in self.events if event["name"] == "exception"]
+        return len({it.get("note") for it in raised if it["type"] == "node-failure"})
+
     def eligible_at(self) -> float:
         """When the job first had a priority, or if it was ever held, when it was last released."""
         changes = [event for event in self.events if event["name"] == "priority"]
@@ -74,14 +82,23 @@ class History:
         self.skipped = len(listed) - len(ran)
         self.began = flux_jobs.eligible_at(self._jobs[0]) if ran else self._now
         self.flaws: Counter[str] = Counter()  # as in `Workload`
+        self.casualties: list[Casualty] = []  # `entries` fills it in
 
-    def entries(self) -> Iterator[Json]:
+    def entries(self) -> list[Json]:
         """The workload's entry for each job, with times that count from `began`."""
+        return restarts.joined(self._runs(), self.flaws)
+
+    def _runs(self) -> Iterator[tuple[Json, RunRecord | None]]:
         for first in range(0, len(self._jobs), _JOBS_AT_ONCE):
             some = self._jobs[first : first + _JOBS_AT_ONCE]
             asked = [{"id": job["id"], "keys": _KEYS, "flags": _CURRENT} for job in some]
-            for job, (texts, _) in zip(some, self._instance.calls("job-info.lookup", asked)):
-                yield self._entry(job, self._parsed(texts))
+            answers = self._instance.calls("job-info.lookup", asked)
+            stored = {job["id"]: self._parsed(texts) for job, (texts, _) in zip(some, answers)}
+            restartable = [key for key, it in stored.items() if it and it.ask.options.restart]
+            records = runs.records(self._instance, restartable) if restartable else {}
+            for job in some:
+                record = records.get(job["id"])
+                yield self._entry(job, stored[job["id"]], record), record
 
     def _parsed(self, texts: Json | None) -> _Stored | None:
         """A job's jobspec, R and eventlog, parsed.
@@ -97,7 +114,7 @@ class History:
         except ValueError:
             return None
 
-    def _entry(self, job: Json, stored: _Stored | None) -> Json:
+    def _entry(self, job: Json, stored: _Stored | None, record: RunRecord | None) -> Json:
         submit, start = flux_jobs.eligible_at(job), job["t_run"]
         end = job.get("t_cleanup", self._now)
         held = job.get("t_inactive", end) - start
@@ -109,9 +126,14 @@ class History:
         request, gpus = self._real(stored) if stored else self._listed(job)
         urgency = job["urgency"] or URGENCY
         priority = job.get("priority") or priority_of(urgency)
-        preemption = {"preempted": True} if flux_jobs.was_preempted(job) else {}
-        if stored:
-            preemption = preemptions.recorded(stored.events, self._grace)
+        ending = {"preempted": True} if flux_jobs.was_preempted(job) else {}
+        if record and record.cause in (NODE_LOST, DRAINED):
+            self.casualties.append(Casualty(idset.decode(record.ranks), start, end))
+            ending = {"failed": True}
+        elif flux_jobs.lost_a_node(job):
+            ending = {"failed": True}
+        elif stored:
+            ending = preemptions.recorded(stored.events, self._grace)
         entry = {
             "name": f"{jobid.f58(job['id'], 'f')} {job.get('name', '')}".strip(),
             "user": user_name(job["userid"]),
@@ -122,12 +144,14 @@ class History:
             "overhead": _seconds(held - (end - start)) or None,
             "urgency": None if urgency == URGENCY else urgency,
             "priority": None if priority == priority_of(urgency) else priority,
+            "spares": stored.nodes_lost() or None if stored and "failed" not in ending else None,
             **request,
             "recorded": {
                 "wait": _seconds(start - submit),
                 "cores": job["ncores"],
                 **({} if gpus is None else {"gpus": gpus}),
-                **preemption,
+                **({"ranks": idset.encode(idset.decode(job["ranks"]))} if "ranks" in job else {}),
+                **ending,
             },
         }
         return {key: value for key, value in entry.items() if value is not None}

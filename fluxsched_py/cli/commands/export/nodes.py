@@ -1,4 +1,4 @@
-"""An instance's nodes, network and drains, as the keys of a workload."""
+"""An instance's nodes, network and outages, as the keys of a workload."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import contextlib
 from collections.abc import Iterator
 
 from fluxsched_py.broker import containment
-from fluxsched_py.cli.commands.export import drains
+from fluxsched_py.cli.commands.export import drains, failures
+from fluxsched_py.cli.instance.failures import listed as failures_of
 from fluxsched_py.cli.instance.live import Instance
 from fluxsched_py.config import Config
 from fluxsched_py.engine import Inventory
@@ -82,7 +83,22 @@ class Nodes:
         listed = [{"path": path, "ranks": ranks} for path, ranks in groups if any(path) and ranks]
         return {"levels": levels, "groups": listed} if levels else None
 
-    def drained(self, began: float) -> list[Json]:
+    def outages(self, began: float, casualties: list[failures.Casualty]) -> Json:
+        """The workload's keys `drained`, `failures` and `repairs`."""
+        try:
+            recorded = failures_of(self._instance) if self._ours else []
+        except InputError as error:
+            self._notes.append(f"the nodes' failures are left out: {error}")
+            recorded = []
+        present = self._inventory.ranks
+        return failures.saved(
+            [it for it in recorded if present >> it.rank & 1],
+            [it._replace(ranks=it.ranks & present) for it in casualties],
+            self._drained(began),
+            began,
+        )
+
+    def _drained(self, began: float) -> list[Json]:
         """What is drained now and since when, and the drains of nodes that are over."""
         found = []
         for ranks, drain in self._status["drain"].items():
