@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 import errno
-import time
 from typing import Any
 
-from fluxsched_py.broker import access, default_limits
+from fluxsched_py.broker import access, banks, default_limits
+from fluxsched_py.broker.admission import Admission
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.service import Inquiry
-from fluxsched_py.engine import Engine, Inventory, JobspecReader, Refusal, Verdict, report
+from fluxsched_py.engine import Ask, Engine, Inventory, JobspecReader, Refusal, Verdict, report
 
 
 class Feasibility:
     """The service that Flux's validator and `flux update` ask."""
 
     def __init__(
-        self, engine: Engine, inventory: Inventory, reader: JobspecReader, discovery: Discovery
+        self,
+        engine: Engine,
+        inventory: Inventory,
+        admission: Admission,
+        reader: JobspecReader,
+        discovery: Discovery,
     ) -> None:
-        self._engine, self._inventory = engine, inventory
+        self._engine, self._inventory, self._admission = engine, inventory, admission
         self._reader, self._discovery = reader, discovery
         self.table: dict[str, Any] = {}  # Flux's whole config
 
-    def check(self, request: dict[str, Any], message: Any) -> Inquiry | None:
+    def check(self, request: dict[str, Any], message: Any) -> object:
         """Answer `feasibility.check`. A refusal is an error."""
         ask, duration = self._reader.read(request.get("jobspec"))
-        if ask.options.reservation:
-            user = request.get("userid")
-            limit = 0 if default_limits.may_be_default(self.table, ask, duration) else duration
-            self._inventory.admit(ask.options.reservation, user, limit, time.time())
+        limit = 0 if default_limits.may_be_default(self.table, ask, duration) else duration
+        # Flux's validator asks as the owner, for whoever has submitted the job.
+        user = request.get("userid") if access.guest(message) is None else message.userid
+        user, bank = user if isinstance(user, int) else None, banks.claimed(request["jobspec"])
+        return self._admission.check(ask, limit, user, bank, lambda: self._judge(ask, user))
+
+    def _judge(self, ask: Ask, user: int | None) -> Inquiry | None:
         verdict = self._engine.known_verdict(ask)
         if verdict is None:
-            # Flux's validator asks as the owner, for whoever has submitted the job.
-            user = request.get("userid") if access.guest(message) is None else None
-            user = user if isinstance(user, int) else None
             return Inquiry(report.verdict, (ask,), self._refuse_if_infeasible, True, user)
         self._refuse_if_infeasible(verdict)
         return None

@@ -11,7 +11,8 @@ from typing import Any
 from flux.job import JobID
 
 from fluxsched_py import values
-from fluxsched_py.broker import default_limits, journal, wire
+from fluxsched_py.broker import banks, default_limits, journal, wire
+from fluxsched_py.broker.admission import Admission
 from fluxsched_py.broker.protocol import Allocations
 from fluxsched_py.broker.service import Inquiry, Service
 from fluxsched_py.engine import MAX_JOB_ID, Deny, Engine, JobspecReader, report
@@ -29,6 +30,7 @@ class JobRequests:
         self,
         handle: Any,
         engine: Engine,
+        admission: Admission,
         reader: JobspecReader,
         allocations: Allocations,
         log: Any,
@@ -36,6 +38,7 @@ class JobRequests:
     ) -> None:
         self._handle, self._engine, self._reader = handle, engine, reader
         self._allocations, self._log, self._wake = allocations, log, wake
+        self._admission = admission
         self.table: dict[str, Any] = {}  # Flux's whole config
 
     def listen(self, service: Service) -> None:
@@ -68,7 +71,8 @@ class JobRequests:
         priority, submitted = int(request["priority"]), request["t_submit"] + 0.0
         if not math.isfinite(submitted):
             raise InputError("t_submit is not a time")
-        self._engine.submit(jobid, ask, duration, priority, submitted, request["userid"], ticket)
+        user, bank = request["userid"], banks.claimed(request["jobspec"])
+        self._admission.submit(jobid, ask, duration, priority, submitted, user, ticket, bank)
 
     def _job_over(self, jobid: int) -> None:
         self._engine.job_over(jobid)
@@ -85,15 +89,18 @@ class JobRequests:
         self._engine.free(int(request["id"]), None if final else rset.decode(request["R"]).ranks)
 
     def _cancel(self, message: Any) -> None:
-        self._engine.cancel(int(wire.decode(wire.payload(message))["id"]), may_return=True)
+        jobid = int(wire.decode(wire.payload(message))["id"])
+        self._admission.lobby.cancel(jobid)
+        self._engine.cancel(jobid, may_return=True)
 
     def _prioritize(self, message: Any) -> None:
         """Pass new priorities to the engine.
 
         The message may name every pending job, so the engine reads the pairs as it comes to them.
         """
-        pairs = _ID_AND_PRIORITY.finditer(wire.payload(message))
-        self._engine.prioritize((int(pair[1]), int(pair[2])) for pair in pairs)
+        text = wire.payload(message)
+        for queue in (self._engine, self._admission.lobby):
+            queue.prioritize((int(it[1]), int(it[2])) for it in _ID_AND_PRIORITY.finditer(text))
 
     def _expiration(self, request: dict[str, Any], _: Any) -> Inquiry:
         expiration = request.get("expiration")

@@ -12,7 +12,6 @@ from flux.brokermod import BrokerModule
 
 from fluxsched_py import config
 from fluxsched_py.broker import (
-    access,
     containment,
     nesting,
     queries,
@@ -22,6 +21,7 @@ from fluxsched_py.broker import (
     unloading,
     wire,
 )
+from fluxsched_py.broker.admission import Admission
 from fluxsched_py.broker.clock import LONGEST_SLEEP, Clock
 from fluxsched_py.broker.collector import Collector
 from fluxsched_py.broker.discovery import Discovery
@@ -124,8 +124,15 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.reservations = Reservations(handle, self.inventory, self.service, self.log)
         self.network = NetworkKeeper(handle, self.inventory, self.parent, self.log, self._handled)
         reader = JobspecReader()
-        self.jobs = JobRequests(handle, self.engine, reader, self.allocations, self.log, self._wake)
-        self.feasibility = Feasibility(self.engine, self.inventory, reader, self.discovery)
+        self.admission = Admission(
+            handle, self.engine, self.inventory, self.service, self.allocations, self.log
+        )
+        self.jobs = JobRequests(
+            handle, self.engine, self.admission, reader, self.allocations, self.log, self._wake
+        )
+        self.feasibility = Feasibility(
+            self.engine, self.inventory, self.admission, reader, self.discovery
+        )
         self._configure(self._table, self.config)
         self._update(first)
         self.network.load(self.config.network)
@@ -140,6 +147,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         private = bool(table.get("access", {}).get("private-mode"))
         self.allocations.private = self.service.private = private
         self.inventory.configure(self.parent.defaults_for(settings) if self.parent else settings)
+        self.admission.configure()
         self.discovery.configure(settings, table.get("fake-resources"))
 
     def _on_update(self, updates: Any) -> None:
@@ -185,12 +193,13 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             "sched.topo-network": lambda *_: Inquiry(report.network_status, (), self._with_notes),
             "sched.topo-node": self._node,
             "sched.topo-why": lambda request, _: queries.why(request),
-            "sched.topo-explain": self._explain,
+            "sched.topo-slot-size": lambda request, _: queries.slot_size(request),
             f"{self.name}.stats-get": lambda *_: stats.report(engine),
         }
         for topic, answerer in questions.items():
             service.answer(topic, answerer)
         Overviews(service, engine, stats).listen()
+        self.admission.listen()
         self.drains.listen()
         self.reservations.listen()
 
@@ -257,9 +266,6 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         settings = site.read(request, self.args)
         first = self.discovery.read_ahead(settings)
         return self.network.configure(settings, first, lambda: self._configure(request, settings))
-
-    def _explain(self, request: dict[str, Any], message: Any) -> Inquiry:
-        return queries.explain(request, access.guest(message))
 
     def _node(self, request: dict[str, Any], _: Any) -> Inquiry:
         rank = queries.ranks_named(self.inventory, request.get("target"))[0]

@@ -159,6 +159,8 @@ _RESERVATION = keys(
     users=by_mode(
         _SCALARS, Each(Depending(lambda user, guest: SCALAR if user == guest.user else OMITTED))
     ),
+    groups=by_mode(_SCALARS, Each(OMITTED)),
+    banks=by_mode(_SCALARS, Each(OMITTED)),
     among=keys("hosts ranks"),
     clock_changes=WHOLE,
     pending=_TOTAL,

@@ -56,6 +56,8 @@ def supposed_job(request: Json) -> tuple[Ask, float, int]:
     return ask, duration, values.integer("priority", priority, 0, MAX_PRIORITY)
 
 
-def explain(request: Json, user: int | None) -> Inquiry:
-    """Ask for a dry run of a user's job. The user is None for the instance owner."""
-    return Inquiry(report.dry_run, (*supposed_job(request), user))
+def slot_size(request: Json) -> Inquiry:
+    """Ask how many cores each slot of a job that is being submitted will get."""
+    ask, _ = JobspecReader().read(request.get("jobspec"))
+    user = values.integer("userid", request.get("userid"), 0)
+    return Inquiry(report.cores_of_a_slot, (ask,), lambda cores: {"cores": cores}, True, user)

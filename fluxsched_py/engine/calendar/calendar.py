@@ -50,7 +50,7 @@ class _ClosingRule(NamedTuple):
 
     @classmethod
     def of(cls, reservation: AdvanceReservation) -> _ClosingRule:
-        return cls(not reservation.users, reservation.preempts, reservation.precedence)
+        return cls(reservation.maintenance, reservation.preempts, reservation.precedence)
 
 
 class _Closings:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Union
 
+from fluxsched_py.engine.matching import caps
 from fluxsched_py.engine.matching.job_size import Excess, Limiter
 from fluxsched_py.engine.matching.matcher import Extent, Matcher
 from fluxsched_py.engine.matching.refusals import Refuser
@@ -136,6 +137,8 @@ class Judge:
             request = resolve(ask, self._cluster.config, self._cluster.catalog, insists)
         except InputError:
             return False
+        if caps.refusal(ask, request, request, self._cluster.config, insists):
+            return False
         return request == verdict.request and not (request.pools or request.allowance)
 
     def _judge(self, ask: Ask, insists: bool) -> Steps[Verdict]:
@@ -148,6 +151,9 @@ class Judge:
         unknown = cluster.unknown_to(asked.shape.gpus)
         ranks = allowed - unknown if asked.shape.strict and unknown else allowed
         request, ranks, *_ = yield from with_allowance(Target(asked, ranks), cluster, matcher)
+        if over := caps.refusal(ask, asked, request, cluster.config, insists):
+            # With its request, a job that was accepted earlier goes on once `max-wait` has passed.
+            return self._refusal(ask, request, *over)
         refuser = Refuser(ask, request, allowed, cluster, matcher)
         extent = None
         if not refuser.short_pool() and not (yield from refuser.unmatched_near()):

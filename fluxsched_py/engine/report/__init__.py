@@ -17,6 +17,7 @@ from fluxsched_py.engine.report.holders import drained_holders
 from fluxsched_py.engine.report.network import network_status
 from fluxsched_py.engine.report.nodes import NodeState, Sums, node_page
 from fluxsched_py.engine.report.plan import promises, running_page
+from fluxsched_py.engine.report.slot_size import cores_of_a_slot
 from fluxsched_py.engine.report.status import (
     cluster_status,
     devices_by_rank,
@@ -36,6 +37,7 @@ __all__ = [
     "choose_nodes",
     "clashes",
     "cluster_status",
+    "cores_of_a_slot",
     "devices_by_rank",
     "drained_holders",
     "dry_run",
