@@ -26,6 +26,7 @@ from fluxsched_py.broker.clock import LONGEST_SLEEP, Clock
 from fluxsched_py.broker.collector import Collector
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
+from fluxsched_py.broker.failures.keeper import FailureKeeper
 from fluxsched_py.broker.feasibility import Feasibility
 from fluxsched_py.broker.job_requests import JobRequests
 from fluxsched_py.broker.network import NetworkKeeper
@@ -135,6 +136,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         )
         self._configure(self._table, self.config)
         self._update(first)
+        self.failures = FailureKeeper(handle, self.inventory, self.service, self.log, self.drains)
         self.network.load(self.config.network)
         updates.reset()
         updates.then(self._on_update)
@@ -201,6 +203,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         Overviews(service, engine, stats).listen()
         self.admission.listen()
         self.drains.listen()
+        self.failures.listen(self.parent)
         self.reservations.listen()
 
     def _handled(self, began: float) -> None:
@@ -277,9 +280,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             for text, ranks in self.discovery.problems.items()
             if ranks
         ]
-        stored = [
-            it.stored for it in (self.drains, self.reservations, self.network, self.preemptions)
-        ]
+        keepers = (self.drains, self.failures, self.reservations, self.network, self.preemptions)
+        stored = [it.stored for it in keepers]
         return {
             **answer,
             "drained": self.drains.entries,

@@ -70,6 +70,9 @@ _NETWORK = keys(
     groups=Each(keys("ranks hosts nodes up idle", path=_SCALARS, cores=_AMOUNT, gpus=_AMOUNT)),
     notes=_SCALARS,
 )
+# The reason of a drain may name a job.
+_FAILURE = keys("host rank start end cause", reason=by_mode(SCALAR, NULL))
+_OFFENDERS = keys("days failures offenders", worst=Each(keys("host rank failures", last=_FAILURE)))
 
 # Running and promised jobs
 
@@ -195,11 +198,14 @@ _ANSWERS: dict[str, Screen] = {
     "stats-get": Depending(_stats),
     "topo-activity": _ACTIVITY,
     "topo-explain": _DRY_RUN,
+    "topo-failures": keys("next", failures=Each(_FAILURE)),
     "topo-holders": keys(holders=Each(_DEVICE_HOLDER)),
     "topo-network": _NETWORK,
     "topo-node": _NODE,
     "topo-nodes": _NODE_PAGE,
+    "topo-offenders": _OFFENDERS,
     "topo-promises": keys("next only_own", jobs=Each(_PROMISED_JOB)),
+    "topo-repairs": keys(repairs=Each(_SCALARS)),
     "topo-reservations": keys("next", reservations=Each(_RESERVATION)),
     "topo-running": keys("only_own", next=_SCALARS, jobs=Each(_RUNNING_JOB)),
     "topo-status": _STATUS,

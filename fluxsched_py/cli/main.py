@@ -27,6 +27,7 @@ COMMANDS = {
     ),
     "drain": ("drain", "take devices out of service"),
     "undrain": ("drain", "put drained devices back"),
+    "failures": ("failures", "list the failures of nodes, or clear the record of replaced ones"),
     "reserve": ("reserve", "set nodes aside for some users or for maintenance, or list that"),
     "unreserve": ("unreserve", "remove a reservation"),
     "job": ("job", "where a job's tasks are, and how good that is"),

@@ -74,6 +74,8 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
         elif start.ask.options.omp:
             group["places"] = shell.places(allocation)
             meter.spend(3 * len(group["places"]))
+        if start.ask.options.torch and not start.ask.instance and allocation.grant.gpus:
+            group["gpu-distances"] = shell.gpu_distances(allocation)
         groups.append(group)
         if meter.spend(10 + 8 * len(allocation.slots) + (500 if start.ask.instance else 0)):
             yield

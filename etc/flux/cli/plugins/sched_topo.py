@@ -14,7 +14,7 @@ from flux.cli import plugin
 _PREFIX = os.path.join(os.path.dirname(os.path.realpath(__file__)), "../../../..")
 _HELPERS = os.path.abspath(os.path.join(_PREFIX, "lib/flux/fluxsched"))
 # An instance's own tasks are only brokers, so these options pass to the jobs inside, in variables.
-_INHERITED = {"membind": "FLUXSCHED_MEMBIND", "omp": "FLUXSCHED_OMP"}
+_INHERITED = {"membind": "FLUXSCHED_MEMBIND", "omp": "FLUXSCHED_OMP", "torch": "FLUXSCHED_TORCH"}
 
 _VALUES = {
     "locality": ("RULE", "what to wait for: best (nothing), ideal, numa, socket or spread"),
