@@ -10,7 +10,7 @@ from rlite.idset import count
 
 
 def cores_of_a_slot(situation: Situation, ask: Ask) -> Steps[int]:
-    """The most cores that each slot of a job can name, and still go where it would have gone.
+    """The most cores that each slot of a job can name, and still fit wherever it did.
 
     Those are the cores that its queue adds, or its part of a whole node. Where nodes differ, the
     smallest count.
