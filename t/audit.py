@@ -28,6 +28,7 @@ def check(situation: Situation) -> Steps[None]:
     yield
     _check_preemption(situation)
     _check_queue(situation.queue)
+    yield from _check_quotas(situation)
     for book in situation.books:
         _check_book(situation, book)
     assert not situation.queue.jobs.keys() & situation.ledger.jobs.keys()
@@ -165,17 +166,35 @@ def _check_filing(queue: Queue, job_class: JobClass) -> None:
     lines = lane.by_policy[job_class.terms.policy]
     assert job_class.effort.is_waiting or state is not lane.deferred
     if not job_class.jobs:
-        assert state is None and turn is None and need is None
+        assert state is None and turn is None and need is None and job_class.quota_line is None
+    elif state is None:
+        assert job_class.is_over_quota and turn is None and need is None
     elif not isinstance(verdict, Feasible):
         assert state in ((lane.doubtful,) if verdict else (lane.unjudged, lane.deferred))
         assert turn is None and need is None
     else:
-        assert turn is lines.in_turn or turn is lane.parked
+        assert turn in ((None,) if job_class.terms.borrows else (lines.in_turn, lane.parked))
         assert state in ((lane.asleep[need.kind],) if need else (lines.awake, lane.deferred))
         assert job_class.wait == verdict.request.wait
         if need:
             assert need == need_of(verdict, need.duration)
             assert need.duration <= min(job.duration for job in job_class.jobs)
+
+
+def _check_quotas(situation: Situation) -> Steps[None]:
+    usage, classes = situation.usage, situation.queue.classes.values()
+    assert all(bool(it.member) == bool(usage) for it in classes)
+    yield from situation.gate.catch_up(situation.now)
+    filed = []
+    for group in usage.groups.values():
+        assert group.borrowed == sum(sum(charge.values()) for charge in group.lent.values())
+        for account in (group.account, *group.users.values()):
+            assert all(budget.used == sum(budget.held.values()) for budget in account.budgets)
+            for place, job_class, room in account.waiting.entries():
+                assert (place, room) == (job_class.head.order_key, job_class.room_needed)
+                assert usage.group_of(job_class.member) is group
+                filed.append(job_class)
+    assert Counter(filed) == Counter(it for it in classes if it.quota_line is not None)
 
 
 def _check_book(situation: Situation, book: PromiseBook) -> None:

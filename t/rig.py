@@ -17,7 +17,9 @@ from fluxsched_py.engine import (
     Inventory,
     JobspecReader,
     Machine,
+    Member,
     Preempt,
+    Promoted,
     Spare,
     Start,
     Succession,
@@ -114,6 +116,7 @@ class Rig:
         self.asked, self.released, self.priority, self.messages = {}, {}, {}, 0
         self.decisions, self.cancelled, self.warnings, self.answers = [], [], [], {}
         self.preempts, self.spared, self.places, self.users = [], [], {}, {}
+        self.promoted = []
         self.faults = None  # a list, where a test expects some
         self.new_engine()
 
@@ -139,6 +142,11 @@ class Rig:
     def configure(self, **table):
         self.table.update({key.replace("_", "-"): value for key, value in table.items()})
         self.inventory.configure(config.parse(self.table))
+        self.run()
+
+    def enrol(self, **users):
+        """Say which users each quota has."""
+        self.inventory.set_members({Member(it): name for name in users for it in users[name]})
         self.run()
 
     def enqueue(self, *args, priority=16, spec=None, jobid=None, user=0, **kwargs):
@@ -223,6 +231,10 @@ class Rig:
                 self.preempts.append(decision)
             elif isinstance(decision, Spare):
                 self.spared.append(decision.warning.job)
+            elif isinstance(decision, Promoted):
+                self.promoted.append(decision.job)
+                stored = self.R[decision.job]["scheduling"]
+                stored["topo"] = record.promoted(stored["topo"])
             elif isinstance(decision, Warn):
                 self.warnings.append(decision.text)
             elif isinstance(decision, Answer) and not decision.error:
@@ -302,11 +314,14 @@ class Rig:
         self.inventory.shrink(self.inventory.ranks & ~old.ranks)
         self.inventory.set_drained(old.drained)
         self.inventory.set_repairs(old.repairs)
+        self.inventory.set_members(old.members)
         self.inventory.set_expiration(old.expiration)
         for job in [it for it in running.values() if it.id not in gone]:
             resources = rset.decode(self.R[job.id])
             resources.expiration = job.expiration
-            self.engine.recover(record.running(job.id, 0, resources, self.released.get(job.id, 0)))
+            self.engine.recover(
+                record.running(job.id, job.user, resources, self.released.get(job.id, 0))
+            )
             if job.over_at is not None:
                 self.engine.job_over(job.id)
         self.engine.resume(*preemptions)

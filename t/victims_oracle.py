@@ -76,7 +76,7 @@ def watch(rig, most=10):
         oracle, victims = Oracle(rig, job, obstacles), set(choice.victims)
         assert victims <= set(oracle.candidates) and oracle.suffices(victims)
         assert not any(oracle.suffices(victims - {one}) for one in victims), "a needless victim"
-        if len(oracle.candidates) <= most:
+        if len(oracle.candidates) <= most and not rig.situation.usage:  # else debts come first
             assert oracle.work(victims) <= oracle.least_work() * (1 + 1e-9)
         choices.append(victims)
         return carry_out(job, choice, obstacles)

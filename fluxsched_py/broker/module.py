@@ -44,6 +44,7 @@ from fluxsched_py.engine import (
     Decision,
     Deny,
     Engine,
+    Fault,
     Inventory,
     JobspecReader,
     Preempt,
@@ -248,7 +249,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self.service.answered(decision)
         elif isinstance(decision, Warn):
             self.log.warning(wire.printable(decision.text))
-        else:
+        elif isinstance(decision, Fault):
             self.service.log_bug(decision.error)
 
     def _committed(self, commit: Any, batch: Batch) -> None:

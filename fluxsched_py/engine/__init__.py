@@ -13,6 +13,7 @@ from fluxsched_py.engine.decisions import (
     Deny,
     Fault,
     Preempt,
+    Promoted,
     Reason,
     Spare,
     Start,
@@ -20,6 +21,7 @@ from fluxsched_py.engine.decisions import (
 )
 from fluxsched_py.engine.matching.feasibility import Refusal, Verdict
 from fluxsched_py.engine.model.advance import REPEATS, AdvanceReservation
+from fluxsched_py.engine.model.member import Member
 from fluxsched_py.engine.model.reader import JobspecReader
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
@@ -46,8 +48,10 @@ __all__ = [
     "Inventory",
     "JobspecReader",
     "Machine",
+    "Member",
     "NodeInheritance",
     "Preempt",
+    "Promoted",
     "Question",
     "Reason",
     "Refusal",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from fluxsched_py.engine import regrouping
 from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.decisions import Decision, Warn
 from fluxsched_py.engine.dispatch import Dispatcher
@@ -35,9 +36,14 @@ class Changes:
     def take_in_inventory(self) -> Steps[None]:
         """Catch up with the inventory."""
         situation, cluster = self._situation, self._situation.cluster
-        config = cluster.config
+        old = cluster.inventory
         change = yield from cluster.refresh(self._inventory)
-        if config is not cluster.config or change.rewired or change.rebooked or change.properties:
+        if (
+            old.config is not cluster.config
+            or change.rewired
+            or change.rebooked
+            or change.properties
+        ):
             situation.rules_changed_at = situation.now
         situation.judge.take_in(change)
         takeovers = situation.takeovers.by_job.values()
@@ -54,6 +60,7 @@ class Changes:
             self._emit(Warn(warning))
         if change.policy:
             yield from self._apply_terms()
+        yield from regrouping.take_in(situation, self._dispatcher, old, change)
         yield from self._doubt_verdicts(change)
         if change.rebooked:
             yield from self.renew_calendar()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from fluxsched_py.engine import regrouping
 from fluxsched_py.engine.changes import Changes
 from fluxsched_py.engine.decisions import Decision, Fault, Preempt
 from fluxsched_py.engine.dispatch import Dispatcher, Encoder
@@ -76,9 +77,10 @@ class Engine:
         user: int = 0,
         ticket: Any = None,
         succession: Succession | None = None,
+        bank: str = "",
     ) -> None:
         """Queue a job. A duration of 0 is no limit, and a priority of 0 holds the job."""
-        job = PendingJob(jobid, duration, priority, submitted, user, ticket, succession)
+        job = PendingJob(jobid, duration, priority, submitted, user, ticket, succession, bank)
         self._inbox.append(self._events.submit(job, ask))
 
     def cancel(self, jobid: int, may_return: bool = False) -> None:
@@ -290,10 +292,21 @@ class Engine:
             except Exception as error:
                 self._decisions.append(Fault(error))
         yield from self._retrying(self._timers.keep_time, self._timers_retry)
+        if self._situation.usage:
+            yield from self._offer_room()
         if self._pass:
             self._turn = max(self._turn, min(2 * self._turn, _LONGEST_TURN))
         self._situation.turns.granted = None
         self._begin_pass()
+
+    def _offer_room(self) -> Steps[bool]:
+        """See to the quotas, and return whether that calls for a pass."""
+        try:
+            if self._timers.lets_passes_run:
+                return (yield from regrouping.offer_room(self._situation, self._decisions.append))
+        except Exception as error:
+            self._decisions.append(Fault(error))
+        return False
 
     def _retrying(self, work: Callable[[], Steps[None]], retry: Backoff) -> Steps[None]:
         if retry.until <= self._situation.now:
@@ -351,6 +364,8 @@ class Engine:
                     return
             elif current.over:
                 self._pass_on(current.book.lane.number + 1)
+                if situation.usage and not self._pass and (yield from self._offer_room()):
+                    self._begin_pass()
 
     def _recover_from(self, error: Exception, job: PendingJob | None) -> None:
         """Refuse the one job that caused an error. With none to blame, wait for the next event."""

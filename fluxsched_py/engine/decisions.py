@@ -24,6 +24,9 @@ class Start(NamedTuple):
     backfilled_past: int | None  # a reserved job that it went ahead of
     preemptible_after: float | None = None
     standby: bool = False  # it has that figure, and `preempt` is on
+    quota: str = ""  # the name of the one that it counts against
+    bank: str = ""
+    borrowed: bool = False  # it is over that quota, and becomes regular when there is room
     encoded: Any = None  # what the engine's `encode` made of the rest
 
 
@@ -59,6 +62,12 @@ class Spare(NamedTuple):
     """A job that was warned may run on after all."""
 
     warning: Preempt
+
+
+class Promoted(NamedTuple):
+    """A job that started as a borrower is a regular one from now on."""
+
+    job: int
 
 
 class Reason(NamedTuple):
@@ -102,4 +111,4 @@ class Fault(NamedTuple):
     error: Exception
 
 
-Decision = Union[Start, Deny, Cancelled, Preempt, Spare, Annotate, Answer, Warn, Fault]
+Decision = Union[Start, Deny, Cancelled, Preempt, Spare, Promoted, Annotate, Answer, Warn, Fault]

@@ -15,6 +15,7 @@ from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.request import Ask, Request
 from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.terms import REGULAR
 from fluxsched_py.engine.serving.actions import Action, StartNow, TakeOver
 from fluxsched_py.engine.serving.annotations import Annotator
 from fluxsched_py.engine.situation import Situation
@@ -73,6 +74,8 @@ class Dispatcher:
     def arrived(self, job: PendingJob) -> None:
         """Take note of a job that is new, or whose state has changed."""
         job_class = job.job_class
+        if job_class.member and job.is_queued:
+            self._situation.gate.open_for(job_class)  # it may be short enough for its quota
         # It may be short enough for nodes that the calendar closes to the rest of its class.
         if (
             job_class.promise_line is self._queue.lines_of(job_class).parked
@@ -85,6 +88,8 @@ class Dispatcher:
     def withdraw(self, job: PendingJob) -> None:
         """Take a job out of the queue."""
         self._situation.book_of(job).drop(job)
+        if job.job_class.quota_line is not None and job.job_class.member:
+            self._situation.usage.stir(job.job_class.member)  # room may have been kept for it
         self._queue.remove(job)
         if self._annotator:
             self._annotator.changed(job)
@@ -138,6 +143,14 @@ class Dispatcher:
         start = Start(
             job.id, job.ticket, placement, ask, request, now, expiration, past, after, standby
         )
+        if member := job.job_class.member:
+            quota, borrowed = (
+                self._situation.cluster.inventory.members.get(member, ""),
+                job.job_class.terms.left is REGULAR,
+            )
+            start = start._replace(quota=quota, borrowed=borrowed)
+        if job.bank:
+            start = start._replace(bank=job.bank)
         if self._encode:
             start = start._replace(encoded=(yield from self._encode(self._situation, start)))
         if self._is_outdated(placement):
@@ -148,7 +161,8 @@ class Dispatcher:
         self.counters["ideal"] += placement.ideal
         self.counters["inexact"] += not placement.exact
         self.counters["backfilled"] += past is not None
-        terms = RunTerms(now, after, ask.options.reservation, standby)
+        name, chosen = ask.options.reservation, ask.options.quota
+        terms = RunTerms(now, after, name, standby, job.bank, chosen, start.borrowed)
         return RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration, terms)
 
     def _expiration(self, job: PendingJob, start: float) -> float:

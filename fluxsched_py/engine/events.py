@@ -81,6 +81,8 @@ class Events:
             self._situation.book_of(job).drop(job)
         was_held = job.state is JobState.HELD
         self._queue.prioritize(job, priority)
+        if job.job_class.member:
+            self._situation.usage.stir(job.job_class.member)
         if was_held or job.state is JobState.HELD:
             self._dispatcher.arrived(job)
         elif self._annotator:

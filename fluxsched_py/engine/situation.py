@@ -8,13 +8,21 @@ from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.backfill.takeovers import Takeovers
 from fluxsched_py.engine.backfill.tier import Tier, Tiers
 from fluxsched_py.engine.calendar.calendar import Calendar
-from fluxsched_py.engine.matching.feasibility import Feasible, Judge, Verdict
+from fluxsched_py.engine.matching.feasibility import Feasible, Judge, Refusal, Verdict
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.model.demand import Demand
+from fluxsched_py.engine.model.member import Member
+from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.queue import JobClass, PendingJob, Queue
-from fluxsched_py.engine.pending.terms import LANES
+from fluxsched_py.engine.pending.terms import LANES, Terms
 from fluxsched_py.engine.pending.turns import Turns
+from fluxsched_py.engine.quota import wording
+from fluxsched_py.engine.quota.charges import Room, Tariff
+from fluxsched_py.engine.quota.gate import Gate
+from fluxsched_py.engine.quota.lending import Lending
+from fluxsched_py.engine.quota.usage import Usage
 from fluxsched_py.engine.running.bequests import Bequests
 from fluxsched_py.engine.running.evictions import Evictions
 from fluxsched_py.engine.running.occupancy import Occupancy
@@ -51,13 +59,42 @@ class Situation:
             self.books.append(PromiseBook(lane, lines, self.books, *parts))
         self.occupancy = Occupancy(cluster, tiers, self.books, meter)
         self.evictions = Evictions(cluster, self.calendar, self.takeovers, self.occupancy, meter)
+        self.usage = Usage(cluster, self.occupancy, meter)
+        self.gate = Gate(self.usage, self.queue, self.books, cluster, meter)
+        running = (self.occupancy, self.evictions, self.calendar, self.books)
+        self.lending = Lending(self.usage, self.gate, *running, meter)
 
     def verdict_on(self, job_class: JobClass) -> Steps[Verdict]:
         """Whether and where the jobs of a class could ever run."""
         verdict = yield from self.judge.verdict(job_class.ask, job_class.insists)
         if job_class.succession and isinstance(verdict, Feasible):
-            return (yield from self.judge.after_failure(verdict, job_class.succession))
+            verdict = yield from self.judge.after_failure(verdict, job_class.succession)
+        if job_class.member and isinstance(verdict, Feasible):
+            ask, terms, member = job_class.ask, job_class.terms, job_class.member
+            return (yield from self.over_quota(ask, terms, verdict, member)) or verdict
         return verdict
+
+    def over_quota(
+        self, ask: Ask, terms: Terms, verdict: Feasible, member: Member
+    ) -> Steps[Refusal | None]:
+        """The refusal of a job that is larger than its quota, and does not borrow."""
+        group, cluster = self.usage.group_of(member), self.cluster
+        if group is None or not terms.is_charged or (ask.options.borrow and cluster.config.preempt):
+            return None
+        tariff = Tariff(verdict, cluster)
+        limits: Room = {}
+        for account in reversed(group.accounts(member.user)):
+            limits.update({budget: budget.limit for budget in account.budgets})
+            fit = tariff.within(limits, cluster.ranks)
+            if fit and fit.verdict.eligible_ranks != verdict.eligible_ranks:
+                has_place = yield from self.matcher.fits(cluster.whole, fit.verdict.least_target)
+                fit = fit if has_place else None
+            if fit is None:
+                reason = wording.too_large(tariff, account, group, cluster.config.preempt)
+                doubtful = RankSet.from_bits(cluster.inventory.unknown).overlaps(verdict.allowed)
+                return Refusal(reason, verdict.request, doubtful and bool(group.quota.models), True)
+        self.meter.spend(20)
+        return None
 
     def book_of(self, job: PendingJob) -> PromiseBook:
         """The book of a job's lane."""

@@ -12,7 +12,7 @@ from fluxsched_py.engine.events import Events
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.pending.queue import PendingJob
-from fluxsched_py.engine.serving import attempts, victims
+from fluxsched_py.engine.serving import attempts, rationing, victims
 from fluxsched_py.engine.serving.actions import TakeOver
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
@@ -156,7 +156,7 @@ class Timers:
         self._generations_seen, openings = generations, attempts.Openings(situation)
         for takeover in list(situation.takeovers.by_job.values()):
             start = yield from openings.find(takeover)
-            if start:
+            if start and (not situation.usage or (yield from rationing.may_move(situation, start))):
                 yield from self._dispatcher.drop_takeover(takeover.job)
                 yield from self._dispatcher.commit(start)
 
@@ -165,9 +165,14 @@ class Timers:
         unknown = RankSet.from_bits(self._situation.cluster.inventory.unknown)
         self._meter.spend(len(self._awaited))
         return all(
-            jobid in self._queue.jobs and not ranks.overlaps(unknown)
+            self._has_returned(jobid) and not ranks.overlaps(unknown)
             for jobid, ranks in self._awaited.items()
         )
+
+    def _has_returned(self, jobid: int) -> bool:
+        job = self._queue.jobs.get(jobid)
+        member = job and job.job_class.member
+        return job is not None and (not member or self._situation.usage.is_known(member))
 
     def _take_over_again(self) -> Steps[None]:
         """Place the awaited jobs on the nodes that they had, where old victims cost nothing."""

@@ -63,6 +63,7 @@ class Refusal(NamedTuple):
     reason: str
     request: Request | None = None  # None if the ask itself is wrong
     doubtful: bool = False  # a topology that is not yet known might overturn it
+    by_quota: bool = False
 
 
 Verdict = Union[Feasible, Refusal]

@@ -5,6 +5,8 @@ A class that has queued jobs is filed, by its first job, in one of these lines o
     unjudged -> awake <-> asleep        or: doubtful, deferred
 
 Once it is known that its jobs could run, it is also `in_turn` for a promise, or else `parked`.
+
+A class that is over its quota is in its account's line. It is then in no other if it is *shelved*.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from typing import Any, Optional
 from fluxsched_py.config import Config
 from fluxsched_py.engine.calendar.calendar import Stay
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
+from fluxsched_py.engine.model.member import Member
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.succession import Succession
@@ -31,7 +34,7 @@ _ID_BITS = 64
 MAX_JOB_ID = (1 << _ID_BITS) - 1
 _JOBS_A_CHUNK = 512
 
-ClassKey = tuple[Ask, bool, Optional[Succession]]
+ClassKey = tuple[Ask, bool, Optional[Succession], Optional[Member]]
 
 
 class JobState(enum.Enum):
@@ -46,8 +49,8 @@ class PendingJob:
     """A job that has no resources yet."""
 
     __slots__ = (
-        "duration", "id", "insists_until", "job_class", "note", "order_key", "priority", "state",
-        "submitted", "succession", "takeover_due", "ticket", "user", "waited_in_vain",
+        "bank", "duration", "id", "insists_until", "job_class", "note", "order_key", "priority",
+        "state", "submitted", "succession", "takeover_due", "ticket", "user", "waited_in_vain",
     )  # fmt: skip
 
     job_class: JobClass
@@ -61,9 +64,10 @@ class PendingJob:
         user: int,
         ticket: Any,
         succession: Succession | None = None,
+        bank: str = "",
     ) -> None:
         self.id, self.submitted, self.user = jobid, submitted, user
-        self.succession = succession
+        self.succession, self.bank = succession, bank
         self.duration = duration or math.inf
         self.ticket = ticket  # the driver's own, handed back with each decision
         self.insists_until: float | None = None  # when its `topo.wait` ends, if that is watched
@@ -114,13 +118,20 @@ class JobClass:
     """Jobs that differ only in priority and duration. Only the queue changes it."""
 
     __slots__ = (
-        "arrivals", "ask", "effort", "head_key", "insists", "jobs", "members", "need",
-        "promise_line", "succession", "terms", "tried_at", "try_line", "verdict", "wait",
+        "arrivals", "ask", "charge", "effort", "head_key", "insists", "is_over_quota", "jobs",
+        "member", "members", "need", "promise_line", "quota_line", "room_needed", "succession",
+        "tariff", "terms", "tried_at", "try_line", "verdict", "wait",
     )  # fmt: skip
 
     def __init__(self, ask: Ask, insists: bool, verdict: Verdict | None, terms: Terms) -> None:
         self.ask, self.insists, self.verdict, self.terms = ask, insists, verdict, terms
         self.succession: Succession | None = None  # a restarted job is in a class of its own
+        self.member: Member | None = None  # whose jobs they all are, if the site has quotas
+        self.tariff: Any = None  # what `quota` has worked out from its verdict
+        self.charge: dict[str | None, int] = {}  # what a promise to one of them counts as
+        self.quota_line: Line[JobClass, int] | None = None  # of the account that it waits for
+        self.room_needed = 0  # its mark there
+        self.is_over_quota = False  # its first job was, when last examined
         self.jobs: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # marked by duration
         self.members = 0  # held jobs included
         self.arrivals = 0  # its jobs that are yet to be counted in the demand
@@ -135,7 +146,7 @@ class JobClass:
     @property
     def key(self) -> ClassKey:
         """What all its jobs have in common."""
-        return self.ask, self.insists, self.succession
+        return self.ask, self.insists, self.succession, self.member
 
     @property
     def head(self) -> PendingJob:
@@ -197,6 +208,7 @@ class Queue:
         self.jobs: dict[int, PendingJob] = {}
         self.classes: dict[ClassKey, JobClass] = {}
         self.successors: dict[JobClass, None] = {}  # the classes of restarted jobs
+        self.of_member: dict[Member, dict[JobClass, None]] = {}
         self.inside: dict[str, dict[PendingJob, None]] = {}  # by their advance reservation
         self.lanes = [LaneLines() for _ in LANES]
         self.insisting: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by the end of it
@@ -205,7 +217,8 @@ class Queue:
         self, job: PendingJob, ask: Ask, insists: bool, known: Verdict | None, config: Config
     ) -> None:
         """Take a job in. `known` is the verdict on its ask, if that is at hand."""
-        key = (ask, insists, job.succession)
+        member = Member(job.user, job.bank, ask.options.quota) if config.quotas else None
+        key = (ask, insists, job.succession, member)
         job_class = self.classes.get(key)
         if job_class is None:
             verdict, terms = known if isinstance(known, Feasible) else None, Terms.of(ask, config)
@@ -213,6 +226,9 @@ class Queue:
             if job.succession:
                 job_class.verdict, job_class.succession = None, job.succession
                 self.successors[job_class] = None
+            if member:
+                job_class.verdict, job_class.member = None, member
+                self.of_member.setdefault(member, {})[job_class] = None
             self.lines_of(job_class).join(terms.policy)
         job.job_class = job_class
         job_class.members += 1
@@ -245,6 +261,10 @@ class Queue:
         if not job_class.members:
             del self.classes[job_class.key]
             self.successors.pop(job_class, None)
+            if job_class.member:
+                del self.of_member[job_class.member][job_class]
+                if not self.of_member[job_class.member]:
+                    del self.of_member[job_class.member]
             self.lines_of(job_class).leave(job_class.terms.policy)
 
     def prioritize(self, job: PendingJob, priority: int) -> None:
@@ -314,7 +334,7 @@ class Queue:
 
     def adopt(self, job_class: JobClass, verdict: Verdict) -> Steps[None]:
         """Give a class its verdict."""
-        job_class.verdict = verdict
+        job_class.verdict, job_class.tariff = verdict, None
         self.wake(job_class)
         if job_class.wait != _wait(verdict):
             job_class.wait = _wait(verdict)
@@ -325,8 +345,35 @@ class Queue:
 
     def doubt(self, job_class: JobClass) -> None:
         """Have a class judged again."""
-        job_class.verdict = None
+        job_class.verdict = job_class.tariff = None
         self.wake(job_class)
+
+    def narrow(self, job_class: JobClass, verdict: Feasible) -> None:
+        """Give a class the verdict that its quota leaves it, and have it tried with that."""
+        if job_class.verdict is not verdict and job_class.verdict != verdict:
+            self._file(job_class, None, None)
+            job_class.verdict = verdict
+            self.wake(job_class)
+
+    def shelve(self, job_class: JobClass) -> None:
+        """Have passes know nothing of a class until it is woken."""
+        self._file(job_class, None, None)
+
+    def wait_for_room(
+        self,
+        job_class: JobClass,
+        line: Line[JobClass, int] | None,
+        room: int = 0,
+        is_over: bool = False,
+    ) -> None:
+        """File a class in the line of an account, or in none. If not over, it wants more choice."""
+        job_class.is_over_quota = is_over
+        if line is not job_class.quota_line or room != job_class.room_needed:
+            if job_class.quota_line is not None:
+                job_class.quota_line.remove(job_class.head_key)
+            job_class.quota_line, job_class.room_needed = line, room
+            if line is not None:
+                line.add(job_class.head_key, job_class, room)
 
     def wake(self, job_class: JobClass) -> None:
         """Have the next pass look at a class."""
@@ -340,7 +387,7 @@ class Queue:
             promise_line = (
                 lines.in_turn if job_class.promise_line is None else job_class.promise_line
             )
-            self._file(job_class, lines.awake, promise_line)
+            self._file(job_class, lines.awake, None if job_class.terms.borrows else promise_line)
 
     def put_to_sleep(self, job_class: JobClass, tried_at: int) -> None:
         """Leave a class alone until its need may be met. None of its jobs can start now."""
@@ -389,6 +436,12 @@ class Queue:
                     old.remove(old_key)
                 if new is not None:
                     new.add(key, job_class, mark)  # type: ignore[arg-type]
+        if job_class.quota_line is not None and (head is None or key != old_key):
+            job_class.quota_line.remove(old_key)
+            if head:
+                job_class.quota_line.add(key, job_class, job_class.room_needed)
+            else:
+                job_class.quota_line = None
         if need and not asleep:
             job_class.need = None
             if not sleepers[need.kind]:

@@ -39,6 +39,7 @@ class Terms(NamedTuple):
     lane: Lane
     policy: Policy
     preemptible_after: float | None  # also while `preempt` is off, as it may be turned on
+    left: Lane | None = None  # the lane that they have left to borrow
 
     @classmethod
     def of(cls, ask: Ask, config: Config) -> Terms:
@@ -54,6 +55,25 @@ class Terms(NamedTuple):
         if after == math.inf:
             return cls(REGULAR, policy, None)
         return cls(STANDBY if config.preempt else REGULAR, policy, after)
+
+    def as_borrower(self) -> Terms:
+        """The terms while its jobs are over their quota, and may borrow."""
+        return Terms(STANDBY, self.policy._replace(backfills=True), 0.0, self.home)
+
+    @property
+    def borrows(self) -> bool:
+        """Whether these are the terms of a borrower."""
+        return self.left is not None
+
+    @property
+    def is_charged(self) -> bool:
+        """Whether its jobs need room in a quota, if they are not to borrow."""
+        return not self.lane.is_inside and (self.standby_after != 0 or self.borrows)
+
+    @property
+    def home(self) -> Lane:
+        """The lane of its jobs while they are within their quota."""
+        return self.left or self.lane
 
     @property
     def standby_after(self) -> float | None:

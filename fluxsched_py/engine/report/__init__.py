@@ -17,6 +17,7 @@ from fluxsched_py.engine.report.holders import drained_holders
 from fluxsched_py.engine.report.network import network_status
 from fluxsched_py.engine.report.nodes import NodeState, Sums, node_page
 from fluxsched_py.engine.report.plan import promises, running_page
+from fluxsched_py.engine.report.quotas import quota_refusal, quotas
 from fluxsched_py.engine.report.slot_size import cores_of_a_slot
 from fluxsched_py.engine.report.status import (
     cluster_status,
@@ -52,6 +53,8 @@ __all__ = [
     "overlapping",
     "preemptions",
     "promises",
+    "quota_refusal",
+    "quotas",
     "reach_on_ids",
     "record",
     "resource_status",

@@ -118,6 +118,10 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
         "pools": dict(start.placement.pools),
         "reservation": start.ask.options.reservation,
         "standby": start.standby,
+        "quota": start.quota,
+        "bank": start.bank,
+        "chosen-quota": start.ask.options.quota,
+        "borrowed": start.borrowed,
         "preempt-grace": _grace(situation, start),
         "inexact": not start.placement.exact,
         "bind": start.request.bind,
@@ -236,6 +240,12 @@ def ours(jobid: int, resources: ResourceSet) -> dict[str, Any]:
     return record if isinstance(record, dict) and record.get("job") == str(jobid) else {}
 
 
+def promoted(record: dict[str, Any]) -> dict[str, Any]:
+    """Our record of a borrower, once it has become a regular job."""
+    gone = ("borrowed", "standby", "preemptible-after")
+    return {key: value for key, value in record.items() if key not in gone}
+
+
 _DAMAGE = (KeyError, TypeError, AttributeError, ValueError, IndexError)
 
 
@@ -254,7 +264,9 @@ def running(
         pools = tuple(sorted((kind, int(n)) for kind, n in record.get("pools", {}).items()))
         after, inside = record.get("preemptible-after"), str(record.get("reservation", ""))
         after = None if after is None else float(after)
-        terms = RunTerms(resources.starttime, after, inside, bool(record.get("standby")))
+        whose = str(record.get("bank", "")), str(record.get("chosen-quota", ""))
+        standby, borrowed = bool(record.get("standby")), bool(record.get("borrowed"))
+        terms = RunTerms(resources.starttime, after, inside, standby, *whose, borrowed)
     except _DAMAGE as error:
         raise InputError(f"bad scheduling.{KEY} in R: {error}") from None
     holdings = []

@@ -48,6 +48,7 @@ class Occupancy:
         # They count as ripe while one waits for them, until a grace time after they are due.
         self._awaited_until: dict[int, float] = {}
         self._awaited: Line[RunningJob, float] = Line(min)
+        self.changed: set[int] | None = None  # the jobs that quotas must count again, if any do
 
     @property
     def firm(self) -> Ledger:
@@ -92,6 +93,8 @@ class Occupancy:
 
     def _enter(self, tier: Tier, job: RunningJob, obstacles: Obstacles) -> Steps[None]:
         yield from tier.ledger.enter(job)
+        if self.changed is not None:
+            self.changed.add(job.id)
         guards = self._cluster.config.cores_per_gpu
         books = [it for it in self._books if it.in_order or (guards and it.lines.by_policy)]
         if books or self._takeovers.by_job:
@@ -150,6 +153,8 @@ class Occupancy:
         self, tier: Tier, job: RunningJob, ranks: RankSet | None, now: float
     ) -> Steps[None]:
         freed = yield from tier.ledger.release(job, ranks)
+        if self.changed is not None:
+            self.changed.add(job.id)
         books = self._in_use()
         if books:
             tier.outdate(ranks_held(freed))
@@ -172,6 +177,8 @@ class Occupancy:
     ) -> None:
         was = job.end
         change(ledger, job)
+        if self.changed is not None:
+            self.changed.add(job.id)
         for book in self._in_use():
             if book.ledger is ledger:
                 book.end_moved(job, was, now)
@@ -209,9 +216,9 @@ class Occupancy:
             self._awaited.add((until, leaving.id), leaving, until)
         self._takeovers.add(takeover)
         self._present.takeovers_changed(takeover.ranks)
-        twin = RunningJob(
-            job.id, job.user, placement.holdings, placement.pools, expiration, RunTerms()
-        )
+        options = job.job_class.ask.options
+        terms = RunTerms(reservation=options.reservation, bank=job.bank, chosen=options.quota)
+        twin = RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration, terms)
         yield from self._enter(self._tiers.firm, twin, obstacles)
 
     def drop_takeover(self, takeover: Takeover, now: float) -> Steps[None]:
@@ -280,6 +287,12 @@ class Occupancy:
         """Expect a late job to be late as long again, so that a stuck node is planned around."""
         end = ledger.expected(2 * now - job.due)
         self._retime(ledger, job, lambda *_: ledger.expect_end(job, end), now)
+
+    def promote(self, job: RunningJob, now: float) -> Steps[None]:
+        """Make a ripe job regular for good. No takeover may be waiting for it."""
+        del self.ripe[job.id]
+        job.terms = job.terms._replace(preemptible_after=None, standby=False, borrowed=False)
+        yield from self._enter_as_firm(job, NO_OBSTACLES, now)
 
     def give_up_on(self, job: RunningJob, now: float) -> Steps[None]:
         """Count a ripe job that will not go as firm. No takeover may be waiting for it."""

@@ -26,6 +26,11 @@ class TakeOver(NamedTuple):
     choice: VictimChoice
     obstacles: Obstacles
 
+    @property
+    def placement(self) -> Placement:
+        """Where the job is to start."""
+        return self.choice.placement
+
 
 class Refuse(NamedTuple):
     """Deny the jobs of this job's class, but for those that earlier rules may have accepted."""

@@ -136,7 +136,7 @@ class Cursor:
         promises = self._book.in_order
         return (
             self._is_plain
-            and not self._situation.cluster.config.queue_depth
+            and not (self._situation.cluster.config.queue_depth or job.job_class.member)
             and len(promises) > self.confirmed
             and promises[self.confirmed].job is job
             and self._book.is_settled(promises[self.confirmed], self._situation.now)

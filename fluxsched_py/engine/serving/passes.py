@@ -14,13 +14,15 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.model.work import TooDear
 from fluxsched_py.engine.pending.queue import JobClass, PendingJob
-from fluxsched_py.engine.serving import attempts
+from fluxsched_py.engine.quota.rules import Bar
+from fluxsched_py.engine.serving import attempts, rationing
 from fluxsched_py.engine.serving.actions import Action, Refuse
 from fluxsched_py.engine.serving.cursor import VISIT_WORK, Cursor, Purpose, Visit
 from fluxsched_py.engine.serving.wakeups import Supply
@@ -179,12 +181,22 @@ class Pass:
         arrivals, kind = self._queue.take_arrivals(job_class), job.feasible.kind
         if arrivals and kind:
             situation.demand.add(kind, job.feasible.nodes, arrivals)
-        obstacles, action = yield from attempts.to_start(situation, job)
+        if job_class.member:
+            obstacles, action, bar, is_unlucky = yield from rationing.to_start(situation, job)
+            if action and action.job is not job:  # the cursor may hold on to that job
+                self.over = self.needs_another = True
+            if bar and is_unlucky:
+                self._blocked.pop(job_class, None)
+                with self._minding_promises():
+                    situation.gate.hold(job_class, bar, situation.now, is_unlucky)
+                return None
+        else:
+            bar, (obstacles, action) = None, (yield from attempts.to_start(situation, job))
         if action or obstacles.behind:
             return action
         blocked = self._blocked.get(job_class)
         generation = blocked.generation if blocked else book.freed.generation
-        deadline = book.deadline(job, obstacles, situation.now)
+        deadline = bar.deadline if bar else book.deadline(job, obstacles, situation.now)
         if not (job_class.terms.policy.backfills or (yield from self._waits_for_calendar(job))):
             deadline = -math.inf
         yield from self._follow_up(job, _Blocked(deadline, job.duration, generation))
@@ -222,6 +234,29 @@ class Pass:
         else:
             self._blocked.pop(job_class, None)
             self._queue.put_to_sleep(job_class, blocked.generation)
+            if job_class.member and not job_class.terms.borrows:
+                yield from self._is_within_quota(job_class.head)
+
+    def _is_within_quota(self, job: PendingJob) -> Steps[bool]:
+        """Whether a blocked job's quota allows it a promise. If not, its class may be held."""
+        gate, now, job_class = self._situation.gate, self._situation.now, job.job_class
+        yield from gate.catch_up(now)
+        if job is not job_class.head or job_class in self._blocked:
+            return not isinstance(gate.rules.examine(job, math.inf), Bar)
+        verdict = job_class.verdict
+        with self._minding_promises():
+            is_within = gate.review(job_class, now)
+        if is_within and job_class.verdict is not verdict:  # it must be tried as it is now
+            self.over = self.needs_another = True
+        return is_within and not self.over
+
+    @contextlib.contextmanager
+    def _minding_promises(self) -> Iterator[None]:
+        """Begin the pass again if a promise is dropped that the cursor may have counted."""
+        promises = len(self.book.in_order)
+        yield
+        if len(self.book.in_order) != promises:
+            self.over = self.needs_another = True
 
     def _promise(self, job: PendingJob) -> Steps[None]:
         book, cursor, now = self.book, self._cursor, self._situation.now
@@ -230,6 +265,10 @@ class Pass:
         if not cursor.coverage.is_open_to(depth, ranks):
             return
         if job.id in self._queue.jobs and job.is_queued:  # unless it has just been placed
+            if job_class.member and (
+                job_class.promise_line is None or not (yield from self._is_within_quota(job))
+            ):
+                return
             can_keep = book.can_keep(job, now)
             if not can_keep and job is job_class.head and self._queue.is_deferred(job_class):
                 self._queue.wake(job_class)  # a forecast is only for a job that cannot start now

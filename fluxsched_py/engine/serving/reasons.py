@@ -17,6 +17,8 @@ from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import NetworkRule, Shape
 from fluxsched_py.engine.model.words import network_rule
 from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.quota import wording
+from fluxsched_py.engine.quota.rules import Bar
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import Ledger, ranks_held
 from fluxsched_py.steps import Steps
@@ -25,7 +27,7 @@ TOO_FEW = "too few resources"
 QUEUED = Reason("queued", "behind jobs that ask for the same")
 HELD = Reason("held", "its urgency is 0")
 PREEMPTING = Reason("preempting", "it starts when standby jobs have made way")
-RESERVATION = "reservation"
+RESERVATION, QUOTA = "reservation", "quota"
 DOWN = Reason("down nodes", "it needs nodes or devices that are down or drained")
 
 
@@ -39,6 +41,8 @@ class FreeTotals(NamedTuple):
 def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
     """The reason for one job. The matcher is asked again with less and less."""
     book, verdict = situation.book_of(job), job.job_class.verdict
+    if job.job_class.member and (reason := (yield from _by_quota(job, situation))):
+        return reason
     if isinstance(verdict, Refusal) and not verdict.doubtful:
         return Reason("config", f"as the site is set up now, it cannot run: {verdict.reason}")
     if not isinstance(verdict, Feasible) or not (yield from situation.judge.runnable(verdict)):
@@ -82,6 +86,28 @@ def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
         return Reason(TOO_FEW, "memory")
     how = f"whole {full.level}" if full.whole_cell else full.locality or "max-distance"
     return Reason("locality", f"enough is free, but not {how}")
+
+
+def _by_quota(job: PendingJob, situation: Situation) -> Steps[Reason | None]:
+    """The reason for a job that its quota holds back, or keeps off the nodes that are free."""
+    job_class, rules, verdict = job.job_class, situation.gate.rules, job.job_class.verdict
+    if not isinstance(verdict, Feasible):
+        return Reason(QUOTA, verdict.reason) if verdict and verdict.by_quota else None
+    yield from situation.gate.catch_up(situation.now)
+    found, group = rules.examine(job, math.inf), rules.group_of(job_class)
+    widest, book = rules.tariff(job_class).verdict, situation.book_of(job)
+    if not (yield from situation.judge.runnable(widest)):
+        return None
+    if group and not isinstance(found, Bar):
+        is_held_back = job_class.is_over_quota or (
+            verdict.eligible_ranks != widest.eligible_ranks
+            and (yield from situation.matcher.fits(book.ledger.view, widest.least_target))
+        )
+        found = Bar(group.account) if is_held_back else None
+    if not isinstance(found, Bar):
+        return None
+    borrows = ", and it can borrow nothing now" if job_class.terms.borrows else ""
+    return Reason(QUOTA, wording.barred(found, group) + borrows)
 
 
 def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -> Steps[Reason]:

@@ -92,6 +92,7 @@ class _Choice:
         self._target = least._replace(ranks=least.ranks - obstacles.closed)
         self._claimants, self._is_patient = obstacles.keep_clear_of, not job.waited_in_vain
         self._work: dict[RunningJob, float] = {}  # of each job whose end could be of use
+        self._weights: dict[int, float] = {}  # on the work of borrowers, by their groups' debts
         self._nodes: list[tuple[float, int]] = []  # a heap: a floor under each one's price
         self._offers: list[_Offer] = []  # a heap, of the nodes that have left the other
         self._thorough_until = self._meter.done + _THOROUGH_WORK
@@ -196,7 +197,10 @@ class _Choice:
         return found
 
     def _search(self) -> Steps[None]:
-        request = self._target.request
+        request, situation = self._target.request, self._situation
+        if situation.usage:
+            yield from situation.gate.catch_up(self._now)
+            self._weights = yield from situation.lending.weights(self._now)
         yield from self._survey()
         yield from self._by_nodes()
         if self._best is not None and request.needed == 1 and not request.pools:
@@ -223,7 +227,7 @@ class _Choice:
                     for rank in ranks_at(shard.block, nodes):
                         staying = self._staying(rank)
                         for job in staying:
-                            self._work[job] = work_lost(job, situation, self._now)
+                            self._work[job] = self._cost(job)
                         floor = 0.0
                         node = self._trial.node(rank)
                         if node and not counter.on_node(node.node_type, node.seen):
@@ -235,9 +239,12 @@ class _Choice:
         for jobid in situation.occupancy.ripe if pools else ():
             job = situation.ledger.jobs[jobid]
             if any(kind in pools for kind, _ in job.pools) and self._stays(job):
-                self._work[job] = work_lost(job, situation, self._now)
+                self._work[job] = self._cost(job)
             if self._meter.spend(2):
                 yield
+
+    def _cost(self, job: RunningJob) -> float:
+        return work_lost(job, self._situation, self._now) * self._weights.get(job.id, 1)
 
     def _price(self, job: RunningJob) -> float:
         return self._work[job] / min(len(job.grants), self._feasible.nodes)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fluxsched_py.config import Config
 from fluxsched_py.engine.model.advance import AdvanceReservation
+from fluxsched_py.engine.model.member import Member
 from fluxsched_py.engine.model.site import Drained, Machine
 from fluxsched_py.network.levels import Network
 from rlite import hostlist, idset
@@ -51,6 +52,7 @@ class Inventory:
         self.machines: dict[Machine | None, int] = {}  # None is a flat rank
         self.drained: dict[int, Drained] = {}
         self.repairs: dict[int, float] = {}  # by rank: when it was last repaired
+        self.members: dict[Member, str] = {}  # the name of each one's quota; "" is none
         self.network = Network()
         self.reservations: dict[str, AdvanceReservation] = {}  # by name
         # Stored reservations that cannot be read, by name. None is when not even the names can be.
@@ -116,6 +118,12 @@ class Inventory:
         """For some ranks, say when they were last repaired; None is never."""
         merged = {**self.repairs, **times}
         self.repairs = {rank: time for rank, time in merged.items() if time is not None}
+        self.revision += 1
+
+    def set_members(self, quotas: Mapping[Member, str | None]) -> None:
+        """Say which quota some members' jobs count against. "" is none, and None forgets one."""
+        merged = {**self.members, **quotas}
+        self.members = {member: name for member, name in merged.items() if name is not None}
         self.revision += 1
 
     def set_reservations(self, reservations: Iterable[AdvanceReservation]) -> None:

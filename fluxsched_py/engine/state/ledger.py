@@ -46,6 +46,9 @@ class RunTerms(NamedTuple):
     preemptible_after: float | None = None
     reservation: str = ""  # that it runs inside
     standby: bool = False  # it started as a standby job, and so may be on reserved nodes
+    bank: str = ""  # this and the next decide its quota, with its user
+    chosen: str = ""
+    borrowed: bool = False  # it is preemptible only because it is over that quota
 
     @property
     def preemptible_at(self) -> float:
