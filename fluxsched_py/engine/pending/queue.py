@@ -118,8 +118,8 @@ class JobClass:
     """Jobs that differ only in priority and duration. Only the queue changes it."""
 
     __slots__ = (
-        "arrivals", "ask", "charge", "effort", "head_key", "insists", "is_over_quota", "jobs",
-        "member", "members", "need", "promise_line", "quota_line", "room_needed", "succession",
+        "arrivals", "ask", "effort", "head_key", "insists", "is_over_quota", "jobs", "member",
+        "members", "need", "promise_line", "quota_line", "room_needed", "succession",
         "tariff", "terms", "tried_at", "try_line", "verdict", "wait",
     )  # fmt: skip
 
@@ -128,7 +128,6 @@ class JobClass:
         self.succession: Succession | None = None  # a restarted job is in a class of its own
         self.member: Member | None = None  # whose jobs they all are, if the site has quotas
         self.tariff: Any = None  # what `quota` has worked out from its verdict
-        self.charge: dict[str | None, int] = {}  # what a promise to one of them counts as
         self.quota_line: Line[JobClass, int] | None = None  # of the account that it waits for
         self.room_needed = 0  # its mark there
         self.is_over_quota = False  # its first job was, when last examined

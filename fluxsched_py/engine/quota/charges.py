@@ -58,7 +58,7 @@ class Fit(NamedTuple):
     """How a job can stay within some room."""
 
     verdict: Feasible  # cut to the nodes and the count on which it does
-    charge: Charge  # the least that it then costs
+    charge: Charge  # what it then costs on the cheapest nodes of which there are enough
 
 
 class Tariff:
@@ -110,7 +110,16 @@ class Tariff:
         most = min([pieces for _, pieces in paid])
         if most < verdict.request.pieces.most:
             verdict = verdict._replace(request=verdict.request.up_to(int(most)))
-        return Fit(verdict, paid[0][0].times(-(-needed // paid[0][0].pieces)))
+        kind = next((it for it, _ in paid[:-1] if self.has_nodes(up, [it])), paid[-1][0])
+        return Fit(verdict, kind.times(-(-needed // kind.pieces)))
+
+    def on(self, ranks: RankSet) -> Charge:
+        """The most that the job costs at its smallest if it gets just these nodes."""
+        charge: Counter[str | None] = Counter()
+        for kind in self._kinds:
+            portions = -(-self.verdict.smallest.needed // kind.pieces)
+            charge.update(kind.times(min(portions, len(kind.ranks & ranks) * kind.portions)))
+        return dict(charge)
 
     def _on_a_mix(self, room: Room, up: RankSet) -> Fit | None:
         """Keep the job to so few of the dearer nodes that it could fill them all."""

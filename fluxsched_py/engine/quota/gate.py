@@ -61,7 +61,6 @@ class Gate:
         """Like the `rules`, but the first job of a class narrows it to what its quota allows."""
         found = self.rules.examine(job, end)
         if isinstance(found, Fit) and job is job.job_class.head:
-            job.job_class.charge = found.charge
             self._queue.narrow(job.job_class, found.verdict)
         return found
 
@@ -104,7 +103,7 @@ class Gate:
         least = self.rules.tariff(job_class).least()
         self._queue.wait_for_room(job_class, account.waiting, least, is_over=True)
         if promised := self.rules.promised(account):
-            self._promised[account] = group, promised
+            self._promised[account] = group, [promise.job for promise in promised]
 
     def open_for(self, job_class: JobClass) -> None:
         """Have the next pass see whether a class is within its quota."""

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import PromiseBook
+from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.queue import JobClass, PendingJob
@@ -109,21 +110,29 @@ class Rules:
 
         return is_ahead
 
-    def promised(self, account: Account) -> list[PendingJob]:
-        """The jobs whose promises count against an account."""
-        jobs = [promise.job for book in self._books for promise in book.in_order]
-        self._meter.spend(len(jobs))
+    def promised(self, account: Account) -> list[Promise]:
+        """The promises that count against an account."""
+        promises = [promise for book in self._books for promise in book.in_order]
+        self._meter.spend(len(promises))
         return [
-            job
-            for job in jobs
-            if (group := self.group_of(job.job_class)) and account in group.accounts(job.user)
+            it
+            for it in promises
+            if (group := self.group_of(it.job.job_class)) and account in group.accounts(it.job.user)
         ]
+
+    def _charge_of(self, promise: Promise) -> Charge:
+        """One that only stands in line under fcfs has no nodes yet, and counts on the cheapest."""
+        tariff = promise.job.job_class.tariff or Tariff(promise.feasible, self._cluster)
+        if promise.ranks:
+            return tariff.on(promise.ranks)
+        fit = tariff.within({}, self._cluster.available)
+        return fit.charge if fit else {}
 
     def room(self, accounts: Sequence[Account], is_ahead: IsAhead) -> Room:
         """What is left in some accounts, beside the promises to earlier jobs."""
         room: Room = {}
         for account in accounts:
-            charges = [it.job_class.charge for it in self.promised(account) if is_ahead(it)]
+            charges = [self._charge_of(it) for it in self.promised(account) if is_ahead(it.job)]
             for budget in account.budgets:
                 room[budget] = budget.limit - budget.used - sum(map(budget.amount, charges))
         return room

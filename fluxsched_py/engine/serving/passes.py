@@ -187,7 +187,7 @@ class Pass:
                 self.over = self.needs_another = True
             if bar and is_unlucky:
                 self._blocked.pop(job_class, None)
-                with self._minding_promises():
+                with self._minding(job_class):
                     situation.gate.hold(job_class, bar, situation.now, is_unlucky)
                 return None
         else:
@@ -244,18 +244,19 @@ class Pass:
         if job is not job_class.head or job_class in self._blocked:
             return not isinstance(gate.rules.examine(job, math.inf), Bar)
         verdict = job_class.verdict
-        with self._minding_promises():
+        with self._minding(job_class):
             is_within = gate.review(job_class, now)
         if is_within and job_class.verdict is not verdict:  # it must be tried as it is now
             self.over = self.needs_another = True
         return is_within and not self.over
 
     @contextlib.contextmanager
-    def _minding_promises(self) -> Iterator[None]:
-        """Begin the pass again if a promise is dropped that the cursor may have counted."""
-        promises = len(self.book.in_order)
+    def _minding(self, job_class: JobClass) -> Iterator[None]:
+        """Begin again if the gate drops a promise, or wakes a class, behind the cursor's back."""
+        promises, lines = len(self.book.in_order), self.book.lines
         yield
-        if len(self.book.in_order) != promises:
+        borrows_here = job_class.terms.borrows and self._queue.lines_of(job_class) is lines
+        if borrows_here or len(self.book.in_order) != promises:
             self.over = self.needs_another = True
 
     def _promise(self, job: PendingJob) -> Steps[None]:
