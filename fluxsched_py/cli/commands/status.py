@@ -8,10 +8,10 @@ from pathlib import Path
 
 from fluxsched_py import values
 from fluxsched_py.cli.drawing import cluster as cluster_drawing
-from fluxsched_py.cli.instance import census
+from fluxsched_py.cli.instance import census, failures
 from fluxsched_py.cli.instance.census import Census, Group
 from fluxsched_py.cli.instance.live import Instance
-from fluxsched_py.cli.text.output import Output, add_table_options
+from fluxsched_py.cli.text.output import SCREENFUL, Output, add_table_options
 from fluxsched_py.cli.text.times import clock
 from fluxsched_py.values import Json
 from rlite import hostlist, idset
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
     """Print what is free, as free/total."""
     by = "type" if args.by is None else args.by
     with Instance() as instance:
-        status = instance.scheduler("status")
+        status = {**instance.scheduler("status"), "failures": instance.scheduler("offenders")}
         nodes = census.take(instance) if args.svg or by != "type" else None
         if nodes and by != "type":
             status.update(by=by, rows=_entries(instance, nodes, by))
@@ -59,6 +59,7 @@ def run(args: argparse.Namespace, out: Output) -> None:
     out.listing(rows, _FIELDS if out.format else _SHOWN.get(by, _SHOWN["switch"]))
     if out.chatty:
         _show_the_rest(out, status)
+        _show_offenders(out, status["failures"])
 
 
 def _entries(instance: Instance, nodes: Census, by: str) -> list[Json]:
@@ -183,3 +184,15 @@ def _show_the_rest(out: Output, status: Json) -> None:
     ]
     if rows:
         out.table(rows, ("hosts", "device", "since", "reason"), "Drained devices")
+
+
+def _show_offenders(out: Output, record: Json) -> None:
+    rows = [
+        {**it, "last": clock(it["last"]["start"]), "cause": failures.described(it["last"])}
+        for it in record["worst"][:SCREENFUL]
+    ]
+    if rows:
+        title = f"Repeat offenders in the last {record['days']} days"
+        out.table(rows, ("host", "failures", "last", "cause"), title)
+    if record["offenders"] > len(rows):
+        out.show(f"and {record['offenders'] - len(rows)} more; see flux topo failures")

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from fluxsched_py.cli.instance import census
 from fluxsched_py.cli.instance.live import Instance
+from fluxsched_py.values import Json
+
+_CAUSES = {"lost": "its broker was lost", "drained": "drained", "device": "a device was drained"}
 
 
 class Failure(NamedTuple):
@@ -26,3 +29,9 @@ def listed(instance: Instance, target: str | None = None) -> list[Failure]:
     pages = census.pages(instance, "failures", target=target)
     found = [Failure(**entry) for page in pages for entry in page["failures"]]
     return sorted(found, key=lambda failure: (failure.start, failure.rank))
+
+
+def described(failure: Json) -> str:
+    """The cause of a failure in the scheduler's answer, and its reason if it has one."""
+    cause = _CAUSES[failure["cause"]]
+    return f"{cause} ({failure['reason']})" if failure["reason"] else cause

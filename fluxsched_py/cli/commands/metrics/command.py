@@ -17,6 +17,7 @@ from fluxsched_py.cli.commands.metrics import families as metric_families
 from fluxsched_py.cli.instance import census
 from fluxsched_py.cli.instance.live import Instance, prefix
 from fluxsched_py.cli.text.output import Output
+from fluxsched_py.values import Json
 from rlite.errors import InputError, printable, quote
 
 _LOOPBACK, _PORT = "127.0.0.1", 9788
@@ -47,12 +48,19 @@ def run(args: argparse.Namespace, out: Output) -> None:
         _serve(*address(args.listen))
     else:
         with Instance() as instance:
-            families = metric_families.read(census.take(instance), instance.scheduler("activity"))
+            families = _read(instance, instance.scheduler("activity"))
         if out.as_json:
             samples = [sample for family in families for sample in family.samples]
             out.json([{"name": s.name, "labels": s.labels, "value": s.value} for s in samples])
         else:
             sys.stdout.buffer.write(generate_latest(Reading(families)))
+
+
+def _read(instance: Instance, activity: Json) -> list[Metric]:
+    return [
+        *metric_families.read(census.take(instance), activity),
+        *metric_families.failures(instance.scheduler("offenders")),
+    ]
 
 
 def address(text: str) -> tuple[str, int]:
@@ -119,11 +127,11 @@ class _Watcher(Collector):
         if self._instance is None:
             self._instance = self._connection.enter_context(Instance())
             self._instance.patience = _PATIENCE
-        nodes, activity = census.take(self._instance), self._instance.scheduler("activity")
+        activity = self._instance.scheduler("activity")
         exposed = activity["private"] and activity["stats"]
         warning = "Flux is in private mode, but whoever reaches this port sees the totals of jobs"
         self._say(warning if exposed else "")
-        return metric_families.read(nodes, activity)
+        return _read(self._instance, activity)
 
     def _say(self, trouble: str) -> None:
         if trouble and trouble != self._said:

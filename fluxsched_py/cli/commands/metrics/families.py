@@ -51,6 +51,22 @@ def read(nodes: Census, activity: Json) -> list[Metric]:
     return families
 
 
+def failures(record: Json) -> list[Metric]:
+    """The metrics of the nodes' record. Only the worst repeat offenders have a series each."""
+    period, by_host = f"in the last {record['days']} days", Counter[tuple[str]]()
+    for it in record["worst"]:  # a host may have several ranks
+        by_host[it["host"],] += it["failures"]
+    return [
+        _gauge("recent_failures", f"Failures of nodes {period}", (), [((), record["failures"])]),
+        _gauge(
+            "repeat_offenders", f"Nodes that failed often {period}", (), [((), record["offenders"])]
+        ),
+        _gauge(
+            "node_failures", f"A repeat offender's failures {period}", ["host"], by_host.items()
+        ),
+    ]
+
+
 def up(answers: bool) -> Metric:
     """The metric that says whether the scheduler answers. It is always there."""
     return _gauge("up", "Whether sched-topo answered", (), [((), answers)])
