@@ -37,7 +37,7 @@ SMALL="flux run -N1 -o cpu-affinity=off flux getattr rank"
 
 test_expect_success 'nothing is stored until a node fails' '
 	test_must_fail flux kvs dir sched-topo.failures && broker kill 1 && eventually lost+ causes &&
-	eventually 1 sh -c "flux kvs dir -R sched-topo.failures | grep -c lost"
+	eventually 1 sh -c "flux kvs dir -w0 sched-topo.failures | grep -c lost"
 '
 test_expect_success 'a module that was killed counts nothing twice, and misses nothing' '
 	kill -KILL $(pgrep -P $(flux getattr broker.pid) -f "exec.*sched-topo") &&

@@ -23,6 +23,13 @@ _NAMED = 100  # of those, in one answer
 _PAGE = 128  # nodes
 
 
+def ranks_named(inventory: Inventory, target: object) -> list[int]:
+    """The ranks of an idset or a hostlist, also those that the instance has given up as lost."""
+    whole = inventory.snapshot()
+    whole.ranks = inventory.resources.ranks
+    return queries.ranks_named(whole, target)
+
+
 class Answers:
     """Answers in a line of its own, so that no question delays the record."""
 
@@ -45,7 +52,7 @@ class Answers:
         after = values.integer("after", request.get("after", -1), -1, idset.MAX_ID)
         nodes, hosts = self._history.nodes, self._inventory.hosts
         target = request.get("target")
-        wanted = nodes if target is None else queries.ranks_named(self._inventory, target)
+        wanted = nodes if target is None else ranks_named(self._inventory, target)
         ranks = sorted([rank for rank in wanted if rank > after and rank in nodes])
         failures = [
             {"host": hosts[rank], "rank": rank, **failure._asdict()}

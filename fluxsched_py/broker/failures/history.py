@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 from fluxsched_py.broker.failures import planned
 from fluxsched_py.broker.failures.node import DEVICE, DRAINED, LOST, PLANNED, Node
@@ -21,18 +20,14 @@ _LEAD = 1  # the rank that reports the losses, and so is never among them
 
 
 class History:
-    """The records of the nodes that have one.
-
-    Flux's journal begins with old events each time it is read. Those up to `seen` are in the
-    stored record already, and only tell which brokers are online.
-    """
+    """The records of the nodes that have one."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self.nodes: dict[int, Node] = {}  # by rank
-        self.changed: set[int] = set()  # ranks whose records the keeper has yet to take
-        self.seen = 0.0  # the time of the last event that could have been a failure or a repair
-        self.devices_seen = 0.0  # the same for drains of devices
+        self.changed: set[int] = set()  # ranks whose records may have changed since it was emptied
+        self.seen = 0.0  # the time of the journal's last event
+        self.devices_seen = 0.0  # and of the last drain of a device
         self.most_each = min(max(_MOST_FAILURES // len(inventory.hosts), _FEWEST_EACH), _MOST_EACH)
         self._online = 0
         self._is_this_run = False  # events before the instance's start may have other ranks
@@ -44,23 +39,24 @@ class History:
         ranks = self._inventory.ranks_of_host.get(host)
         return None if not ranks else before if before in ranks else ranks[0]
 
-    def apply(self, event: Json, is_known: bool = False) -> Steps[None]:
-        """Take in an event of the journal. One that `is_known` changes no record."""
+    def apply(self, event: Json, known: int = 0) -> Steps[None]:
+        """Take in an event of the journal, which the records of the `known` ranks have already."""
         name, time, context = event["name"], event["timestamp"], event.get("context", {})
         if name == "restart":
             self._is_this_run, self._online = True, 0
-            yield from self._came_online(self._ranks(context["online"]), time, is_known)
-        elif name == "online":
-            yield from self._came_online(self._ranks(context["idset"]), time, is_known)
+        if name in ("restart", "online"):
+            ranks = self._ranks(context["idset" if name == "online" else "online"])
+            self._online |= ranks
+            yield from self.mend(ranks & ~known, time, LOST)
         elif name == "offline":
-            yield from self._went_offline(self._ranks(context["idset"]), time, is_known)
-        elif name in ("drain", "undrain") and not is_known:
+            yield from self._went_offline(self._ranks(context["idset"]), time, known)
+        elif name == "drain":
             ranks = yield from self._drained_ranks(context)
-            if name == "drain":
-                yield from self._drained(ranks, time, context.get("reason", ""))
-            else:
-                yield from self.mend(ranks, time, DRAINED, PLANNED)
-            self.seen = max(self.seen, time)
+            yield from self._drained(ranks, time, context.get("reason", ""), known)
+        elif name == "undrain":
+            ranks = yield from self._drained_ranks(context)
+            yield from self.mend(ranks & ~known, time, DRAINED, PLANNED)
+        self.seen = max(self.seen, time)
 
     def mend(self, ranks: int, time: float, *marks: str) -> Steps[None]:
         """Take marks away from those of some ranks that have them."""
@@ -70,27 +66,30 @@ class History:
                     self._changing(rank).marks.discard(mark)
                 else:
                     self._changing(rank).mend(mark, time)
-                self.seen = max(self.seen, time)
             if not done % _NODES_A_STEP:
                 yield
 
     def devices_are(
-        self, drained: Mapping[int, Iterable[Mapping[str, Any]]], new_from: float, now: float
+        self,
+        drained: Mapping[int, Iterable[Json]],
+        is_new: Callable[[int, float], bool],
+        now: float,
     ) -> Steps[None]:
-        """Take in all the drained devices of some ranks. Those before `new_from` are known."""
+        """Take in all the drained devices of some ranks. `is_new` takes a rank and a time."""
         reservations = self._inventory.reservations.values()
         windows: dict[float, int] = {}  # by time
         for done, (rank, entries) in enumerate(drained.items(), 1):
             faults = [it for it in entries if not planned.by_reason(it["reason"])]
             for it in sorted(faults, key=lambda it: it["time"]):
                 time = it["time"]
-                if time >= new_from:
+                if is_new(rank, time):
                     if time not in windows:
                         windows[time] = planned.in_windows(reservations, -1, time)
                         yield
                     if not windows[time] >> rank & 1:
                         reason = f"{it['type']}:{it['name']} {it['reason']}".strip()
                         self._changing(rank).fail(DEVICE, time, reason)
+                    self.changed.add(rank)
                     self.devices_seen = max(self.devices_seen, time)
             if not faults and rank in self.nodes and DEVICE in self.nodes[rank].marks:
                 self._changing(rank).mend(DEVICE, now)
@@ -122,23 +121,19 @@ class History:
                 yield
         return idset.of(rank for rank in found if rank is not None)
 
-    def _came_online(self, ranks: int, time: float, is_known: bool) -> Steps[None]:
-        self._online |= ranks
-        if not is_known:
-            yield from self.mend(ranks, time, LOST)
-
-    def _went_offline(self, ranks: int, time: float, is_known: bool) -> Steps[None]:
+    def _went_offline(self, ranks: int, time: float, known: int) -> Steps[None]:
         if time > self._wave_end + _WAVE_GAP:
             self._wave, self._wave_start = 0, time
         self._online &= ~ranks
         self._wave, self._wave_end = self._wave | ranks, time
         gone = self._wave & ~self._online
         is_reboot = planned.is_whole_cluster(gone, self._online & ~_LEAD)
-        if is_known:
-            return
-        self.seen = max(self.seen, time)
-        ranks &= ~planned.in_windows(self._inventory.reservations.values(), ranks, time)
-        for done, rank in enumerate(idset.members(gone if is_reboot else ranks), 1):
+        ranks &= ~known
+        self.changed.update(idset.members(ranks))  # so that an excuse outlasts its reservation
+        excused = planned.in_windows(self._inventory.reservations.values(), ranks, time)
+        for done, rank in enumerate(
+            idset.members(gone & ~known if is_reboot else ranks & ~excused), 1
+        ):
             marks = self.nodes[rank].marks if rank in self.nodes else ()
             if is_reboot and LOST in marks:
                 self._changing(rank).excuse_loss(self._wave_start)
@@ -147,13 +142,13 @@ class History:
             if not done % _NODES_A_STEP:
                 yield
 
-    def _drained(self, ranks: int, time: float, reason: str) -> Steps[None]:
+    def _drained(self, ranks: int, time: float, reason: str, known: int) -> Steps[None]:
         inventory = self._inventory
         if planned.by_reason(reason) or planned.is_whole_cluster(ranks, inventory.ranks & ~ranks):
             excused = ranks
         else:
             excused = planned.in_windows(inventory.reservations.values(), ranks, time)
-        for done, rank in enumerate(idset.members(ranks), 1):
+        for done, rank in enumerate(idset.members(ranks & ~known), 1):
             if excused >> rank & 1:
                 self._changing(rank).marks.add(PLANNED)
             else:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import json
-import math
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from flux.constants import FLUX_RPC_STREAMING
 
-from fluxsched_py.broker import queries, wire
+from fluxsched_py.broker import wire
 from fluxsched_py.broker.drains import Drains, Entry
-from fluxsched_py.broker.failures import node
-from fluxsched_py.broker.failures.answers import Answers
+from fluxsched_py.broker.failures import answers, node, parts
 from fluxsched_py.broker.failures.history import History
+from fluxsched_py.broker.failures.parts import Part
 from fluxsched_py.broker.nesting import Parent
 from fluxsched_py.broker.service import Service
 from fluxsched_py.broker.stored import Stored
@@ -23,10 +22,7 @@ from fluxsched_py.engine import Inventory
 from fluxsched_py.steps import Steps, finish
 from fluxsched_py.values import Json
 from rlite import idset
-from rlite.errors import InputError
 
-KEY = "sched-topo.failures"
-_MOST_ABSENT = 4096  # hosts that the instance lacks now, and whose records are kept
 _NODES_A_STEP = 64
 _SERVING = ("init", "quorum", "run")  # the lead broker's states before it sends the others away
 _WITH_R = b'"name":"resource-define"'  # comes alone, with an R that may be too large to parse
@@ -44,59 +40,47 @@ class FailureKeeper:
     ) -> None:
         self._handle, self._inventory, self._service, self._log = handle, inventory, service, log
         self._drains, self._tasks = drains, Tasks(handle, service.handled)
-        self.stored = Stored(handle, KEY, log)
-        self._history = History(inventory)
-        self._texts: dict[int, str] = {}  # each rank's entry as JSON, so that a commit is quick
-        self._unused: list[str] = []  # entries of absent hosts and damaged ones, to store again
+        self._history = history = History(inventory)
         self._inherited: dict[int, float] = {}  # by rank: its last repair before this instance
-        self._is_saving = False  # that is waiting for its turn
-        self._is_stale = False  # the stored record lacks a change
-        self._load()
-        # Up to this time the journal's events are in the record. None once its backlog is read.
-        self._known_until: float | None = self._history.seen
-        self._stored_times = self._times()
-        self._up_at_load = inventory.up
-
-    def _load(self) -> None:
-        history, now, absent = self._history, time.time(), []
-        value = self.stored.read() or {"seen": 0, "devices_seen": 0, "nodes": []}
-        try:
-            times = [node.read_time(value.get(key)) for key in ("seen", "devices_seen")]
-            if not isinstance(value.get("nodes"), list):
-                raise InputError("it has no list of nodes")
-        except InputError as error:
-            self.stored.lock(f"is damaged: {error}")
-            return
-        history.seen, history.devices_seen = times
-        for entry in value["nodes"]:
-            try:
-                record, host, before = node.read(entry)
-            except InputError as error:
-                self.stored.report(f"has a damaged entry: {error}")
-                self._unused.append(wire.dumps(entry))
-                continue
-            rank = history.rank_of(host, before)
-            if rank is not None and rank not in history.nodes:
-                history.nodes[rank] = record
-            elif (repaired := record.repaired or 0) > now - node.KEPT_FOR:
-                absent.append((repaired, wire.dumps(entry)))
-        self._unused += [text for _, text in sorted(absent)[-_MOST_ABSENT:]]
+        members: list[list[int]] = [[] for _ in range(parts.PARTS)]
+        for rank, host in inventory.hosts.items():
+            members[parts.number_of(host)].append(rank)
+        self._parts = [Part(handle, n, idset.of(ranks), log) for n, ranks in enumerate(members)]
+        for part in self._parts:
+            part.load(history)
         finish(self._put_in_force(list(history.nodes)))
+        self._stale: set[Part] = set()  # they lack a change
+        self._is_saving = False  # that is waiting for its turn
+        self._is_live = False  # the journal's old events have all been read
+        # By rank, the last repair of each node that is up, and is out of service by the record.
+        self._mended_meanwhile = {
+            rank: record.repaired
+            for rank, record in history.nodes.items()
+            if record.marks & {node.LOST, node.DRAINED} and inventory.up >> rank & 1
+        }
+
+    @property
+    def stored(self) -> Stored:
+        """A key of the record; one that has a problem, if any has."""
+        return max((part.stored for part in self._parts), key=lambda it: bool(it.problem))
 
     def listen(self, parent: Parent | None) -> None:
         """Catch up with what has happened since the record was stored, and begin to answer."""
         history = self._history
         marked = [rank for rank, it in history.nodes.items() if node.DEVICE in it.marks]
         drained = {rank: self._drains.on(rank) for rank in (*marked, *self._inventory.drained)}
-        new_from = math.nextafter(history.devices_seen, math.inf)
-        self._take(history.devices_are(drained, new_from, time.time()))
+
+        def is_new(rank: int, when: float) -> bool:
+            return when > self._part_of(rank).devices_seen
+
+        self._take(history.devices_are(drained, is_new, time.time()))
         self._drains.changed = self._devices_changed
         self._journal = self._handle.rpc("resource.journal", flags=FLUX_RPC_STREAMING)
         self._journal.then(self._heard)
         if parent and parent.record and len(parent.ranks) > 1:
             self._take(self._inherit(parent))
         self._service.answer("sched.topo-clear-failures", self._clear)
-        Answers(self._handle, self._inventory, self._service, history).listen()
+        answers.Answers(self._handle, self._inventory, self._service, history).listen()
 
     def _take(self, work: Work[None]) -> None:
         self._tasks.start(work).then(self._service.log_failure)
@@ -105,7 +89,7 @@ class FailureKeeper:
             self._tasks.start(self._save()).then(self._service.log_failure)
 
     def _devices_changed(self, drained: Mapping[int, list[Entry]], now: float) -> None:
-        self._take(self._history.devices_are(drained, now, now))
+        self._take(self._history.devices_are(drained, lambda _, when: when == now, now))
 
     def _heard(self, journal: Any) -> None:
         try:
@@ -125,16 +109,16 @@ class FailureKeeper:
             if broker["state"] not in _SERVING:
                 events = [event for event in events if event["name"] != "offline"]
         for event in events:
-            is_known = self._known_until is not None and event["timestamp"] <= self._known_until
-            yield from self._history.apply(event, is_known)
+            stored = () if self._is_live else self._parts
+            known = sum([part.ranks for part in stored if event["timestamp"] <= part.seen])
+            yield from self._history.apply(event, known)
             yield
 
     def _caught_up(self) -> Steps[None]:
-        """End the stored failures of nodes that were up at the load, if the journal lost that."""
-        known_until, self._known_until = self._known_until or 0.0, None
-        records = list(self._history.nodes.items())
-        stale = (rank for rank, it in records if it.marks and (it.repaired or 0) <= known_until)
-        ranks = idset.of(stale) & self._up_at_load
+        """End the failures whose ends the journal has lost, as it does when it grows too long."""
+        self._is_live, nodes = True, self._history.nodes
+        before, self._mended_meanwhile = self._mended_meanwhile.items(), {}
+        ranks = idset.of(r for r, last in before if r in nodes and nodes[r].repaired == last)
         yield from self._history.mend(ranks, time.time(), node.LOST, node.DRAINED)
 
     def _inherit(self, parent: Parent) -> Work[None]:
@@ -149,8 +133,9 @@ class FailureKeeper:
         yield from self._put_in_force(list(self._inherited))
 
     def _clear(self, request: Json, _: Any) -> Outcome:
-        ranks = queries.ranks_named(self._inventory, request.get("target"))
-        self.stored.check_writable()
+        ranks = answers.ranks_named(self._inventory, request.get("target"))
+        for part in self._parts:
+            part.stored.check_writable()
 
         def work() -> Work[None]:
             yield from self._history.clear(ranks)
@@ -158,30 +143,29 @@ class FailureKeeper:
 
         return self._tasks.start(work())
 
-    def _times(self) -> str:
-        return f'"seen":{self._history.seen!r},"devices_seen":{self._history.devices_seen!r}'
+    def _part_of(self, rank: int) -> Part:
+        return self._parts[parts.number_of(self._inventory.hosts[rank])]
 
     def _save(self) -> Work[None]:
         """Put the changes in force, and store them. After an error, the next change tries again."""
         self._is_saving, history = False, self._history
         changed, history.changed = list(history.changed), set()
         yield from self._put_in_force(changed)
-        self._is_stale |= bool(changed) or self._times() != self._stored_times
-        if self._is_stale and not self.stored.is_locked:
-            entries = ",".join([*self._unused, *self._texts.values()])
-            yield from self.stored.commit(f'{self._times()},"nodes":[{entries}]')
-            self._is_stale, self._stored_times = False, self._times()
+        self._stale.update(map(self._part_of, changed))
+        for part in list(self._stale):
+            yield from part.commit(history)
+            self._stale.remove(part)
 
     def _put_in_force(self, ranks: list[int]) -> Steps[None]:
         """Bound the records of some ranks, make their texts, and give the engine their repairs."""
         history, inventory, now, repairs = self._history, self._inventory, time.time(), {}
         for done, rank in enumerate(ranks, 1):
-            record = history.nodes.get(rank) or node.Node()
+            record, texts = history.nodes.get(rank) or node.Node(), self._part_of(rank).texts
             record.trim(history.most_each, now)
             if record.failures or record.marks:
-                self._texts[rank] = wire.dumps(node.write(record, inventory.hosts[rank], rank))
+                texts[rank] = wire.dumps(node.write(record, inventory.hosts[rank], rank))
             else:
-                self._texts.pop(rank, None)
+                texts.pop(rank, None)
                 history.nodes.pop(rank, None)
             repaired = record.repaired or self._inherited.get(rank)
             if repaired != inventory.repairs.get(rank):
