@@ -97,11 +97,12 @@ _DEVICE_HOLDER = by_user(
 )
 _OWN_PARTS = Each(keys("ranks cores gpus shares"))
 _RUNNING_JOB = by_user(
-    own=keys("id user limit end standby preempted", parts=_OWN_PARTS),
+    own=keys("id user limit end standby borrowed preempted", parts=_OWN_PARTS),
     others=keys(
         "id user limit",
         end=Instead(lambda job, _: job["limit"]),  # an earlier end would mark a standby job
         standby=NULL,
+        borrowed=NULL,
         preempted=NULL,
         parts=Each(keys("ranks cores gpus")),
     ),
@@ -136,6 +137,7 @@ _JOB_IN_THE_WAY = by_user(
 _OWN_WAIT = keys(
     "estimate reserved standby_after needs idle_nodes drained hosts may_enter",
     reason=Depending(_reason),
+    quota=keys("name borrows", limits=Each(keys("user model gpus used"))),
     free=WHOLE,
     jobs_ahead=_TOTAL,
     ahead=by_mode(Each(keys("id user start")), OMITTED),
@@ -167,6 +169,14 @@ _RESERVATION = keys(
     among=keys("hosts ranks"),
     clock_changes=WHOLE,
     pending=_TOTAL,
+)
+_USE = "used borrowed running waiting over_quota"
+_USERS_USE = keys(f"user {_USE}")
+# In private mode, `Admission` has already left out the quotas that are not the guest's.
+_QUOTA = keys(
+    f"name gpus gpus_per_user {_USE}",
+    models=Each(keys("model gpus used borrowed")),
+    users=Each(by_user(own=_USERS_USE, others=_USERS_USE, private=OMITTED)),
 )
 _STATS = keys(
     "pending_jobs running_jobs reservations node_types passes started backfilled denied inexact "
@@ -206,6 +216,7 @@ _ANSWERS: dict[str, Screen] = {
     "topo-offenders": _OFFENDERS,
     "topo-promises": keys("next only_own", jobs=Each(_PROMISED_JOB)),
     "topo-repairs": keys(repairs=Each(_SCALARS)),
+    "topo-quotas": keys(quotas=Each(_QUOTA), problems=_SCALARS),
     "topo-reservations": keys("next", reservations=Each(_RESERVATION)),
     "topo-running": keys("only_own", next=_SCALARS, jobs=Each(_RUNNING_JOB)),
     "topo-status": _STATUS,

@@ -47,7 +47,7 @@ class Dispatcher:
         situation, limit = self._situation, 0 if ask.open_ended else job.duration
         try:
             known = situation.cluster.inventory
-            known.admit(ask.options.reservation, job.user, limit, situation.now)
+            known.admit(ask.options.reservation, job.user, limit, situation.now, job.bank)
         except InputError as error:
             return str(error)
         return ""

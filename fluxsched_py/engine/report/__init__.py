@@ -14,6 +14,7 @@ from fluxsched_py.engine.report.calendar import (
 )
 from fluxsched_py.engine.report.explain import dry_run, reach_on_ids, verdict, why
 from fluxsched_py.engine.report.holders import drained_holders
+from fluxsched_py.engine.report.members import members
 from fluxsched_py.engine.report.network import network_status
 from fluxsched_py.engine.report.nodes import NodeState, Sums, node_page
 from fluxsched_py.engine.report.plan import promises, running_page
@@ -45,6 +46,7 @@ __all__ = [
     "extension_refusal",
     "fit_in",
     "jobs_inside",
+    "members",
     "mended",
     "mismatches",
     "network_status",
