@@ -36,7 +36,7 @@ COMMANDS = {
     "export": ("export.command", "save this instance and its past jobs as a workload"),
     "simulate": ("simulate.command", "replay a workload and compare policies"),
     "switch": ("switch.command", "change the scheduler of a running instance, and keep its jobs"),
-    "doctor": ("doctor", "check the installation, the config and the topologies"),
+    "doctor": ("doctor.command", "check the installation, the config and the topologies"),
     "demo": (
         "demo.command",
         "place a few jobs on built-in machines, or open a shell in a pretend cluster",
