@@ -16,7 +16,7 @@ from fluxsched_py.config.network import NetworkEntry
 from fluxsched_py.config.queues import MAX_PROMISES, QueueRules
 from fluxsched_py.config.quotas import Quota
 from fluxsched_py.config.resources import Declaration, HostSets
-from fluxsched_py.options import Options
+from fluxsched_py.options import MAX_RESTARTS, Options
 from rlite import idset
 from rlite.errors import InputError
 
@@ -55,6 +55,7 @@ class Config:
     preempt: bool = False
     preempt_grace: float = 30.0
     preempt_signal: int = values.signal_number("preempt-signal", "SIGTERM")
+    max_restarts: int = MAX_RESTARTS
     log_level: str = "info"
     nic_env: tuple[str, ...] | None = None
     visible_devices: str | None = None
@@ -171,6 +172,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "preempt": values.flag,
     "preempt-grace": _grace,
     "preempt-signal": values.signal_number,
+    "max-restarts": lambda name, value: values.integer(name, value, 0, MAX_RESTARTS),
     "pools": _pools,
     "network": network.entries,
     "quotas": quotas.tables,
