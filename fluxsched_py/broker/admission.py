@@ -1,4 +1,4 @@
-"""Find out who a job's user is before the job is judged, where a quota or a reservation asks.
+"""Judge a job by who sent it, where a quota or a reservation asks.
 
 A job that was accepted is never refused for what has changed since, or cannot be looked up now.
 """
@@ -6,22 +6,18 @@ A job that was accepted is never refused for what has changed since, or cannot b
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from fluxsched_py.broker import access, banks, queries
-from fluxsched_py.broker.banks import Banks
-from fluxsched_py.broker.directory import Directory
+from fluxsched_py.broker.identities import ROUND, Identities
 from fluxsched_py.broker.lobby import Arrival, Delay, Lobby
+from fluxsched_py.broker.promotions import Promotions
 from fluxsched_py.broker.protocol import Allocations
 from fluxsched_py.broker.service import Inquiry, Service
-from fluxsched_py.broker.tasks import Outcome
-from fluxsched_py.engine import AdvanceReservation, Ask, Engine, Inventory, report
+from fluxsched_py.engine import Ask, Deny, Engine, Inventory, Member, report
 from fluxsched_py.values import Json
-
-_ROUND = 30.0  # seconds after which what was not found is looked for again
-_GLANCE = 0.01  # seconds between the tries of a request that waits
-_LONGEST = 1.0  # seconds after which the first job in the lobby is tried again without news
+from rlite.errors import InputError
 
 
 class Admission:
@@ -38,21 +34,20 @@ class Admission:
     ) -> None:
         self._engine, self._inventory, self._allocations = engine, inventory, allocations
         self._service, self._loaded = service, time.time()
-        self._directory = Directory(handle, service.handled, self._heard_of_user)
-        self._banks = Banks(handle, service.handled, self._heard_of_banks)
         self.lobby = Lobby(handle, allocations, service.handled, self._admit)
-        self._requests: list[Callable[[], bool]] = []  # each tries to answer one that waits
-        self._glance = handle.timer_watcher_create(_GLANCE, self._try_requests, repeat=_GLANCE)
-        self._rounds = handle.timer_watcher_create(_ROUND, self._round, repeat=_ROUND).start()
-        self._reservations: Mapping[str, AdvanceReservation] = {}  # as they were last seen
-        self._some_have_groups = False
+        self._identities = Identities(handle, inventory, service, log, self.lobby.try_again)
+        self._banks, self.quotas = self._identities.banks, self._identities.quotas
+        self.promotions = Promotions(handle, service)
 
     def configure(self) -> None:
         """Follow the inventory's config."""
+        self.quotas.configure()
+        self.lobby.try_again()
 
     def listen(self) -> None:
-        """Begin to answer the requests about a user's job."""
+        """Begin to answer the requests that depend on who asks."""
         self._service.answer("sched.topo-explain", self._explain)
+        self._service.answer("sched.topo-quotas", self._list)
 
     def submit(
         self,
@@ -71,41 +66,29 @@ class Admission:
         self.lobby.enter(Arrival(*job, bank, more, time.monotonic()))
 
     def _admit(self, job: Arrival) -> Delay | None:
-        if delay := self._delay(job.ask, job.user, job.bank, job.arrived) or self._doubt(job):
+        delay = self._identities.delay(job.user, job.bank, job.ask.options.reservation, job.arrived)
+        if delay := delay or self._doubt(job):
             return delay
+        bank = job.bank
+        if self.quotas:
+            member = self._member(job.ask, job.user, bank)
+            bank, choice = member.bank, self.quotas.choose(member)
+            if choice.refusal and self.quotas.is_new(job.user, job.submitted):
+                self._allocations.deny(Deny(job.id, job.ticket, choice.refusal))
+                return None
+            self.quotas.say(member, choice.quota)
         self._engine.submit(
             job.id, job.ask, job.duration, job.priority, job.submitted, job.user, job.ticket,
-            **job.more,
+            bank=bank, **job.more,
         )  # fmt: skip
         return None
 
-    def _delay(self, ask: Ask, user: int, bank: str | None, since: float) -> Delay | None:
-        """Begin the lookups for a job, and say which of them it must wait for.
-
-        The bank is None if the plugin has yet to fill it in. A bank is taken for false only on an
-        answer that was asked for `since` a time.
-        """
-        name, known = ask.options.reservation, self._banks
-        reservation = self._inventory.reservations.get(name)
-        needs_user = bool(reservation and reservation.groups)
-        needs_bank = bool(reservation and reservation.banks)
-        # A reservation may be given groups or banks while its jobs wait, and `why` suggests one.
-        seconds = self._directory.ask(user) if needs_user or name or self._has_groups() else 0.0
-        if needs_user and (seconds or user not in self._directory.people):
-            return Delay(f"the name service has not answered about user {user}", seconds)
-        is_known = known.vouches(user, bank) if bank else bank == "" or user in known.table
-        if not is_known and needs_bank and not known.ask(since):
-            return Delay("flux-accounting has not answered", _LONGEST)
-        if not is_known and name and bank:
-            known.ask(since - _ROUND)
-        return None
-
-    def _has_groups(self) -> bool:
-        """Whether any reservation is for a Unix group."""
-        if self._reservations is not self._inventory.reservations:
-            self._reservations = self._inventory.reservations
-            self._some_have_groups = any(it.groups for it in self._reservations.values())
-        return self._some_have_groups
+    def _member(self, ask: Ask, user: int, bank: str) -> Member:
+        """Whose a job is. A bank that may be vouched for later is kept, but no made-up one."""
+        reservation = self._inventory.reservations.get(ask.options.reservation)
+        is_named = bank in self.quotas.roll.banks or (reservation and bank in reservation.banks)
+        is_kept = is_named or self._banks.vouches(user, bank)
+        return Member(user, bank if is_kept else "", ask.options.quota)
 
     def _doubt(self, job: Arrival) -> Delay | None:
         """Keep back an older job that its reservation would refuse for want of an answer."""
@@ -113,10 +96,10 @@ class Admission:
         is_new = job.submitted >= self._loaded
         if not it or is_new or self._inventory.is_for(it, job.user, job.bank):
             return None
-        if it.groups and not self._directory.people[job.user].person.name:
+        if it.groups and not self._identities.directory.knows(job.user):
             return Delay(f"the name service does not know user {job.user}")
         if job.bank in it.banks and self._banks.problem:
-            self._banks.ask(time.monotonic() - _ROUND / 2)
+            self._banks.ask(time.monotonic() - ROUND / 2)
             return Delay(self._banks.problem)
         return None
 
@@ -127,76 +110,85 @@ class Admission:
 
         With no user, only the job itself is checked. `limit` is its own time limit, or 0.
         """
+        inside = ask.options.reservation
 
-        def answer() -> Any:
-            if ask.options.reservation:
-                likely = self._likely_bank(ask, user, bank)
-                self._inventory.admit(ask.options.reservation, user, limit, time.time(), likely)
+        def check_reservation(who: int | None, its_bank: str = "") -> None:
+            if inside:
+                self._inventory.admit(inside, who, limit, time.time(), its_bank)
+
+        def refuse_or_go_on(refusal: str) -> Any:
+            if refusal:
+                raise InputError(refusal)
             return then()
 
-        return self._once_known(ask, user, bank, answer)
+        def answer(is_known: bool) -> Any:
+            if user is None or not is_known:
+                check_reservation(None)
+                return then()
+            member = self._likely_member(ask, user, bank)
+            check_reservation(user, member.bank)
+            if not self.quotas or not self._is_certain(user, bank):
+                return then()
+            self._say(member)
+            return Inquiry(report.quota_refusal, (ask, member), refuse_or_go_on, True, user)
+
+        if user is None:
+            return answer(False)
+        return self._identities.once_known(user, bank, inside, answer)
+
+    def _likely_member(self, ask: Ask, user: int, bank: str) -> Member:
+        """Whose a job would be. For one that names no bank, the bank that suits it best is taken.
+
+        flux-accounting does not tell which is a user's default, and fills that in only later.
+        """
+        reservation = self._inventory.reservations.get(ask.options.reservation)
+        wanted, quota_of = reservation.banks if reservation else (), self.quotas.roll.banks
+
+        def misfit(it: str) -> tuple[bool, bool]:
+            return it not in wanted, quota_of.get(it) != ask.options.quota
+
+        return self._member(
+            ask, user, bank or min(self._banks.in_use(user), key=misfit, default="")
+        )
+
+    def _is_certain(self, user: int, bank: str) -> bool:
+        """Whether a job has the same quota whichever bank it gets."""
+        return bool(bank) or len(set(map(self.quotas.roll.banks.get, self._banks.in_use(user)))) < 2
+
+    def _say(self, member: Member) -> None:
+        """Tell the engine the quota of a job that is yet to come, or raise InputError."""
+        quota, refusal = self.quotas.choose(member)
+        if refusal:
+            raise InputError(refusal)
+        self.quotas.say(member, quota)
 
     def _explain(self, request: Json, message: Any) -> object:
         ask, duration, priority = queries.supposed_job(request)
         guest, bank = access.guest(message), banks.claimed(request["jobspec"])
         user = (self._inventory.owner or 0) if guest is None else guest
 
-        def answer() -> Inquiry:
-            likely = self._likely_bank(ask, user, bank)
-            return Inquiry(report.dry_run, (ask, duration, priority, user, likely))
-
-        return self._once_known(ask, user, bank, answer)
-
-    def _likely_bank(self, ask: Ask, user: int | None, bank: str) -> str:
-        """A job's bank. Of one that names none, the user's bank that would suit it best.
-
-        The plugin does not tell which is a user's default, and fills that in only later.
-        """
-        if bank or user is None:
-            return bank
-        reservation = self._inventory.reservations.get(ask.options.reservation)
-        wanted = reservation.banks if reservation else ()
-        return min(self._banks.in_use(user), key=lambda it: it not in wanted, default="")
-
-    def _once_known(self, ask: Ask, user: int | None, bank: str, answer: Callable[[], Any]) -> Any:
-        """Answer a request about a user's job once the lookups for it are done, or are slow."""
-        since, outcome = time.monotonic() - self._banks.rest, Outcome()
-
-        def is_ready() -> bool:
-            delay = None if user is None else self._delay(ask, user, bank or None, since)
-            return not (delay and delay.seconds)
-
-        def attempt() -> bool:
-            if not is_ready():
-                return False
+        def answer(is_known: bool) -> object:
+            member = self._likely_member(ask, user, bank)
             try:
-                found = answer()
-            except Exception as error:
-                outcome.settle(None, error)
-            else:
-                outcome.settle(found)
-            return True
+                if self.quotas and is_known:
+                    self._say(member)
+            except InputError as error:
+                return {"outcome": "never", "reason": str(error)}
+            return Inquiry(report.dry_run, (ask, duration, priority, user, member.bank))
 
-        if is_ready():
-            return answer()
-        self._requests.append(attempt)
-        self._glance.start()
-        return outcome
+        return self._identities.once_known(user, bank, ask.options.reservation, answer)
 
-    def _try_requests(self, *_: object) -> None:
-        began = time.perf_counter()
-        self._requests = [attempt for attempt in self._requests if not attempt()]
-        if not self._requests:
-            self._glance.stop()
-        self._service.handled(began)
+    def _list(self, _: Json, message: Any) -> object:
+        """Answer with the quotas. In private mode a guest gets their own, and no problems."""
+        guest = self._service.confined_to(message)
 
-    def _heard_of_user(self, user: int) -> None:
-        self._inventory.set_groups(user, self._directory.people[user].person.gids)
-        self.lobby.try_again(user)
+        def answer(entries: list[Json]) -> Json:
+            if guest is None:
+                return {"quotas": entries, "problems": self.quotas.problems()}
+            own = self.quotas.own(guest)
+            return {"quotas": [it for it in entries if it["name"] in own], "problems": []}
 
-    def _heard_of_banks(self) -> None:
-        self._inventory.set_banks(self._banks.table)
-        self.lobby.try_again()
-
-    def _round(self, *_: object) -> None:
-        self.lobby.try_again()
+        inquiry = Inquiry(report.quotas, (), answer)
+        if guest is None:
+            return self._identities.once_checked(lambda _: inquiry)
+        return self._identities.once_known(guest, "", "", lambda _: inquiry)

@@ -55,6 +55,7 @@ class Banks:
         self._handle, self._heard = handle, heard  # that is told of each answer
         self._reader = Threads(handle, 1, handled)
         self.table: Table = {}
+        self.names: set[str] = set()  # of all banks in it
         self.problem = ""  # why the last query gave no table
         self._as_of = -math.inf  # when that query began, by the monotonic clock
         self.rest = 0.0  # seconds for which a request makes do with its answer
@@ -92,6 +93,7 @@ class Banks:
             self._done(began, f"gives an answer that cannot be read: {table!r}")
         else:
             self.table = table or self.table
+            self.names = {bank for banks in self.table.values() for bank in banks}
             self._done(began, "" if table else "has no data; run flux account-priority-update")
 
     def _done(self, began: float, problem: str) -> None:

@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from fluxsched_py.broker import name_service
+from fluxsched_py.broker import name_service, wire
 from fluxsched_py.broker.name_service import GROUP, USER, Name, Person
 from fluxsched_py.broker.threads import Threads
+from rlite.errors import quote
 
 PATIENCE = 2.0  # seconds for which others wait for the answer about one user
 _FRESH = 120.0  # seconds for which an answer holds
@@ -17,6 +18,7 @@ _RETRY = 30.0  # the same, if the user was not found
 _MOST_PEOPLE = 65536
 _THREADS = 8
 _NAMES_A_CALL = 64
+_MOST_LOGGED = 20  # unknown names, for one config
 
 
 class Entry(NamedTuple):
@@ -34,9 +36,16 @@ class Directory:
     """
 
     def __init__(
-        self, handle: Any, handled: Callable[[float], None], heard: Callable[[int], None]
+        self,
+        handle: Any,
+        handled: Callable[[float], None],
+        answered: Callable[[int], None],
+        changed: Callable[[], None],
+        log: Any,
     ) -> None:
-        self._heard = heard  # is told of each user about whom there is news
+        self._answered = answered  # is told of each answer about a user
+        self._changed = changed  # is told when `names_of` may have become another
+        self._log = log
         self._for_people = Threads(handle, _THREADS, handled)
         self._for_names = Threads(handle, 1, handled)  # apart, lest a long config delay a job
         self.people: dict[int, Entry] = {}  # the oldest answer first
@@ -66,9 +75,14 @@ class Directory:
             self.people[uid] = old._replace(expires=expires)
         else:
             self.people[uid] = Entry(person, expires, time.time() if old else 0.0)
+            self._changed()
         if len(self.people) > _MOST_PEOPLE:
             del self.people[next(iter(self.people))]
-        self._heard(uid)
+        self._answered(uid)
+
+    def knows(self, uid: int) -> bool:
+        """Whether the name service has ever found a user."""
+        return uid in self.people and bool(self.people[uid].person.name)
 
     def names_of(self, uid: int) -> tuple[set[str], set[str]]:
         """All that the config may call a user, and all that it may call their groups."""
@@ -101,8 +115,11 @@ class Directory:
         self._is_checking = False
         for (kind, name), number in answer.items() if isinstance(answer, dict) else ():
             if number is None:
+                if (kind, name) not in unknown and len(unknown) < _MOST_LOGGED:
+                    self._log.warning(wire.printable(f"a quota names unknown {kind} {quote(name)}"))
                 unknown.add((kind, name))
             else:
                 unknown.discard((kind, name))
                 self._aliases.setdefault((kind, number), set()).add(name)
+                self._changed()
         self._check_some()

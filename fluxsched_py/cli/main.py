@@ -18,6 +18,7 @@ COMMANDS = {
     "show": ("show", "draw nodes: their NUMA nodes, GPUs, NICs and who holds what"),
     "status": ("status", "what is free, by type of node, queue, switch or node; draws the cluster"),
     "plan": ("plan.command", "what runs and what is reserved over the coming hours"),
+    "quota": ("quota", "each group's quota of GPUs, what it uses and borrows, and who waits"),
     "metrics": ("metrics.command", "figures for Prometheus, once or served over HTTP"),
     "network": ("network.command", "the tree of switches and blocks, with what is free in each"),
     "network import": ("network.importing", "make topology.conf of ibnetdiscover or topology.yaml"),

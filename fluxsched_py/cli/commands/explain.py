@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import os
 from typing import Any
 
 from fluxsched_py import config
-from fluxsched_py.broker import queue_defaults
+from fluxsched_py.broker import name_service, queue_defaults
 from fluxsched_py.cli.inputs import job_options, site
 from fluxsched_py.cli.instance import reservations
 from fluxsched_py.cli.instance.live import Instance, Unreachable
 from fluxsched_py.cli.text import job_network, placement, shortfall, waiting
 from fluxsched_py.cli.text.output import Output, cost_text, some_hosts
-from fluxsched_py.engine import MAX_PRIORITY, Ask, JobspecReader, record, report
+from fluxsched_py.config.quotas import Choice
+from fluxsched_py.engine import MAX_PRIORITY, Ask, Engine, JobspecReader, Member, record, report
 from fluxsched_py.sim import cluster, network_files
 from rlite import hostlist, idset, rset
 from rlite.errors import InputError
@@ -68,7 +70,13 @@ def _offline(args: argparse.Namespace, ask: Ask, duration: float) -> dict[str, A
     settings = config.parse(site.table_in(args.config))
     wiring = network_files.read(settings.network)
     nodes = max(min((tree.nodes or tree.slots).least, 1 << 16), len(wiring.hosts))
-    engine = cluster.engine_for([(graph, nodes)], settings, wiring)
+    inventory = cluster.inventory_of([(graph, nodes)], settings, wiring)
+    if settings.quotas:
+        quota, refusal = _own_quota(settings, ask.options.quota)
+        if refusal:
+            return {"outcome": "never", "reason": refusal}
+        inventory.set_members({Member(os.getuid(), "", ask.options.quota): quota})
+    engine = Engine(inventory, annotate=False)
     if args.busy:
         cores, _, gpus = args.busy.partition("/")
         held = rset.Group((1 << nodes) - 1, idset.decode(cores), idset.decode(gpus))
@@ -76,8 +84,15 @@ def _offline(args: argparse.Namespace, ask: Ask, duration: float) -> dict[str, A
         if problem:
             raise InputError(problem.replace("R has", "--busy names"))
         engine.recover(record.running(1, 0, rset.ResourceSet([held])))
-    answer = engine.answer(0.0, report.dry_run, ask, duration, 16)
+    answer = engine.answer(0.0, report.dry_run, ask, duration, 16, os.getuid())
     return {key: value for key, value in answer.items() if key not in ("in_the_way", "hosts")}
+
+
+def _own_quota(settings: config.Config, chosen: str) -> Choice:
+    """The quota of whoever runs the command. With no instance, nothing vouches for a bank."""
+    person = name_service.person(os.getuid())
+    groups = [*person.groups, *map(str, person.gids)]
+    return config.Roll(settings.quotas).choose([person.name, str(os.getuid())], groups, "", chosen)
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
@@ -123,6 +138,7 @@ def _show_start(out: Output, answer: dict[str, Any]) -> None:
     placement.show_verdict(out, groups, answer["nnodes"], _between_nodes(answer))
     out.line("start", "now", "green")
     out.line("needs", answer["needs"])
+    waiting.show_quota(out, answer)
     waiting.show_standby(out, answer.get("standby_after"))
     if out.verbose:
         placement.show_costs(out, groups)

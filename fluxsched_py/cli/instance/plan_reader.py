@@ -29,6 +29,7 @@ def read(instance: Instance, nodes: Census, only: set[int] | None, span: float) 
         # A job that moved between two pages comes twice.
         plan[name] = list({job["id"]: job for page in pages for job in page["jobs"]}.values())
         plan["only_own"] = pages[0]["only_own"]
+    plan["over_quota"] = sum(it["over_quota"] for it in instance.scheduler("quotas")["quotas"])
     listed = reservations.listed(instance)
     plan["reservations"] = [_reservation(entry, now, plan["end"]) for entry in listed]
     calendar = [booking.read(entry, 0) for entry in listed]

@@ -25,6 +25,20 @@ def show_standby(out: Output, after: float | None, proviso: str = "") -> None:
         out.line("standby", f"{proviso}it may be preempted {when}")
 
 
+def show_quota(out: Output, answer: Json) -> None:
+    """Say which quota a job counts against, and how much of that is in use."""
+    if quota := answer.get("quota"):
+        uses = ", ".join(map(_use, quota["limits"]))
+        out.line("quota", quota["name"] + (uses and f", with {uses} in use"))
+        if quota["borrows"]:
+            out.line("borrows", "it is over that, and is a standby job until there is room")
+
+
+def _use(limit: Json) -> str:
+    whose = "" if limit["user"] is None else "your "
+    return f"{limit['used']:g} of {whose}{limit['gpus']:g} {limit['model'] or 'GPUs'}"
+
+
 def worded(answer: Json) -> Json:
     """An answer of the scheduler, with its reason as a line of text."""
     if not isinstance(answer.get("reason"), dict):
@@ -45,6 +59,7 @@ def show_wait(out: Output, answer: Json) -> None:
         out.line("yours", f"--topo-reservation={name} lets a job use the nodes of {name}")
     if "needs" in answer:
         out.line("needs", answer["needs"])
+    show_quota(out, answer)
     show_standby(out, answer.get("standby_after"))
     if "free" in answer:
         out.line("free", _free(answer))

@@ -12,12 +12,15 @@ from fluxsched_py.engine.matching.placement import Part, Placement
 from fluxsched_py.engine.model import cost, words
 from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.load import Load, peak
+from fluxsched_py.engine.model.member import Member
 from fluxsched_py.engine.model.ranks import bits_at
 from fluxsched_py.engine.model.request import Ask, Shape
 from fluxsched_py.engine.pending.queue import MAX_JOB_ID, JobClass, PendingJob
 from fluxsched_py.engine.pending.terms import Terms
+from fluxsched_py.engine.quota.rules import Bar
 from fluxsched_py.engine.report import record, shortfall, waiting
 from fluxsched_py.engine.report.network import place_in_network
+from fluxsched_py.engine.report.quotas import quota_refusal
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import ranks_held
 from fluxsched_py.steps import Steps
@@ -55,11 +58,17 @@ def dry_run(
     found = yield from situation.judge.verdict(ask, True)
     if isinstance(found, Refusal):
         return {"outcome": "never", "reason": found.reason}
+    user = (situation.cluster.inventory.owner or 0) if user is None else user
+    job = PendingJob(MAX_JOB_ID, duration, priority, situation.now, user, None, bank=bank)
+    job.job_class = JobClass(ask, True, found, Terms.of(ask, situation.cluster.config))
+    if situation.usage:
+        job.job_class.member = member = Member(user, bank, ask.options.quota)
+        if refusal := (yield from quota_refusal(situation, ask, member)):
+            return {"outcome": "never", "reason": refusal}
     if not priority:
         return {"outcome": "wait", **waiting.held()}
-    user = (situation.cluster.inventory.owner or 0) if user is None else user
-    job = PendingJob(MAX_JOB_ID, duration, priority, situation.now, user, None)
-    job.job_class = JobClass(ask, True, found, Terms.of(ask, situation.cluster.config))
+    if situation.usage and not (yield from _passes_quota(situation, job)):
+        return {"outcome": "wait", **(yield from waiting.in_the_queue(situation, job))}
     book = situation.book_of(job)
     obstacles = book.obstacles(job, situation.now)
     placement = yield from book.place_safely(job, obstacles, situation.now)
@@ -67,9 +76,10 @@ def dry_run(
         preempting = yield from waiting.would_preempt(situation, job)
         return {
             "outcome": "wait",
+            **waiting.quota_of(situation, job),
             **(preempting or (yield from waiting.in_the_queue(situation, job))),
         }
-    rivals = yield from _runners_up(situation, found, placement, obstacles)
+    rivals = yield from _runners_up(situation, job.feasible, placement, obstacles)
     network = None
     if situation.cluster.fabric:
         network = yield from place_in_network(situation, placement, found.request)
@@ -83,6 +93,7 @@ def dry_run(
         "network": network,
         "needs": words.needs(found.request),
         "standby_after": job.job_class.terms.standby_after,
+        **waiting.quota_of(situation, job),
         "exact": placement.exact,
         "nnodes": placement.nnodes,
         "fewest_nodes": shortfall.fewer_nodes(placement, found),
@@ -90,6 +101,20 @@ def dry_run(
         "runners_up": rivals,
         "keeps_gpus_usable": any([rival["lost_on"] in _FOR_LATER_JOBS for rival in rivals]),
     }
+
+
+def _passes_quota(situation: Situation, job: PendingJob) -> Steps[bool]:
+    """Give a supposed job what its quota leaves it, or else let it borrow if it may."""
+    job_class, now = job.job_class, situation.now
+    yield from situation.gate.catch_up(now)
+    found = situation.gate.rules.examine(job, situation.ledger.expected(now + job.duration))
+    if isinstance(found, Bar):
+        may_borrow = found.account and job_class.ask.options.borrow
+        job_class.terms = job_class.terms.as_borrower() if may_borrow else job_class.terms
+        return bool(may_borrow)
+    if found:
+        job_class.verdict = found.verdict
+    return True
 
 
 def why(situation: Situation, jobid: int) -> Steps[tuple[int, Json] | None]:
@@ -103,11 +128,11 @@ def why(situation: Situation, jobid: int) -> Steps[tuple[int, Json] | None]:
     if takeover:
         choice = VictimChoice(takeover.placement, list(takeover.victims.values()), [])
         return real.user, waiting.preempting(situation, takeover.request, choice, real.takeover_due)
-    # A stand-in, because no pass may have judged the job yet, and a report changes nothing.
-    ask, insists = real.job_class.ask, real.job_class.insists
-    job = copy.copy(real)
-    found = real.job_class.verdict or (yield from situation.verdict_on(real.job_class))
-    job.job_class = JobClass(ask, insists, found, real.job_class.terms)
+    job, job_class = real, real.job_class
+    if job_class.verdict is None:  # no pass has judged it yet, and a report changes nothing
+        job, found = copy.copy(real), (yield from situation.verdict_on(job_class))
+        job.job_class = JobClass(job_class.ask, job_class.insists, found, job_class.terms)
+        job.job_class.member = job_class.member
     return real.user, (yield from waiting.in_the_queue(situation, job))
 
 

@@ -56,6 +56,7 @@ def foresee(situation: Situation) -> Steps[Outlook]:
     """
     if not situation.cluster.config.preempt:
         return Outlook({}, {})
+    yield from situation.gate.catch_up(situation.now)
     bookings, promises, ends = {}, [], dict[int, float]()
     for takeover in situation.takeovers.by_job.values():
         start = takeover.job.takeover_due or situation.now
@@ -132,13 +133,14 @@ class _Start:
         self._target = self._target._replace(ranks=ranks)
         work: dict[RunningJob, float] = {}
         changed = {rank for other in self._beside for rank in other.loads}
+        weights = yield from self._situation.lending.weights(self._promise.start)
         for job in self._ledger.jobs.values():
             if not self._has_budget:
                 return None
             if not self._is_there(job):
                 changed.update(job.grants)
             elif self._can_be_ended(job) and self._could_help(job):
-                work[job] = self._work_lost(job)
+                work[job] = self._work_lost(job) * weights.get(job.id, 1)
             if self._meter.spend(2 + len(job.grants)):
                 yield
         yield from self._show(changed)

@@ -18,7 +18,7 @@ from fluxsched_py.engine.serving import reasons, victims
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
 from fluxsched_py.steps import Steps
-from fluxsched_py.values import Json
+from fluxsched_py.values import WHOLE_GPU, Json
 from rlite import hostlist
 
 MAX_LISTED = 20
@@ -28,6 +28,27 @@ MAX_AHEAD = 5
 def held() -> Json:
     """The answer for a job whose urgency is 0."""
     return {"reason": reasons.HELD._asdict(), "estimate": None}
+
+
+def quota_of(situation: Situation, job: PendingJob) -> Json:
+    """The quota that a job counts against, with its limits in GPUs, and whether it borrows."""
+    group = situation.gate.rules.group_of(job.job_class)
+    if group is None or (job.job_class.tariff and job.job_class.tariff.is_free):
+        return {}
+    budgets = [
+        {
+            "user": account.user,
+            "model": it.glob or None,
+            "gpus": it.limit / WHOLE_GPU,
+            "used": it.used / WHOLE_GPU,
+        }
+        for account in reversed(group.accounts(job.user))
+        for it in account.budgets
+        if it.limit < math.inf and not it.no_glob
+    ]
+    return {
+        "quota": {"name": group.name, "borrows": job.job_class.terms.borrows, "limits": budgets}
+    }
 
 
 def would_preempt(situation: Situation, job: PendingJob) -> Steps[Json | None]:
@@ -69,13 +90,16 @@ def in_the_queue(situation: Situation, job: PendingJob) -> Steps[Json]:
         **(yield from _jobs_ahead(situation, job)),
         "reserved": bool(promise and promise.claims),
         "standby_after": job.job_class.terms.standby_after,
+        **quota_of(situation, job),
         "estimate": None,
         "in_the_way": [],
     }
     if not isinstance(judged, Feasible):
         return found
-    totals = yield from reasons.free_totals(judged.allowed, book.ledger, situation)
     found["needs"] = words.needs(judged.request)
+    if found["reason"]["kind"] == reasons.QUOTA and not promise:
+        return found  # free nodes are of no use to it, so a forecast would mislead
+    totals = yield from reasons.free_totals(judged.allowed, book.ledger, situation)
     found["free"] = {**totals._asdict(), **book.free_pools(judged.request, (), book.tier)}
     found["idle_nodes"] = len(judged.allowed & situation.cluster.index.idle_ranks())
     found["drained"] = yield from drained_for(judged, situation.cluster, situation.meter)
@@ -99,7 +123,7 @@ def _may_enter(situation: Situation, job: PendingJob, start: float) -> Steps[str
     for period in () if job.stay.reservation else situation.calendar.periods.values():
         reservation = period.reservation
         is_useful = period.start < start and reservation.ranks & ranks
-        if is_useful and situation.cluster.inventory.is_for(reservation, job.user, ""):
+        if is_useful and situation.cluster.inventory.is_for(reservation, job.user, job.bank):
             periods.append(period)
         if situation.meter.spend(1 + (len(reservation.users) + len(reservation.groups)) // 50):
             yield
@@ -124,7 +148,7 @@ def _jobs_ahead(situation: Situation, job: PendingJob) -> Steps[Json]:
         before = other.jobs.count_before(job.order_key) if other.terms.lane is lane else 0
         if other.terms.lane is lane.yields_to:
             before = len(other.jobs)
-        if before and other.eligible_ranks.overlaps(ranks):
+        if before and not other.is_over_quota and other.eligible_ranks.overlaps(ranks):
             number += before
             if len(first) < MAX_AHEAD or turn(other.head) < turn(first[-1]):
                 first += islice(other.jobs, min(before, MAX_AHEAD))

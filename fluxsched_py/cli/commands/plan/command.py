@@ -22,7 +22,7 @@ from fluxsched_py.cli.text.times import clock
 from fluxsched_py.values import Json
 from rlite import hostlist
 from rlite.errors import InputError, quote
-from rlite.words import length, shorten
+from rlite.words import length, plural, shorten
 
 _SHORTEST, _LONGEST = 60, 31 * 86400
 _MOST_ROWS = 32
@@ -59,6 +59,8 @@ def run(args: argparse.Namespace, out: Output) -> None:
     if note:
         out.show(note)
     _list(out, plan)
+    if plan["over_quota"]:
+        out.show(f"\nOver a quota, and so promised nothing: {plural(plan['over_quota'], 'job')}.")
 
 
 def _ranks_named(nodes: Census, hosts: str) -> list[int]:
@@ -121,7 +123,7 @@ def _list(out: Output, plan: Json) -> None:
             "name": job["name"] and shorten(job["name"], 20),
             "nodes": job["nodes"],
             "hosts": job["hosts"] and census.some_of(job["hosts"], _HOSTS_WIDTH),
-            "standby": "yes" if job["standby"] else None,
+            "standby": "borrows" if job.get("borrowed") else "yes" if job["standby"] else None,
         }
 
     reserved = [
