@@ -34,7 +34,8 @@ def prolonged(jobs: Sequence[Job], grace: float) -> tuple[list[Job], list[str]]:
     for job in jobs:
         past = job.recorded and job.recorded.last
         if past and past.preempted and not (past.for_reservation or past.failed):
-            flaw = _RAN_AGAIN if past.ran_again else _RUNS_ON if job.standby else _NOT_STANDBY
+            may_yield = job.standby or job.ask.options.borrow
+            flaw = _RAN_AGAIN if past.ran_again else _RUNS_ON if may_yield else _NOT_STANDBY
             flaws[flaw] += 1
             if flaw == _RUNS_ON:
                 last = runs.recorded([job])[-1]

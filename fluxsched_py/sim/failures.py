@@ -14,20 +14,20 @@ class Exposure:
     """The jobs that hold nodes which fail at some time. Jobs on other nodes cost it nothing."""
 
     def __init__(self, engine: Engine, outages: Sequence[Outage]) -> None:
-        self._engine, self._at_risk = engine, 0
+        self._engine, self.at_risk = engine, 0
         for outage in outages:
             if outage.is_failure:
-                self._at_risk |= outage.ranks
+                self.at_risk |= outage.ranks
         self._on_rank: defaultdict[int, set[int]] = defaultdict(set)
 
     def enter(self, jobid: int, ranks: int) -> None:
         """Note that a job has started on some ranks."""
-        for rank in idset.members(ranks & self._at_risk):
+        for rank in idset.members(ranks & self.at_risk):
             self._on_rank[rank].add(jobid)
 
     def leave(self, jobid: int, ranks: int) -> None:
         """Note that a job has given its ranks back."""
-        for rank in idset.members(ranks & self._at_risk):
+        for rank in idset.members(ranks & self.at_risk):
             self._on_rank[rank].remove(jobid)
 
     def struck(self, failures: Iterable[Outage], now: float) -> dict[int, int]:

@@ -60,6 +60,10 @@ class Metrics:
             self.runs[jobid] = run._replace(end=time, cut_by=cause)
         return time < run.end
 
+    def promoted(self, jobid: int, now: float) -> None:
+        """Count a borrower's time from now on as within its quota."""
+        self.runs[jobid] = self.runs[jobid]._replace(borrowed_until=now)
+
     def advance(self, until: float) -> None:
         """Take the samples that fall before the next event."""
         last_event, self._last_event = self._last_event, until

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from fluxsched_py.engine import (
     Engine,
     Fault,
     Preempt,
+    Promoted,
     Spare,
     Start,
     Succession,
@@ -28,10 +29,11 @@ from fluxsched_py.engine import (
 from fluxsched_py.sim import runs, surplus
 from fluxsched_py.sim.failures import Exposure
 from fluxsched_py.sim.metrics import Metrics
+from fluxsched_py.sim.people import People
 from fluxsched_py.sim.runs import FAILED, PREEMPTED, Run
 from fluxsched_py.sim.scenario import Scenario
 from fluxsched_py.sim.timetable import Outage, Timetable
-from fluxsched_py.sim.workload import Job, Surplus
+from fluxsched_py.sim.workload import Job, Surplus, Workload
 from rlite import idset
 
 _PROGRESS_EVERY = 256
@@ -53,10 +55,10 @@ class _End(NamedTuple):
 class _Site(NamedTuple):
     """What a replay knows of its cluster beyond the engine."""
 
-    timetable: Timetable | None = None
-    exposure: Exposure | None = None  # if anything fails
-    users: Mapping[str, int] = {}
-    max_restarts: float = math.inf
+    config: Config
+    people: People
+    timetable: Timetable | None
+    exposure: Exposure
 
 
 @dataclass
@@ -83,23 +85,18 @@ def under(
 ) -> Metrics:
     """Replay a scenario under one policy. Runs have their ranks only if that is asked for."""
     inventory = scenario.cluster.inventory(config)
-    inventory.owner = scenario.owner
+    scenario.people.enrol(inventory)
     engine = Engine(inventory, annotate=False)
-    site = _Site(
-        Timetable(engine, inventory, scenario.outages, scenario.repairs, scenario.bookings),
-        Exposure(engine, scenario.outages)
-        if any(it.is_failure for it in scenario.outages)
-        else None,
-        scenario.users,
-        math.inf,
-    )
+    timetable = Timetable(engine, inventory, scenario.outages, scenario.repairs, scenario.bookings)
+    site = _Site(config, scenario.people, timetable, Exposure(engine, scenario.outages))
     metrics = Metrics(engine, scenario.jobs, runs.cores_per_gpu(scenario.cluster.resources))
     return _Replay(engine, scenario.jobs, site, metrics, progress, with_ranks).run()
 
 
 def replay(engine: Engine, jobs: list[Job], progress: Progress = lambda _: None) -> Metrics:
-    """Replay jobs on an engine whose cluster does not change."""
-    return _Replay(engine, jobs, _Site(), Metrics(engine, jobs), progress).run()
+    """Replay jobs on an engine whose cluster does not change, and that has no quotas."""
+    site = _Site(Config(), People(Workload(jobs), {}), None, Exposure(engine, ()))
+    return _Replay(engine, jobs, site, Metrics(engine, jobs), progress).run()
 
 
 class _Replay:
@@ -173,7 +170,7 @@ class _Replay:
     def _free(self, jobid: int) -> None:
         attempt = self._running.pop(jobid)
         self._engine.free(jobid)
-        if self._site.exposure:
+        if attempt.ranks:
             self._site.exposure.leave(jobid, attempt.ranks)
         if attempt.restarts:
             saved = attempt.saved + self._metrics.runs[jobid].saved
@@ -191,11 +188,14 @@ class _Replay:
             self._submit(_Attempt(job, job.submit))
 
     def _submit(self, attempt: _Attempt) -> None:
-        job, user = attempt.job, self._site.users.get(attempt.job.user, 0)
+        job, people = attempt.job, self._site.people
         self._metrics.submitted += 1
+        if self._site.config.quotas and (refusal := people.choice_for(job).refusal):
+            self._refuse(f"user {job.user}: {refusal}")
+            return
         self._engine.submit(
-            self._metrics.submitted, job.ask, job.limit, job.priority, attempt.submit, user,
-            ticket=attempt, succession=attempt.succession,
+            self._metrics.submitted, job.ask, job.limit, job.priority, attempt.submit,
+            people.id_of(job), attempt, attempt.succession, job.bank,
         )  # fmt: skip
 
     def _carry_out(self, decision: Decision) -> None:
@@ -203,8 +203,9 @@ class _Replay:
             self._start(decision.ticket, decision)
             self._settle()
         elif isinstance(decision, Deny):
-            self._metrics.refused.append(decision.reason)
-            self._settle()
+            self._refuse(decision.reason)
+        elif isinstance(decision, Promoted):
+            self._metrics.promoted(decision.job, self._now)
         elif isinstance(decision, Preempt):
             self._preempt(decision)
         elif isinstance(decision, Spare) and decision.warning.job in self._running:
@@ -216,9 +217,8 @@ class _Replay:
         job, returned = attempt.job, Surplus()
         if any(job.surplus):
             returned = surplus.take_back(self._engine, start, job.surplus)
-        if self._site.exposure or self._with_ranks:
+        if self._site.exposure.at_risk or self._with_ranks:
             attempt.ranks = idset.of(rank for part in start.placement.parts for rank in part.ranks)
-        if self._site.exposure:
             self._site.exposure.enter(start.job, attempt.ranks)
         self._running[start.job] = attempt
         cores, gpus, reach = start.placement.usage
@@ -227,6 +227,7 @@ class _Replay:
             cores - returned.cores, gpus - returned.gpus,
             _fate(job), attempt.number, attempt.submit,
             idset.encode(attempt.ranks) if self._with_ranks else None,
+            math.inf if start.borrowed else 0.0,
         )  # fmt: skip
         self._expect(_End(run.end, start.job, job.overhead))
         self._metrics.started(start, run, reach)
@@ -243,7 +244,6 @@ class _Replay:
             self._cut_short(decision.job, self._now + after, PREEMPTED)
 
     def _strike(self, failures: list[Outage]) -> None:
-        assert self._site.exposure
         for jobid, lost in self._site.exposure.struck(failures, self._now).items():
             attempt = self._running[jobid]
             attempt.lost |= lost
@@ -260,10 +260,14 @@ class _Replay:
         if not self._metrics.cut_short(jobid, time, cause):
             return False
         attempt = self._running[jobid]
-        allowed = min(attempt.job.ask.options.restart or 0, self._site.max_restarts)
+        allowed = min(attempt.job.ask.options.restart or 0, self._site.config.max_restarts)
         attempt.restarts = attempt.number < allowed
         self._expect(_End(time, jobid, attempt.job.overhead))
         return True
+
+    def _refuse(self, reason: str) -> None:
+        self._metrics.refused.append(reason)
+        self._settle()
 
     def _settle(self) -> None:
         self._settled += 1

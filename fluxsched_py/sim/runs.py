@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ class Run(NamedTuple):
     number: int = 0  # of the job's runs before it
     resubmitted: float | None = None  # for any but the first
     ranks: str | None = None  # an idset, if it is known and was asked for
+    borrowed_until: float = 0.0  # it was over its quota from its start; infinity is to its end
 
     @property
     def submit(self) -> float:
@@ -127,28 +129,45 @@ def work(runs: Sequence[Run]) -> dict[str, Any]:
     }
 
 
+def borrowing(runs: Sequence[Run]) -> dict[str, Any]:
+    """What some runs held while they were over their quotas."""
+    lent = [run._replace(end=min(run.end, run.borrowed_until)) for run in runs]
+    return {"borrowed_gpu_hours": mean(_held(lent, "gpus"), HOUR, 6)}
+
+
 def summary(runs: Sequence[Run], began: float, size: Size) -> dict[str, Any]:
     """All figures of some runs.
 
     Standby jobs are meant to wait, so the waits are those of the other jobs, if there are any.
     """
-    regular = [run for run in runs if not run.job.standby] or runs
-    ended = max((run.end for run in runs), default=began)
-    # After the last start the cluster only empties, which says nothing of the policy.
-    last_start = max((run.start for run in regular), default=began)
-    until = last_start if last_start > began else ended
-    span = until - began
     return {
         "jobs": counted(runs),
-        "makespan": round(ended - began, 1),
-        **waiting(regular, size),
-        "core_utilisation": mean(_held(runs, "cores", until), span * size.cores, 4),
-        "gpu_utilisation": mean(_held(runs, "gpus", until), span * size.gpus, 4),
+        "makespan": round(max((run.end for run in runs), default=began) - began, 1),
+        **waiting(_regular(runs), size),
+        **utilisation(runs, began, busy_until(runs, began), size),
         **work(runs),
     }
 
 
-def _held(runs: Sequence[Run], kind: str, until: float = float("inf")) -> float | None:
+def busy_until(runs: Sequence[Run], began: float) -> float:
+    """The last start. After it the cluster only empties, which says nothing of the policy."""
+    last_start = max((run.start for run in _regular(runs)), default=began)
+    return last_start if last_start > began else max((run.end for run in runs), default=began)
+
+
+def utilisation(runs: Sequence[Run], began: float, until: float, size: Size) -> dict[str, Any]:
+    """The shares of the cluster that some runs held between two times."""
+    return {
+        "core_utilisation": mean(_held(runs, "cores", until), (until - began) * size.cores, 4),
+        "gpu_utilisation": mean(_held(runs, "gpus", until), (until - began) * size.gpus, 4),
+    }
+
+
+def _regular(runs: Sequence[Run]) -> Sequence[Run]:
+    return [run for run in runs if not run.job.standby] or runs
+
+
+def _held(runs: Sequence[Run], kind: str, until: float = math.inf) -> float | None:
     """The core-seconds or GPU-seconds of some runs, or None unless that is known of every run."""
     total = 0.0
     for run in runs:

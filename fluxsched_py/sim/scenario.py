@@ -9,9 +9,11 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from fluxsched_py.config import Config
+from fluxsched_py.config.quotas import DEFAULT
 from fluxsched_py.engine import Ask, Engine, report
 from fluxsched_py.sim import cut_short, jobspecs
 from fluxsched_py.sim.cluster import Cluster
+from fluxsched_py.sim.people import People
 from fluxsched_py.sim.site_config import requires
 from fluxsched_py.sim.timetable import Booking, Device, Outage
 from fluxsched_py.sim.workload import NO_RESERVATION, Drain, Job, Surplus, Workload, flaw_lines
@@ -19,6 +21,7 @@ from fluxsched_py.topology.graph import usable_mib
 from rlite import constraint, hostlist, idset, jobspec
 from rlite.constraint import Constraint
 from rlite.errors import InputError, quote
+from rlite.words import shorten
 
 
 class Scenario(NamedTuple):
@@ -29,8 +32,7 @@ class Scenario(NamedTuple):
     outages: list[Outage]
     repairs: list[tuple[int, float]]  # each has ranks and a time
     bookings: list[Booking]
-    users: dict[str, int]  # an id for each name
-    owner: int | None
+    people: People
     warnings: list[str]
 
     def with_standby_marked(self, policies: Collection[Config]) -> Scenario:
@@ -58,19 +60,17 @@ def of(
     If the cluster is not the workload's own, what names missing nodes or devices is left out.
     """
     fitter = _Fitter(cluster, config, queues, its_own, workload.is_history)
-    names = [job.user for job in workload.jobs]
-    names += [user for reservation in workload.reservations for user in reservation.users]
-    users = {name: number for number, name in enumerate(dict.fromkeys(names), 1)}
+    people = People(workload, config.quotas)
     outages = [
         Outage(ranks, *drain[1:]) for drain in workload.drains if (ranks := fitter.ranks_out(drain))
     ]
     repairs = [(fitter.ranks_for("a repair", it.targets), it.time) for it in workload.repairs]
     bookings = []
-    for terms, targets, admitted, made in workload.reservations:
+    for reservation in workload.reservations:
+        terms, targets = people.terms_of(reservation), reservation.targets
         ranks = fitter.ranks_for(f"reservation {quote(terms.name)}", targets) if targets else 0
         if ranks or not targets:
-            ids = tuple(users[name] for name in admitted)
-            bookings.append(Booking(made, terms._replace(ranks=ranks, users=ids)))
+            bookings.append(Booking(reservation.made, terms._replace(ranks=ranks)))
         else:
             fitter.lost_reservations.add(terms.name)
     fit = functools.cache(fitter.fit)
@@ -86,8 +86,9 @@ def of(
             f"all {len(used)} queues share all nodes; [queues] and [[resource.config]] "
             "in --config can give each its own"
         )
-    owner = None if workload.owner is None else users.get(workload.owner)
-    return Scenario(cluster, jobs, outages, repairs, bookings, users, owner, warnings)
+    if unused := sorted(config.quotas.keys() - people.quotas_used() - {DEFAULT}):
+        warnings.append(f"no job counts against these quotas: {shorten(', '.join(unused), 200)}")
+    return Scenario(cluster, jobs, outages, repairs, bookings, people, warnings)
 
 
 class _Fitter:

@@ -104,7 +104,7 @@ class Timetable:
         name, ranks = f"reservation {quote(wanted.name)}", wanted.ranks
         clashes = self._engine.answer(now, report.clashes, wanted, self._reservations)
         # Maintenance may lie over anything, whichever was booked first.
-        rivals = [it for it in clashes if wanted.users and it.other.users]
+        rivals = [it for it in clashes if not (wanted.maintenance or it.other.maintenance)]
         if not ranks:
             everywhere = self._inventory.ranks
             ranks = self._engine.answer(now, report.choose_nodes, wanted, everywhere, clashes)

@@ -67,6 +67,8 @@ class Job(NamedTuple):
     startup: float = 0.0  # each run takes so long before it works; `runtime` is only the work
     checkpoint: float = 0.0  # it saves after each so much work; 0 is never
     spares: int = 0  # it runs on through the loss of so many nodes, if its first is not among them
+    bank: str = ""
+    groups: tuple[str, ...] = ()  # Unix groups of its user
 
     def saved_in(self, seconds: float) -> float:
         """The work that a run has saved once it has lasted so long."""
@@ -93,11 +95,12 @@ class Repair(NamedTuple):
 
 
 class Reservation(NamedTuple):
-    """An advance reservation, with its nodes and users still by name."""
+    """An advance reservation, with its nodes, users and groups still by name."""
 
     terms: AdvanceReservation  # all else
     targets: str  # as for a drain; empty if it is by count
     users: tuple[str, ...]
+    groups: tuple[str, ...]
     made: float  # before this time, the scheduler does not know of it
 
 

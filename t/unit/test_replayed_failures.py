@@ -109,6 +109,13 @@ def test_what_a_failure_does(runs, case):
     assert runs(jobs, failures=failures) == expected
 
 
+def test_the_site_caps_the_restarts(runs):
+    failures = [out(0, 50, 1), out(1, 70)]
+    assert len(runs([job()], failures=failures)) == 3
+    assert len(runs([job()], "-pmax-restarts=1", failures=failures)) == 2
+    assert runs([job()], config={"max-restarts": 0}, failures=failures) == [FIRST]
+
+
 def test_a_checkpoint_counts_whatever_the_rounding_of_times(runs):
     jobs = [job(runtime=1, submit=0.1, checkpoint=0.1)]
     assert runs(jobs, failures=[out(0, 0.4)])[1] == ("a", 0.3, 1, "1")
@@ -286,6 +293,7 @@ def test_a_replay_of_exported_restarts_has_the_recorded_runs(simulate, last):
     answer = simulate(exported_runs(**last), "--by=job", "--json", **site)
     rows = {"default": [], "recorded": []}
     for row in answer["by"]:
+        row.pop("borrowed_gpu_hours", None)
         rows[row.pop("policy")].append(row)
     assert rows["default"] == rows["recorded"] and len(rows["default"]) == 4
     [replayed], real = answer["policies"], answer["recorded"]

@@ -218,12 +218,13 @@ def _reservation(entry: Entry) -> Reservation:
         raise InputError("give either hosts or nodes")
     # One that was under way before an export's first job starts before time 0.
     times = {k: _seconds(entry, k) for k in ("start", "duration") if isinstance(entry[k], str)}
-    by_count = {"nnodes": int(entry.get("nodes", 0)), "users": []}
+    by_count = {"nnodes": int(entry.get("nodes", 0)), "users": [], "groups": []}
     terms = booking.read({**entry, **times, **by_count}, 0)
-    users, made = tuple(map(str, entry.get("users", ()))), _seconds(entry, "made")
+    users, groups = (tuple(map(str, entry.get(key, ()))) for key in ("users", "groups"))
+    made = _seconds(entry, "made")
     if not made <= MAX_SECONDS:
         raise InputError("made must be a time")
-    return Reservation(terms, str(entry.get("hosts", "")), users, made)
+    return Reservation(terms, str(entry.get("hosts", "")), users, groups, made)
 
 
 def _read_jobs(entries: list[Entry], workload: Workload) -> None:
@@ -260,6 +261,8 @@ def _job(entry: Entry, workload: Workload) -> Job:
         startup=_seconds(entry, "startup"),
         checkpoint=_seconds(entry, "checkpoint"),
         spares=int(entry.get("spares", 0)),
+        bank=entry.get("bank", ""),
+        groups=tuple(map(str, entry.get("groups", ()))),
     )
 
 

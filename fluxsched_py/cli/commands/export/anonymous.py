@@ -1,9 +1,10 @@
-"""Take the names of users, jobs, hosts, switches and reservations out of an export."""
+"""Take the names of people, quotas, jobs, hosts, switches and reservations out of an export."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
+from fluxsched_py.config.quotas import DEFAULT
 from fluxsched_py.values import Json
 from rlite import hostlist, idset
 
@@ -55,22 +56,38 @@ class Aliases:
                 {**entry, "hosts": self.hosts(entry["hosts"])} if "hosts" in entry else entry
                 for entry in site["config"]["resources"]
             ]
-            found["config"] = {**site["config"], "resources": declared}
+            found["config"] = {**found["config"], "resources": declared}
+        if "quotas" in site.get("config", {}):
+            quotas = site["config"]["quotas"].items()
+            renamed = {self._quota(name): self._with_people(quota) for name, quota in quotas}
+            found["config"] = {**found["config"], "quotas": renamed}
         return found
 
     def job(self, entry: Json) -> Json:
         """An entry of a workload's `jobs`, with aliases for its names."""
-        found = {**entry, "name": self.of("job", entry["name"])}
+        found = {**self._with_people(entry), "name": self.of("job", entry["name"])}
         found["user"] = self.of("user", entry["user"])
+        if "bank" in entry:
+            found["bank"] = self.of("bank", entry["bank"])
         if "constraints" in entry:
             found["constraints"] = self._constraint(entry["constraints"])
         if name := entry.get("topo", {}).get("reservation"):
-            found["topo"] = {**entry["topo"], "reservation": self.of("reservation", name)}
+            found["topo"] = {**found["topo"], "reservation": self.of("reservation", name)}
+        if name := entry.get("topo", {}).get("quota"):
+            found["topo"] = {**found["topo"], "quota": self._quota(str(name))}
         return found
 
     def _reservation(self, entry: Json) -> Json:
-        users = [self.of("user", name) for name in entry["users"]]
-        return {**entry, "name": self.of("reservation", entry["name"]), "users": users}
+        return {**self._with_people(entry), "name": self.of("reservation", entry["name"])}
+
+    def _quota(self, name: str) -> str:
+        return name if name == DEFAULT else self.of("quota", name)
+
+    def _with_people(self, entry: Json) -> Json:
+        """An entry with aliases in its lists of users, groups and banks."""
+        kinds = [kind for kind in ("user", "group", "bank") if f"{kind}s" in entry]
+        lists = {f"{it}s": [self.of(it, str(name)) for name in entry[f"{it}s"]] for it in kinds}
+        return {**entry, **lists}
 
     def _constraint(self, term: Json) -> Json:
         found = dict(term)

@@ -8,7 +8,7 @@ import time
 from datetime import datetime
 
 from fluxsched_py import config, values
-from fluxsched_py.cli.commands.export import reservations
+from fluxsched_py.cli.commands.export import people, reservations
 from fluxsched_py.cli.commands.export.anonymous import Aliases
 from fluxsched_py.cli.commands.export.jobs import History
 from fluxsched_py.cli.commands.export.nodes import Nodes
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--since", metavar="FSD", help="leave out the jobs that ended longer ago, such as 30d")
     add(
         "--anonymous", action="store_true",
-        help="leave out the names of users, jobs, hosts, switches and reservations",
+        help="leave out the names of people, quotas, jobs, hosts, switches and reservations",
     )  # fmt: skip
 
 
@@ -97,6 +97,8 @@ def _table(tables: Json, ours: Json | None, warnings: list[str]) -> Json:
         warnings.append(f"the config is left out: {error}")
         return {}
     table = config.table_of(tables)
+    if "quotas" in table:
+        table["quotas"] = people.with_usual_names(table["quotas"])
     for option in ours["options"] if ours else ():
         key, _, value = option.partition("=")
         if key in KEYS:

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 from fluxsched_py import values
 from fluxsched_py.broker.restarts.run_record import DRAINED, NODE_LOST, RunRecord
-from fluxsched_py.cli.commands.export import preemptions, restarts
+from fluxsched_py.cli.commands.export import people, preemptions, restarts
 from fluxsched_py.cli.commands.export.failures import Casualty
 from fluxsched_py.cli.instance import runs
 from fluxsched_py.cli.instance.live import Instance
 from fluxsched_py.cli.text.output import user_name
-from fluxsched_py.engine import Ask, JobspecReader
+from fluxsched_py.engine import Ask, JobspecReader, report
 from fluxsched_py.sim import jobspecs
 from fluxsched_py.sim.formats import flux_jobs, native
 from fluxsched_py.sim.formats.fields import STILL_RUNNING
@@ -57,6 +57,13 @@ class _Stored(NamedTuple):
         """
         return self.got.starttime if "topo" in self.got.scheduling else None
 
+    def bank(self, job: int) -> str:
+        """The job's bank. Under a quota, it has one only if flux-accounting vouched for that."""
+        ours = report.record.ours(job, self.got)
+        return str(
+            (ours if "quota" in ours else jobspec.system_attributes(self.spec)).get("bank", "")
+        )
+
     def nodes_lost(self) -> int:
         """How many nodes the job lost without being ended for it, as a batch job may."""
         raised = [event["context"] for event in self.events if event["name"] == "exception"]
@@ -83,6 +90,7 @@ class History:
         self.began = flux_jobs.eligible_at(self._jobs[0]) if ran else self._now
         self.flaws: Counter[str] = Counter()  # as in `Workload`
         self.casualties: list[Casualty] = []  # `entries` fills it in
+        self._users_met: set[int] = set()
 
     def entries(self) -> list[Json]:
         """The workload's entry for each job, with times that count from `began`."""
@@ -137,6 +145,8 @@ class History:
         entry = {
             "name": f"{jobid.f58(job['id'], 'f')} {job.get('name', '')}".strip(),
             "user": user_name(job["userid"]),
+            "groups": self._new_groups(job["userid"]) or None,
+            "bank": (stored.bank(job["id"]) if stored else job.get("bank")) or None,
             "queue": job.get("queue"),
             "submit": _seconds(submit - self.began),
             "runtime": _seconds(end - start),
@@ -155,6 +165,13 @@ class History:
             },
         }
         return {key: value for key, value in entry.items() if value is not None}
+
+    def _new_groups(self, uid: int) -> list[str]:
+        """A user's Unix groups for their first job, and none for the others."""
+        if uid in self._users_met:
+            return []
+        self._users_met.add(uid)
+        return people.groups_of(uid)
 
     def _listed(self, job: Json) -> tuple[Json, float | None]:
         gpus = flux_jobs.gpus_of(job)

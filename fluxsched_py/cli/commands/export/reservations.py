@@ -6,7 +6,7 @@ from collections import Counter
 
 from fluxsched_py.cli.instance.live import Instance
 from fluxsched_py.cli.instance.reservations import listed
-from fluxsched_py.cli.text.output import user_name
+from fluxsched_py.cli.text.output import group_name, user_name
 from fluxsched_py.sim.workload import NO_RESERVATION
 from fluxsched_py.values import Json
 
@@ -21,9 +21,16 @@ def saved(instance: Instance, began: float) -> list[Json]:
     found = []
     for entry in listed(instance):
         # In private mode, a guest is not told who else may enter.
-        users = [] if entry["maintenance"] else entry["users"] or [None]
+        is_told = entry["maintenance"] or entry["groups"] or entry["banks"]
+        users = entry["users"] or ([] if is_told else [None])
         changes = [[when - began, shift] for when, shift in entry["clock_changes"]]
-        optional = {"repeat": entry["repeat"], "clock_changes": changes}
+        groups = [group_name(gid) for gid in entry["groups"]]
+        optional = {
+            "groups": groups,
+            "banks": entry["banks"],
+            "repeat": entry["repeat"],
+            "clock_changes": changes,
+        }
         found.append(
             {
                 "name": entry["name"],

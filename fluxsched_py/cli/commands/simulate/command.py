@@ -46,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     add(
         "-p", "--policy", action="append", metavar="KEY=VALUE[,...]",
-        help="config keys to try, also as queues.NAME.KEY, or 'default'; repeat it to compare",
+        help="config keys to try, also as queues.NAME.KEY or quotas.NAME.KEY, or 'default'; "
+        "repeat it to compare",
     )  # fmt: skip
     add("--cpus-per-core", metavar="N", help="for sacct: how many of Slurm's CPUs are one core")
     add("--shards-per-gpu", metavar="N", help="for sacct: how many of gres/shard are one GPU")
@@ -65,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--standby", metavar="X", type=float,
         help="add standby jobs that ask for this share of the cluster, and turn preemption on",
     )  # fmt: skip
-    add("--by", choices=tables.BY, help="a row for each queue or user, or each run of a job")
+    add("--by", choices=tables.BY, help="a row for each queue, user or quota, or each run of a job")
     add("--plot", metavar="FILE", help="draw the comparison as PNG, SVG or PDF")
     add_table_options(parser, tables.FIELDS)
 
@@ -87,7 +88,9 @@ def run(args: argparse.Namespace, out: Output) -> None:
     late = _surprises(summaries, recorded, scene)
     if args.plot:
         plot.draw(args.plot, rows, all_runs, first.began, first.size)
-    divided = tables.divided(args.by, all_runs, first.began, first.size) if args.by else None
+    divided = None
+    if args.by:
+        divided = tables.divided(args.by, all_runs, scene.people, first.began, first.size)
     size = scene.cluster.resources.nnodes
     if out.as_json:
         out.json(

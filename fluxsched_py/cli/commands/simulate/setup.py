@@ -44,6 +44,8 @@ def read(args: argparse.Namespace) -> Setup:
         raise InputError(f"{args.config}: {error}") from None
     warnings = [*_unused_options(args), *workload.warnings, *flaw_lines(workload.flaws)]
     base = config.parse(table)
+    if args.by == "quota" and not base.quotas:
+        raise InputError("--by quota needs quotas, in the workload's config or in --config")
     wiring = network_files.read(base.network)
     choice = nodes.choose(args.machine, args.nodes, workload, base, hosts, wiring.hosts)
     built = _cluster(choice, workload, wiring, hosts, warnings)
@@ -57,6 +59,9 @@ def read(args: argparse.Namespace) -> Setup:
     standby = sum(job.standby for job in scene.jobs)
     if standby and not any(found.preempt for found in settings.values()):
         warnings.append(f"{plural(standby, 'job')} could be preempted, but only with preempt=true")
+    borrowers = sum(job.ask.options.borrow for job in scene.jobs) if base.quotas else 0
+    if borrowers and not any(found.preempt for found in settings.values()):
+        warnings.append(f"{plural(borrowers, 'job')} would borrow, but only with preempt=true")
     if 0 < standby < len(scene.jobs) and not args.by:
         notes.append(f"the waits leave out {plural(standby, 'standby job')}; see --by queue")
     return Setup(scene, settings, workload.skipped, list(dict.fromkeys(warnings)), notes)

@@ -7,12 +7,14 @@ from typing import Any
 
 from fluxsched_py.cli.text.times import span
 from fluxsched_py.sim import runs
+from fluxsched_py.sim.people import People
 from fluxsched_py.sim.runs import Run, Size
+from fluxsched_py.sim.workload import Job
 
 Row = dict[str, Any]
 
 RECORDED = "recorded"
-BY = ("queue", "user", "job")
+BY = ("queue", "user", "quota", "job")
 
 
 def _hours(hours: float) -> str:
@@ -37,6 +39,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "cores": ("core_utilisation", "{:.1%}".format),
     "gpus": ("gpu_utilisation", "{:.1%}".format),
     "gpu_hours": ("gpu_hours", _hours),
+    "borrowed_gpu_hours": ("borrowed_gpu_hours", _hours),
     "preempted": ("preempted", int),
     "failed": ("failed", int),
     "restarts": ("restarts", int),
@@ -68,36 +71,57 @@ def _saying_nothing(summaries: Sequence[Row]) -> set[str]:
     def any_has(*keys: str) -> bool:
         return any(summary.get(key) for summary in summaries for key in keys)
 
-    quiet = {key for key in ("run", "preempted", "failed", "restarts") if not any_has(key)}
+    events = ("run", "borrowed_gpu_hours", "preempted", "failed", "restarts")
+    quiet = {key for key in events if not any_has(key)}
     has_losses, has_gpus = any_has("preempted", "failed"), any_has("gpu_hours")
     if not has_losses or has_gpus:
         quiet.add("lost_core_hours")
     if not has_losses or not has_gpus:
         quiet.add("lost_gpu_hours")
-    # All policies replay the same work, so hours tell most beside a record or a loss.
-    if not has_gpus or not (has_losses or any(s["policy"] == RECORDED for s in summaries)):
+    # All policies replay the same work, so hours tell most beside a record, a loss or a quota.
+    may_differ = has_losses or any_has("quota") or any(s["policy"] == RECORDED for s in summaries)
+    if not (has_gpus and may_differ):
         quiet.add("gpu_hours")
     return quiet
 
 
-def divided(by: str, results: Mapping[str, Sequence[Run]], began: float, size: Size) -> list[Row]:
-    """A row for each policy and each queue, user or run of a job.
+def divided(
+    by: str, results: Mapping[str, Sequence[Run]], people: People, began: float, size: Size
+) -> list[Row]:
+    """A row for each policy and each queue, user, quota or run of a job.
 
     Runs are in the order of their starts.
     """
+    if by == "job":
+        return [
+            {"policy": policy, **_of_run(run, began), **_borrowing(policy, [run])}
+            for policy, all_runs in results.items()
+            for run in sorted(all_runs, key=lambda run: run.start)
+        ]
     rows = []
     for policy, all_runs in results.items():
-        if by == "job":
-            for run in sorted(all_runs, key=lambda run: run.start):
-                rows.append({"policy": policy, **_of_run(run, began)})
-            continue
         groups: dict[str, list[Run]] = {}
         for run in all_runs:
-            groups.setdefault(run.job.user if by == "user" else run.job.ask.queue, []).append(run)
+            groups.setdefault(_name(by, run.job, people), []).append(run)
+        until = runs.busy_until(all_runs, began)
         for name, some in groups.items():
-            figures = {"jobs": runs.counted(some), **runs.waiting(some, size), **runs.work(some)}
-            rows.append({"policy": policy, by: name, **figures})
-    return rows if by == "job" else sorted(rows, key=lambda row: str(row[by]))
+            row = {"jobs": runs.counted(some), **runs.waiting(some, size), **runs.work(some)}
+            if by == "quota":
+                row.update(runs.utilisation(some, began, until, size))
+                row.update(_borrowing(policy, some))
+            rows.append({"policy": policy, by: name, **row})
+    return sorted(rows, key=lambda row: str(row[by]))
+
+
+def _borrowing(policy: str, some: Sequence[Run]) -> Row:
+    """A history does not say when its jobs were over their quotas."""
+    return {} if policy == RECORDED else runs.borrowing(some)
+
+
+def _name(by: str, job: Job, people: People) -> str:
+    if by == "quota":
+        return people.choice_for(job).quota
+    return job.user if by == "user" else job.ask.queue
 
 
 def _of_run(run: Run, began: float) -> Row:
