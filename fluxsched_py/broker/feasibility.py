@@ -10,6 +10,7 @@ from fluxsched_py.broker.admission import Admission
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.service import Inquiry
 from fluxsched_py.engine import Ask, Engine, Inventory, JobspecReader, Refusal, Verdict, report
+from rlite.errors import InputError
 
 
 class Feasibility:
@@ -30,6 +31,11 @@ class Feasibility:
     def check(self, request: dict[str, Any], message: Any) -> object:
         """Answer `feasibility.check`. A refusal is an error."""
         ask, duration = self._reader.read(request.get("jobspec"))
+        # A job that comes back is submitted held, and an update has no urgency. A cap that was
+        # lowered refuses neither, but still ends their restarts.
+        cap = self._inventory.config.max_restarts
+        if (ask.options.restart or 0) > cap and request.get("urgency"):
+            raise InputError(f"topo.restart = {ask.options.restart} is over max-restarts = {cap}")
         limit = 0 if default_limits.may_be_default(self.table, ask, duration) else duration
         # Flux's validator asks as the owner, for whoever has submitted the job.
         user = request.get("userid") if access.guest(message) is None else message.userid

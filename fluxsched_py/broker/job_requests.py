@@ -14,6 +14,7 @@ from fluxsched_py import values
 from fluxsched_py.broker import banks, default_limits, journal, wire
 from fluxsched_py.broker.admission import Admission
 from fluxsched_py.broker.protocol import Allocations
+from fluxsched_py.broker.restarts.keeper import Restarts
 from fluxsched_py.broker.service import Inquiry, Service
 from fluxsched_py.engine import MAX_JOB_ID, Deny, Engine, JobspecReader, report
 from rlite import rset
@@ -33,12 +34,14 @@ class JobRequests:
         admission: Admission,
         reader: JobspecReader,
         allocations: Allocations,
+        restarts: Restarts,
         log: Any,
         wake: Callable[[], None],
     ) -> None:
         self._handle, self._engine, self._reader = handle, engine, reader
         self._allocations, self._log, self._wake = allocations, log, wake
         self._admission = admission
+        self._restarts, self._dependents = restarts, restarts.dependents
         self.table: dict[str, Any] = {}  # Flux's whole config
 
     def listen(self, service: Service) -> None:
@@ -71,11 +74,14 @@ class JobRequests:
         priority, submitted = int(request["priority"]), request["t_submit"] + 0.0
         if not math.isfinite(submitted):
             raise InputError("t_submit is not a time")
+        priority = self._dependents.admit(jobid, request["jobspec"], priority)
         user, bank = request["userid"], banks.claimed(request["jobspec"])
-        self._admission.submit(jobid, ask, duration, priority, submitted, user, ticket, bank)
+        job = (jobid, ask, duration, priority, submitted, user, ticket, bank)
+        self._admission.submit(*job, succession=self._restarts.succession(jobid))
 
     def _job_over(self, jobid: int) -> None:
         self._engine.job_over(jobid)
+        self._restarts.ending(jobid)
         self._wake()
 
     def _prolog_ended(self, jobid: int, when: float) -> None:
@@ -86,11 +92,14 @@ class JobRequests:
     def _free(self, message: Any) -> None:
         request = json.loads(wire.payload(message))
         final = request.get("final", "R" not in request)
-        self._engine.free(int(request["id"]), None if final else rset.decode(request["R"]).ranks)
+        jobid = int(request["id"])
+        self._restarts.ending(jobid, is_freed=final)
+        self._engine.free(jobid, None if final else rset.decode(request["R"]).ranks)
 
     def _cancel(self, message: Any) -> None:
         jobid = int(wire.decode(wire.payload(message))["id"])
         self._admission.lobby.cancel(jobid)
+        self._dependents.forget(jobid)
         self._engine.cancel(jobid, may_return=True)
 
     def _prioritize(self, message: Any) -> None:
@@ -100,7 +109,8 @@ class JobRequests:
         """
         text = wire.payload(message)
         for queue in (self._engine, self._admission.lobby):
-            queue.prioritize((int(it[1]), int(it[2])) for it in _ID_AND_PRIORITY.finditer(text))
+            pairs = ((int(it[1]), int(it[2])) for it in _ID_AND_PRIORITY.finditer(text))
+            queue.prioritize(self._dependents.prioritized(pairs))
 
     def _expiration(self, request: dict[str, Any], _: Any) -> Inquiry:
         expiration = request.get("expiration")

@@ -34,6 +34,7 @@ from fluxsched_py.broker.overviews import Overviews
 from fluxsched_py.broker.preemption import Preemptions
 from fluxsched_py.broker.protocol import Allocations, Batch
 from fluxsched_py.broker.reservations import Reservations
+from fluxsched_py.broker.restarts.keeper import Restarts
 from fluxsched_py.broker.service import Answerer, Inquiry, Service
 from fluxsched_py.broker.stats import Stats
 from fluxsched_py.broker.tasks import Outcome
@@ -98,6 +99,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.handle.rpc("job-manager.sched-ready", {"mode": "unlimited"}).get()
         recovery.catch_up(self.handle, self.engine, recovered)
         self.jobs.watch_journal()
+        self.restarts.resume()
         self._collector = Collector()
         self._wake()
         super().run()
@@ -129,8 +131,24 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         self.admission = Admission(
             handle, self.engine, self.inventory, self.service, self.allocations, self.log
         )
+        self.restarts = Restarts(
+            handle,
+            self.engine,
+            self.inventory,
+            self.service,
+            self.drains,
+            self.admission.lobby,
+            self.log,
+        )
         self.jobs = JobRequests(
-            handle, self.engine, self.admission, reader, self.allocations, self.log, self._wake
+            handle,
+            self.engine,
+            self.admission,
+            reader,
+            self.allocations,
+            self.restarts,
+            self.log,
+            self._wake,
         )
         self.feasibility = Feasibility(
             self.engine, self.inventory, self.admission, reader, self.discovery
@@ -189,13 +207,14 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
         service.answer("sched.topo-network-reload", lambda *_: self.network.reload())
         service.answer(f"{self.name}.config-reload", self._reload)
         service.answer(f"{self.name}.stats-clear", lambda *_: stats.clear(engine))
+        held_for = self.restarts.dependents.reason
         questions: dict[str, Answerer] = {
             "feasibility.check": self.feasibility.check,
             "sched.resource-status": lambda *_: Inquiry(report.resource_status),
             "sched.topo-status": lambda *_: Inquiry(report.cluster_status, (), self._status),
             "sched.topo-network": lambda *_: Inquiry(report.network_status, (), self._with_notes),
             "sched.topo-node": self._node,
-            "sched.topo-why": lambda request, _: queries.why(request),
+            "sched.topo-why": lambda request, _: queries.why(request, held_for),
             "sched.topo-slot-size": lambda request, _: queries.slot_size(request),
             f"{self.name}.stats-get": lambda *_: stats.report(engine),
         }
@@ -235,13 +254,15 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
 
     def _carry_out(self, decision: Decision) -> None:
         if isinstance(decision, Start):
-            self.allocations.grant(decision)
+            self.restarts.start(decision, self.allocations.grant)
             self.stats.started(decision)
         elif isinstance(decision, Annotate):
-            self.allocations.annotate(decision)
+            reason = self.restarts.dependents.reason(decision.job)
+            self.allocations.annotate(decision._replace(reason=reason) if reason else decision)
         elif isinstance(decision, Cancelled):
             self.allocations.cancel(decision)
         elif isinstance(decision, Deny):
+            self.restarts.dependents.forget(decision.job)
             self.allocations.deny(decision)
         elif isinstance(decision, (Preempt, Spare)):
             self.preemptions.carry_out(decision)
@@ -282,7 +303,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             if ranks
         ]
         keepers = (self.drains, self.failures, self.reservations, self.network, self.preemptions)
-        stored = [it.stored for it in keepers]
+        stored = [it.stored for it in (*keepers, self.restarts)]
         return {
             **answer,
             "drained": self.drains.entries,

@@ -11,6 +11,8 @@ from flux.job import JobID
 
 from fluxsched_py.broker import wire
 from fluxsched_py.broker.nesting import Parent
+from fluxsched_py.broker.restarts import run_record
+from fluxsched_py.broker.restarts.run_record import RunRecord
 from fluxsched_py.engine import Annotate, Cancelled, Deny, Start, record
 from rlite import idset, rset
 
@@ -25,7 +27,7 @@ _NO_GRAPH = {"writer": "fluxion:jgf_shorthand"}
 class _Grant(NamedTuple):
     job: int
     request: Any
-    stored: str  # R
+    stored: dict[bytes, str]  # by key in the job's directory; R is one
     answer: str
 
 
@@ -88,9 +90,13 @@ class Allocations:
         answer = {"id": note.job, "type": _ANNOTATE, "annotations": {"sched": sched}}
         wire.respond(self.handle, note.ticket, wire.dumps(answer))
 
-    def grant(self, start: Start) -> None:
-        """Add a job's R to the next commit."""
+    def grant(self, start: Start, run: RunRecord | None = None) -> None:
+        """Add a job's R to the next commit, and the record of its run if it is restartable."""
         execution, ours = start.encoded
+        stored = {}
+        if run:
+            ours = {**ours, "restart": {"number": run.number, "first": str(run.first)}}
+            stored[run_record.KEY.encode()] = run_record.encode(run)
         sched: dict[str, Any] = {"resource_summary": rset.summary(execution["R_lite"])}
         if start.job in self._annotated:
             sched.update(reason_pending=None, t_estimate=None)
@@ -98,7 +104,7 @@ class Allocations:
             sched["backfill"] = start.backfilled_past
         core = f'{{"version":1,"execution":{wire.dumps(execution)}'
         keys = [self._inherited, self._own_trees(execution), f'"{record.KEY}":{wire.dumps(ours)}']
-        stored = f'{core},"scheduling":{{{",".join(filter(None, keys))}}}}}'
+        stored[b"R"] = f'{core},"scheduling":{{{",".join(filter(None, keys))}}}}}'
         head = f'"id":{start.job},"type":{_SUCCESS}'
         answer = f'{{{head},"R":{core}}},"annotations":{{"sched":{wire.dumps(sched)}}}}}'
         self._batch.append(_Grant(start.job, start.ticket, stored, answer))
@@ -121,7 +127,11 @@ class Allocations:
         if len(self._batch) >= (_BATCH if self._commits and now < self.due else 1):
             batch, self._batch, self.due = self._batch, [], math.inf
             self._commits += 1
-            entries = [(wire.job_key(grant.job, b"R"), grant.stored) for grant in batch]
+            entries = [
+                (wire.job_key(grant.job, key), text)
+                for grant in batch
+                for key, text in grant.stored.items()
+            ]
             Future(wire.commit(self.handle, entries)).then(self._committed, batch)
 
     def confirm(self, batch: Batch) -> None:

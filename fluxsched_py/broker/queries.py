@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fluxsched_py import values
 from fluxsched_py.broker.service import Inquiry
-from fluxsched_py.engine import MAX_JOB_ID, MAX_PRIORITY, Ask, Inventory, JobspecReader, report
+from fluxsched_py.engine import (
+    MAX_JOB_ID,
+    MAX_PRIORITY,
+    Ask,
+    Inventory,
+    JobspecReader,
+    Reason,
+    report,
+)
 from fluxsched_py.values import Json
 from rlite import hostlist, idset
 from rlite.errors import InputError, quote
@@ -37,11 +47,15 @@ def node(rank: int, drained: list[Json]) -> Inquiry:
     return Inquiry(report.node_status, (rank,), lambda answer: {**answer, "drained": drained})
 
 
-def why(request: Json) -> Inquiry:
-    """Ask why a job waits."""
+def why(request: Json, held_for: Callable[[int], Reason | None]) -> Inquiry:
+    """Ask why a job waits, given why the module holds it, if it does."""
 
     def with_user(found: tuple[int, Json] | None) -> Json:
-        return {"queued": True, "user": found[0], **found[1]} if found else {"queued": False}
+        if not found:
+            return {"queued": False}
+        reason = held_for(jobid)
+        own = {"reason": reason._asdict()} if reason else {}
+        return {"queued": True, "user": found[0], **found[1], **own}
 
     jobid = values.integer("id", request.get("id"), 0, MAX_JOB_ID)
     return Inquiry(report.why, (jobid,), with_user)

@@ -24,6 +24,8 @@ MAX_VALUES = 250_000
 _LONGEST_MESSAGE = 1024
 _WINDOW = 128
 
+Sender = tuple[int, int]  # a user id and a mask of roles
+
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _text = ffi.new("char *[1]")
 _key = ffi.new("char[128]")
@@ -175,10 +177,26 @@ def stream(handle: Any, topic: bytes, text: bytes) -> Iterator[bytes]:
     _check(-(ffi.errno != errno.ENODATA), topic.decode())
 
 
+def request(handle: Any, topic: str, text: str, sender: Sender | None = None) -> Any:
+    """Send a request, perhaps on another's behalf (RFC 12), and return a future of the bindings."""
+    message = ffi.gc(lib.flux_request_encode(topic.encode(), text.encode()), lib.flux_msg_destroy)
+    if sender:
+        _check(lib.flux_msg_set_userid(message, sender[0]), topic)
+        _check(lib.flux_msg_set_rolemask(message, sender[1]), topic)
+    future = lib.flux_rpc_message(handle.handle, message, lib.FLUX_NODEID_ANY, 0)
+    _check(-(future == ffi.NULL), topic)
+    return Future(future)
+
+
+def answer(future: Any) -> bytes:
+    """The payload of the answer that a bindings' future has ready."""
+    _check(lib.flux_rpc_get(future.pimpl.handle, _text), "RPC")
+    return b"{}" if _text[0] == ffi.NULL else bytes(ffi.string(_text[0]))
+
+
 def next_answer(future: Any) -> bytes:
     """The answer that a bindings' streaming future has ready. It then waits for the next."""
-    _check(lib.flux_rpc_get(future.pimpl.handle, _text), "streaming RPC")
-    text = bytes(ffi.string(_text[0]))
+    text = answer(future)
     future.reset()
     return text
 

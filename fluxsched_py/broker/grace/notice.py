@@ -13,6 +13,8 @@ RELAY_KEY = "sched-topo.relay"  # the job is an instance, which will hand a noti
 LAPSE = 60.0
 # This key marks a fatal exception that leaves the job's tasks running until the time that it gives.
 RUNS_UNTIL = "runs_until"
+# This ends the note of a job that leaves because its whole instance does, and so is not restarted.
+HANDED_ON = ", with its enclosing job"
 
 
 class Notice(NamedTuple):
@@ -28,6 +30,10 @@ class Notice(NamedTuple):
     def of(cls, note: str, signal: int, ends_at: float) -> Notice:
         """Make the notice of a scheduler that will end the job when its grace time is over."""
         return cls(note, signal, ends_at, ends_at + LAPSE)
+
+    def handed_on(self) -> Notice:
+        """Return the notice for the jobs inside an instance that has got this one."""
+        return self._replace(note=self.note.removesuffix(HANDED_ON) + HANDED_ON)
 
     def unenforced(self) -> Notice:
         """Return this notice as it stands once nobody is going to end the job."""

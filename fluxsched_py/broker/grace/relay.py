@@ -39,7 +39,7 @@ class Relay:
         namespace = self._handle.attr_get("parent-kvs-namespace")
         changes = flux.kvs.kvs_watch_async(self._outer, KEY, namespace)
         while changes.get():
-            while self._step(Notice(**flux.kvs.get(self._outer, KEY, namespace))):
+            while self._step(Notice(**flux.kvs.get(self._outer, KEY, namespace)).handed_on()):
                 self._pause()
             self._release_brokers()
             while self._courier.is_amending:

@@ -14,6 +14,8 @@ from rlite.errors import InputError
 
 KEY = "topo-restart"
 VERSION = 1
+# An `afterok` on a restartable job is submitted as an `afterany`, with "afterok" under this key.
+MARK = "topo"
 
 # Why a run ended. A job may come back after the first three.
 NODE_LOST, DRAINED, PREEMPTED = "node-lost", "drained", "preempted"

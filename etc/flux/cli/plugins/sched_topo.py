@@ -4,6 +4,7 @@ A plugin that fails to import aborts each of those commands, so this keeps to Py
 does. Where sched-topo cannot run, it offers Flux no plugin.
 """
 
+import importlib
 import os
 import runpy
 import sys
@@ -61,11 +62,14 @@ def _substitute_inputs() -> None:
     table.update({_DESTS[name]: f"--topo-{name}=" for name in _VALUES})
 
 
-def _options(system: "dict[str, Any]") -> Any:
-    """Most jobs have no topo attributes, and never load the package."""
+def _load(name: str) -> Any:
+    """Import a module of ours. Most jobs have no topo attributes, and never load the package."""
     runpy.run_path(os.path.join(_HELPERS, "locate.py"))
-    from fluxsched_py import options
+    return importlib.import_module(f"fluxsched_py.{name}")
 
+
+def _options(system: "dict[str, Any]") -> Any:
+    options = _load("options")
     asked = options.parse(system["topo"])
     options.check_initrc(asked, system.get("shell", {}).get("options", {}))
     return asked
@@ -116,9 +120,15 @@ class TopoPlugin(plugin.CLIPlugin):  # type: ignore[misc]
             if given[name] or os.environ.get(_INHERITED.get(name, "")):
                 jobspec.setattr(f"system.topo.{name}", True)
         system = jobspec.attributes.get("system", {})
+        if "afterok" in str(system.get("dependencies")):
+            _load("broker.restarts.submitting").follow_last_runs(system["dependencies"])
         if "topo" not in system:
             return
         asked = _options(system)
+        if asked.restart:
+            _load("broker.restarts.submitting").check(self.prog, system)
+            if self.prog == "run" and "FLUX_EXEC_PATH" in os.environ:
+                os.environ["FLUX_EXEC_PATH"] = f"{_HELPERS}/attach:{os.environ['FLUX_EXEC_PATH']}"
         if self.prog in ("batch", "alloc"):
             for name, variable in _INHERITED.items():
                 if getattr(asked, name):
