@@ -7,8 +7,16 @@ for tenth in $(seq 600); do
 	sleep 0.1
 done; exit 9'
 
-kill_broker() {
-	kill -${2:-KILL} "$(flux exec -r "$1" flux getattr broker.pid)"
+family() {
+	echo "$1"
+	for child in $(cat /proc/"$1"/task/*/children 2>/dev/null); do family "$child"; done
+}
+
+# Kill a rank's broker with all that it runs, as the failure of its node would.
+lose_node() {
+	broker=$(flux exec -r "$1" flux getattr broker.pid) || return
+	kill -KILL $(family "$broker") 2>/dev/null
+	return 0
 }
 
 ranks_of() {

@@ -22,7 +22,7 @@ test_expect_success 'a job that loses a node keeps its place and its other node,
 	ok=$(flux submit --dependency=afterok:$first --requires=rank:0 test -f done) &&
 	any=$(flux submit --dependency=afterany:$first --requires=rank:0 test -f done) &&
 	notok=$(flux submit --dependency=afternotok:$first true) &&
-	set -- $(ranks_of $first) && kept=$1 && kill_broker $2 &&
+	set -- $(ranks_of $first) && kept=$1 && lose_node $2 &&
 	second=$(next_of $first) && end $below && starts $second && prints "0 $kept" ranks_of $second &&
 	prints "20 7200.0 SCHED" eval "echo \$(flux jobs -no \"{urgency} {duration}\" $second) \$(states $wide)" &&
 	eventually 2 files up1 && flux topo why $ok | grep "last run"

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _FLUX_COMMANDS = ("flux", "flux-job", "flux-broker", "flux-start")
+# The last is ours, and keeps `flux run` attached to a job that is restarted.
+_FLUX_FOLDERS = (("flux", "cmd"), ("libexec", "flux"), ("fluxsched", "attach"))
 
 
 class Process(NamedTuple):
@@ -61,5 +63,5 @@ def _is_flux(pid: int) -> bool:
         return False
     paths = map(Path, [program, *words[1:3]] if "python" in program else [program])
     return Path(program).name in _FLUX_COMMANDS or any(
-        path.parent.parts[-2:] in (("flux", "cmd"), ("libexec", "flux")) for path in paths
+        path.parent.parts[-2:] in _FLUX_FOLDERS for path in paths
     )

@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from fluxsched_py.broker.grace.notice import HANDED_ON
 from fluxsched_py.broker.restarts.run_record import CANCELLED, COMPLETED, FAILED, TIMEOUT
 from fluxsched_py.values import Json
 
@@ -68,7 +67,7 @@ def read(events: list[Json], owner: int) -> Life:
             if context.get("userid", owner) == owner:
                 if lost := _LOST_HOST.match(note):
                     life.lost_hosts[lost[1]] = time
-                elif kind == "preempt" and not life.ended and HANDED_ON not in note:
+                elif kind == "preempt" and not life.ended:
                     grace = _GRACE.search(note)
                     warning = _GRACE.sub("", note)
                     grace_ends = time + (int(grace[1]) + 1 if grace else 0)

@@ -16,6 +16,7 @@ from flux.constants import FLUX_ROLE_OWNER, FLUX_ROLE_USER
 from fluxsched_py import options
 from fluxsched_py.broker import wire
 from fluxsched_py.broker.file_work import FileWork
+from fluxsched_py.broker.grace.notice import HANDED_ON
 from fluxsched_py.broker.restarts.jobs import Job, Jobs
 from fluxsched_py.broker.tasks import Work, result_of
 from fluxsched_py.steps import Steps
@@ -57,6 +58,8 @@ class Submissions:
             raise InputError(f"it has had all the restarts of --topo-restart={allowed}")
         if number > cap:
             raise InputError(f"it has had all the restarts of the site's max-restarts = {cap}")
+        if job.life.preemption.endswith(HANDED_ON):
+            raise InputError("its whole instance must leave")
         if b'"data":"' in ((yield from self._jobs.read(job.id, "guest.input")) or b""):
             raise InputError("it was sent input, which cannot be sent again; use --input=FILE")
         if self._is_guests(job, signed):
