@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from fluxsched_py.broker import containment
-from fluxsched_py.cli.commands.doctor import faults, installation, machines, settings
+from fluxsched_py.cli.commands.doctor import faults, installation, machines, quotas, settings
 from fluxsched_py.cli.commands.doctor.finding import MAX_LISTED, Finding
 from fluxsched_py.cli.instance.live import Instance, Unreachable
 from fluxsched_py.cli.text.output import Output, text
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 def _instance(instance: Instance) -> Iterator[Finding]:
     table = instance.call("config.get")
-    yield from settings.of_instance(instance, table)
+    ours = yield from settings.of_instance(instance, table)
     try:
         status = instance.scheduler("status")
     except InputError:
@@ -73,6 +73,7 @@ def _instance(instance: Instance) -> Iterator[Finding]:
         yield Finding("topology", "ok", "every rank's topology agrees with R")
     yield from settings.live_network(instance)
     yield from _unreadable(status["unreadable"])
+    yield from quotas.of_instance(instance, ours.quotas, status)
     yield from faults.drained(status["drained"], instance.scheduler("holders")["holders"])
     yield from faults.offenders(instance.scheduler("offenders"))
     for group in status["groups"][:MAX_LISTED]:

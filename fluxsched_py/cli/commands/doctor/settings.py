@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from fluxsched_py import config
+from fluxsched_py.cli.commands.doctor import quotas
 from fluxsched_py.cli.commands.doctor.finding import MAX_LISTED, Finding
 from fluxsched_py.cli.inputs import site
 from fluxsched_py.cli.instance import fluxion_settings
@@ -25,6 +26,7 @@ def in_file(path: str) -> Iterator[Finding]:
         yield Finding("config", "ok", f"{path} parses")
     except InputError as error:
         yield Finding("config", "error", str(error), "correct the file")
+    yield from quotas.overlaps(ours.quotas)
     try:
         levels, members, notes = network_files.read(ours.network).domains()
         yield from _network(levels, len(members), notes)
@@ -37,8 +39,10 @@ def in_file(path: str) -> Iterator[Finding]:
         yield from _fluxion(fluxion_settings.ignored(table, ours))
 
 
-def of_instance(instance: Instance, table: dict[str, Any]) -> Iterator[Finding]:
-    """Check the config that an instance has loaded, which is `table`."""
+def of_instance(
+    instance: Instance, table: dict[str, Any]
+) -> Generator[Finding, None, config.Config]:
+    """Check the config that an instance has loaded, which is `table`. Returns our part of it."""
     ours = config.Config()
     try:
         ours = config.parse(table.get(config.NAME))
@@ -47,6 +51,7 @@ def of_instance(instance: Instance, table: dict[str, Any]) -> Iterator[Finding]:
         yield Finding("config", "error", str(error), "correct that key, then `flux config reload`")
     yield from _queues(table, ours)
     yield from _fluxion(fluxion_settings.ignored_in(instance, ours))
+    return ours
 
 
 def live_network(instance: Instance) -> Iterator[Finding]:

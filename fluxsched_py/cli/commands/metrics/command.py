@@ -24,6 +24,7 @@ _LOOPBACK, _PORT = "127.0.0.1", 9788
 _PATIENCE = 5.0  # seconds for one answer; Prometheus gives a scrape 10
 _FRESH = 1.0  # seconds for which a reading is served again, so that scrapes cannot load Flux
 _DASHBOARD = "etc/fluxsched/grafana-dashboard.json"
+_ALERTS = "etc/fluxsched/prometheus-alerts.yml"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,12 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--dashboard", action="store_true", help="print a Grafana dashboard for them instead"
     )
+    what.add_argument(
+        "--alerts", action="store_true", help="print alert rules for Prometheus instead"
+    )
 
 
 def run(args: argparse.Namespace, out: Output) -> None:
     """Print the metrics in Prometheus's text format, or serve them."""
-    if args.dashboard:
-        print((prefix() / _DASHBOARD).read_text(encoding="utf-8"), end="")
+    if args.dashboard or args.alerts:
+        print(
+            (prefix() / (_ALERTS if args.alerts else _DASHBOARD)).read_text(encoding="utf-8"),
+            end="",
+        )
     elif args.listen is not None and out.as_json:
         raise InputError("--listen serves Prometheus's own formats; leave out --json")
     elif args.listen is not None:
@@ -60,6 +67,7 @@ def _read(instance: Instance, activity: Json) -> list[Metric]:
     return [
         *metric_families.read(census.take(instance), activity),
         *metric_families.failures(instance.scheduler("offenders")),
+        *metric_families.quotas(instance.scheduler("quotas"), activity["stats"] is not None),
     ]
 
 

@@ -32,6 +32,12 @@ _COUNTERS = {
     "inexact": ("jobs_inexact", "Jobs whose search for a placement stopped at its budget"),
     "preempted": ("jobs_preempted", "Jobs ended for another job or for a reservation"),
 }
+# By their keys in a quota's entry.
+_QUOTA_GPUS = {
+    "gpus": ("gpus", "GPUs that regular jobs may hold, where there is a limit"),
+    "used": ("used_gpus", "GPUs that regular jobs hold"),
+    "borrowed": ("borrowed_gpus", "GPUs that borrowers and standby jobs hold"),
+}
 
 
 def read(nodes: Census, activity: Json) -> list[Metric]:
@@ -65,6 +71,36 @@ def failures(record: Json) -> list[Metric]:
             "node_failures", f"A repeat offender's failures {period}", ["host"], by_host.items()
         ),
     ]
+
+
+def quotas(answer: Json, sees_all: bool) -> Iterator[Metric]:
+    """The metrics of the quotas that the caller may see. There are none without a quota."""
+    groups = answer["quotas"]
+    if not groups:
+        return
+    whole = [((it["name"],), it) for it in groups]
+    models = [((it["name"], model["model"]), model) for it in groups for model in it["models"]]
+    for scope, labels, entries in (
+        ("quota", ["quota"], whole),
+        ("quota_model", ["quota", "model"], models),
+    ):
+        for key, (name, text) in _QUOTA_GPUS.items():
+            samples = [(names, it[key]) for names, it in entries if it[key] is not None]
+            yield _gauge(f"{scope}_{name}", f"{text}, by {' and '.join(labels)}", labels, samples)
+    jobs = [
+        ((it["name"], state), number)
+        for it in groups
+        for state, number in (
+            ("running", it["running"]),
+            ("waiting", it["waiting"] - it["over_quota"]),
+            ("over_quota", it["over_quota"]),
+        )
+    ]
+    text = "Jobs that run, wait within their quota, or wait for room in it"
+    yield _gauge("quota_jobs", text, ("quota", "state"), jobs)
+    if sees_all:
+        text = "What keeps jobs from their quotas, as flux topo doctor lists it"
+        yield _gauge("quota_problems", text, (), [((), len(answer["problems"]))])
 
 
 def up(answers: bool) -> Metric:
