@@ -45,6 +45,7 @@ test_expect_success 'a module that was killed counts nothing twice, and misses n
 	flux resource drain 2 Xid 79 && flux resource undrain 2 &&
 	flux resource drain 2 planned BIOS upgrade && broker kill 2 &&
 	flux module load sched-topo && eventually "lost drained" causes &&
+	eventually 1 sh -c "flux kvs dir -w0 sched-topo.failures | grep -c planned" &&
 	broker run 2 && flux resource undrain 2
 '
 test_expect_success 'a repeat offender is named' '

@@ -28,7 +28,8 @@ class History:
         self.changed: set[int] = set()  # ranks whose records may have changed since it was emptied
         self.seen = 0.0  # the time of the journal's last event
         self.devices_seen = 0.0  # and of the last drain of a device
-        self.most_each = min(max(_MOST_FAILURES // len(inventory.hosts), _FEWEST_EACH), _MOST_EACH)
+        share = _MOST_FAILURES // max(1, len(inventory.hosts))
+        self.most_each = min(max(share, _FEWEST_EACH), _MOST_EACH)  # failures that a node keeps
         self._online = 0
         self._is_this_run = False  # events before the instance's start may have other ranks
         # The ranks that were lost in quick succession, as in a reboot, and when that was.
@@ -131,9 +132,8 @@ class History:
         ranks &= ~known
         self.changed.update(idset.members(ranks))  # so that an excuse outlasts its reservation
         excused = planned.in_windows(self._inventory.reservations.values(), ranks, time)
-        for done, rank in enumerate(
-            idset.members(gone & ~known if is_reboot else ranks & ~excused), 1
-        ):
+        concerned = gone & ~known if is_reboot else ranks & ~excused
+        for done, rank in enumerate(idset.members(concerned), 1):
             marks = self.nodes[rank].marks if rank in self.nodes else ()
             if is_reboot and LOST in marks:
                 self._changing(rank).excuse_loss(self._wave_start)

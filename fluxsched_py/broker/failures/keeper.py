@@ -78,13 +78,20 @@ class FailureKeeper:
         self._journal = self._handle.rpc("resource.journal", flags=FLUX_RPC_STREAMING)
         self._journal.then(self._heard)
         if parent and parent.record and len(parent.ranks) > 1:
-            self._take(self._inherit(parent))
+            request = {"ranks": idset.encode(idset.of(parent.ranks.values()))}
+            # It joins the line only once answered, since the parent's scheduler may never answer.
+            self._asked = parent.handle.rpc("sched.topo-repairs", request)
+            self._asked.then(lambda answer: self._take(self._inherit(answer, parent.ranks)))
         self._service.answer("sched.topo-clear-failures", self._clear)
         answers.Answers(self._handle, self._inventory, self._service, history).listen()
 
     def _take(self, work: Work[None]) -> None:
-        self._tasks.start(work).then(self._service.log_failure)
-        if not self._is_saving:
+        self._tasks.start(work).then(self._taken)
+
+    def _taken(self, outcome: Outcome) -> None:
+        """Save what has changed, once for all the work that is in line by now."""
+        self._service.log_failure(outcome)
+        if self._history.changed and not self._is_saving:
             self._is_saving = True
             self._tasks.start(self._save()).then(self._service.log_failure)
 
@@ -121,15 +128,13 @@ class FailureKeeper:
         ranks = idset.of(r for r, last in before if r in nodes and nodes[r].repaired == last)
         yield from self._history.mend(ranks, time.time(), node.LOST, node.DRAINED)
 
-    def _inherit(self, parent: Parent) -> Work[None]:
-        request = {"ranks": idset.encode(idset.of(parent.ranks.values()))}
+    def _inherit(self, answer: Any, parents_ranks: Mapping[int, int]) -> Steps[None]:
         try:
-            answer = yield from result_of(parent.handle.rpc("sched.topo-repairs", request))
+            theirs = dict(answer.get()["repairs"])
         except OSError as error:
             self._log.info(f"the enclosing instance tells of no repairs: {error}")
             return
-        theirs = dict(answer["repairs"])
-        self._inherited = {rank: theirs[up] for rank, up in parent.ranks.items() if up in theirs}
+        self._inherited = {rank: theirs[up] for rank, up in parents_ranks.items() if up in theirs}
         yield from self._put_in_force(list(self._inherited))
 
     def _clear(self, request: Json, _: Any) -> Outcome:
