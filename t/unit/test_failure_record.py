@@ -1,4 +1,4 @@
-"""What counts as a node's failure and repair. t4810 tries the record on brokers that die."""
+"""What counts as a node's failure and repair. t4870 tries the record on brokers that die."""
 
 import json
 
