@@ -49,6 +49,7 @@ from fluxsched_py.engine import (
     Inventory,
     JobspecReader,
     Preempt,
+    Promoted,
     Spare,
     Start,
     Warn,
@@ -93,7 +94,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self._refuse_to_load(str(error))
         gc.disable()  # until the collector takes over
         self._acquire(updates)
-        recovered = recovery.hello(self.handle, self.engine, self.inventory.ranks, self.log)
+        count = self.admission.quotas.recovered
+        recovered = recovery.hello(self.handle, self.engine, self.inventory.ranks, self.log, count)
         self.preemptions.resume()
         self._listen()
         self.handle.rpc("job-manager.sched-ready", {"mode": "unlimited"}).get()
@@ -266,6 +268,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self.allocations.deny(decision)
         elif isinstance(decision, (Preempt, Spare)):
             self.preemptions.carry_out(decision)
+        elif isinstance(decision, Promoted):
+            self.admission.promotions.store(decision.job)
         elif isinstance(decision, Answer):
             self.service.answered(decision)
         elif isinstance(decision, Warn):

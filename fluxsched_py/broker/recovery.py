@@ -11,7 +11,7 @@ from flux.future import Future
 from flux.job import JobID, job_raise_async
 
 from fluxsched_py.broker import aside, wire
-from fluxsched_py.engine import Engine, record, report
+from fluxsched_py.engine import Engine, Member, record, report
 from rlite import idset, rset
 from rlite.errors import InputError
 
@@ -24,8 +24,13 @@ class Holder(NamedTuple):
     current: Any  # R as the job manager has it, with any update; None once the job is inactive
 
 
-def hello(handle: Any, engine: Engine, instance_ranks: int, log: Any) -> list[int]:
-    """Rebuild the ledger, and return the jobs in it. Each R gets back what was set aside."""
+def hello(
+    handle: Any, engine: Engine, instance_ranks: int, log: Any, count: Callable[[Member, str], None]
+) -> list[int]:
+    """Rebuild the ledger, and return the jobs in it. Each R gets back what was set aside.
+
+    `count` is told whose each job is, and the quota in its record.
+    """
     recovered = []
     for job, stored, current in rewrite(handle, log, aside.restored):
         jobid = job["id"]
@@ -47,6 +52,8 @@ def hello(handle: Any, engine: Engine, instance_ranks: int, log: Any) -> list[in
         for problem in engine.answer(time.time(), report.mismatches, running):
             log.warning(wire.printable(f"hello: {JobID(jobid).f58} holds {problem}"))
         engine.recover(running)
+        if quota := record.ours(jobid, resources).get("quota"):
+            count(Member(running.user, running.terms.bank, running.terms.chosen), str(quota))
         if freed or current is None:  # it is inactive, and only housekeeping holds its nodes
             engine.job_over(jobid)
         recovered.append(jobid)

@@ -67,6 +67,7 @@ class PlannedRun(NamedJob):
     limit: float | None
     end: float | None  # it is before the limit if the job will be preempted
     standby: bool | None
+    borrowed: bool | None
     preempted: bool | None
     parts: list[JobPart]
 

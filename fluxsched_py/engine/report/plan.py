@@ -56,6 +56,7 @@ def _running(situation: Situation, job: RunningJob, taken_at: float) -> Steps[Pl
         "limit": job.expiration or None,
         "end": _finite(end),
         "standby": situation.cluster.config.preempt and job.terms.preemptible_at < math.inf,
+        "borrowed": job.terms.borrowed,
         "preempted": min(job.cut_off, taken_at) == end < math.inf,
         "parts": (yield from _parts(situation, job.holdings)),
     }
