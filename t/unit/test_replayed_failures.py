@@ -196,6 +196,8 @@ def test_narrow_jobs_take_the_node_that_was_repaired_last(runs):
         {"hosts": "2", "time": "1h"},
     ]
     assert runs([job(submit=30)], nodes=4, repairs=repairs) == [("a", 0, 100, "3")]
+    repairs = [{"hosts": "1", "time": -5000}, {"hosts": "2", "time": -9}]
+    assert runs([job()], nodes=4, repairs=repairs) == [("a", 0, 100, "2")]
 
 
 def test_a_restart_that_never_starts_is_told_of(simulate):

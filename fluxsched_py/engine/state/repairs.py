@@ -54,4 +54,4 @@ class Repairs:
 
 
 def _number(time: float) -> int:
-    return max(1, int(time))
+    return max(1, int(time) + (1 << 30))  # a replay has repairs from before its time 0
