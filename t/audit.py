@@ -64,6 +64,9 @@ def _check_preemption(situation: Situation) -> None:
     assert firm.jobs.keys() == (ledger.jobs.keys() - ripe.keys()) | takeovers.by_job.keys()
     preemptible = {it for it in ripe if ledger.jobs[it].terms.preemptible_at <= situation.now}
     assert ripe.keys() - preemptible <= takeovers.by_victim.keys()
+    if firm is not ledger:
+        borrowers = [job for job in ledger.jobs.values() if job.terms.borrowed]
+        assert all(job.id in ripe for job in borrowers if job.due > situation.now)
     for jobid in firm.jobs.keys() & ledger.jobs.keys():
         assert firm.jobs[jobid].grants == ledger.jobs[jobid].grants
     jobs = situation.queue.jobs.values()

@@ -31,6 +31,7 @@ from fluxsched_py.steps import Steps, finish
 T = TypeVar("T")
 
 _LONGEST_TURN = 32 * SLICE
+_OFFERS = 8  # passes that quotas may ask for in a row without a start, so that they never go round
 
 
 class Engine:
@@ -66,6 +67,7 @@ class Engine:
         # Work that no event has asked for would come up again at once if it failed.
         self._inventory_retry, self._timers_retry = Backoff(), Backoff()
         self._notes_retry = Backoff()
+        self._offers_left = _OFFERS
 
     def submit(
         self,
@@ -293,6 +295,7 @@ class Engine:
                 self._decisions.append(Fault(error))
         yield from self._retrying(self._timers.keep_time, self._timers_retry)
         if self._situation.usage:
+            self._offers_left = _OFFERS
             yield from self._offer_room()
         if self._pass:
             self._turn = max(self._turn, min(2 * self._turn, _LONGEST_TURN))
@@ -351,6 +354,7 @@ class Engine:
                 if action:
                     succeeded = yield from self._dispatcher.commit(action)
                     if succeeded:
+                        self._offers_left = _OFFERS
                         yield from current.committed(action)
             except Exception as error:
                 self._recover_from(error, action.job if action else current.on_trial)
@@ -364,8 +368,10 @@ class Engine:
                     return
             elif current.over:
                 self._pass_on(current.book.lane.number + 1)
-                if situation.usage and not self._pass and (yield from self._offer_room()):
-                    self._begin_pass()
+                if situation.usage and not self._pass and self._offers_left:
+                    self._offers_left -= 1
+                    if (yield from self._offer_room()):
+                        self._begin_pass()
 
     def _recover_from(self, error: Exception, job: PendingJob | None) -> None:
         """Refuse the one job that caused an error. With none to blame, wait for the next event."""

@@ -92,7 +92,7 @@ class Dispatcher:
             self._situation.usage.stir(job.job_class.member)  # room may have been kept for it
         self._queue.remove(job)
         if self._annotator:
-            self._annotator.changed(job)
+            self._annotator.changed(job.job_class)
 
     def deny(self, job: PendingJob, reason: str) -> None:
         """Refuse a job for good."""
@@ -201,7 +201,10 @@ class Dispatcher:
             deadline = max(deadline, victim.due)
             if situation.meter.spend(20):
                 yield
+        left = job.job_class
         self._queue.begin_takeover(job, deadline)
+        if self._annotator:
+            self._annotator.changed(left)
         self.arrived(job)
         return True
 

@@ -86,7 +86,7 @@ class Events:
         if was_held or job.state is JobState.HELD:
             self._dispatcher.arrived(job)
         elif self._annotator:
-            self._annotator.changed(job)
+            self._annotator.changed(job.job_class)
 
     def recover(self, job: RunningJob) -> Steps[None]:
         """Take on a job that is already running."""

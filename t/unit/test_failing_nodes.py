@@ -139,3 +139,13 @@ def test_a_cleared_record_no_longer_counts():
     rig.run()
     rig.inventory.set_repairs({3: None})
     assert rig.ranks(rig.submit()) == "2"
+
+
+@pytest.mark.parametrize(("nodes", "goes_first"), [(2, False), (8, True)])
+def test_only_a_job_with_many_nodes_passes_again_the_job_that_it_had_passed(nodes, goes_first):
+    rig = cluster(nodes + 3)
+    rig.submit(**whole(2), time=1000)
+    older, job = rig.submit(**whole(nodes + 2), time=10), rig.submit(**whole(nodes), time=900)
+    rig.run(500)
+    following = rig.fail(job, "2")
+    assert rig.pending(older) and (following in rig.started) == goes_first

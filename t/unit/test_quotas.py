@@ -239,3 +239,13 @@ def test_idle_gpus_are_lent_by_the_sizes_of_the_quotas():
     assert figures(rig, "a", "used", "borrowed") == (4, 12)
     assert figures(rig, "b", "used", "borrowed") == (2, 6)
     rig.check()
+
+
+def test_a_job_that_takes_over_stays_regular_while_its_like_borrow():
+    rig = site(preempt=True)
+    rig.submit(n=3, g=4, user=A, borrow=True)
+    first, second = (rig.submit(g=4, user=B, borrow=True) for _ in range(2))
+    rig.live(10)
+    assert [rig.started[job].borrowed for job in (first, second)] == [False, True]
+    assert figures(rig, "b", "used", "borrowed") == (4, 4)
+    rig.check()

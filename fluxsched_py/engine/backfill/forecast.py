@@ -167,7 +167,12 @@ class Forecast:
 
     def _try(self) -> Steps[Placement | None]:
         trial = self._trial
-        placement = yield from trial.place(trial.target)
+        placement = None
+        if spare := trial.spare_idle_nodes():
+            placement = yield from trial.place(
+                trial.target._replace(ranks=trial.target.ranks - spare)
+            )
+        placement = placement or (yield from trial.place(trial.target))
         if placement is None:
             self._failures += 1
             if self._failures > _MAX_FAILURES:

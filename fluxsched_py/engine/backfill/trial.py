@@ -18,13 +18,14 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.load import add, subtract
 from fluxsched_py.engine.model.node_type import NodeType
-from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.index import Node
 from fluxsched_py.engine.state.ledger import Ledger, RunningJob
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
+from rlite import idset
 
 _MAX_EXACT_ROOMS = 4096
 
@@ -179,6 +180,23 @@ class Trial:
                 return False
         has_pools = not request.pools or request.within(self.free_pools()) is not None
         return has_pools and self._network.may_fit()
+
+    def spare_idle_nodes(self) -> RankSet:
+        """Nodes that are idle now, and that a job for whole nodes could do without.
+
+        A promise leaves them unclaimed, so that a job of any length may start on them. Under a
+        network it does not, since they may be what keeps the job under few switches.
+        """
+        request, cluster, parts = self.target.request, self._cluster, []
+        spare = self._room - request.needed
+        is_plain = request.nodes and request.shape.exclusive and not self.target.succession
+        if spare <= 0 or cluster.fabric or not is_plain:
+            return NO_RANKS
+        for block, nodes in (self._view.index.idle_ranks() & self.target.ranks).blocks.items():
+            if spare:
+                parts.append((block, cluster.repairs.riskiest(block, nodes, spare)))
+                spare -= idset.count(parts[-1][1])
+        return RankSet.from_blocks(parts)
 
     def fits(self) -> Steps[bool]:
         """Whether the job could start."""

@@ -34,7 +34,7 @@ _ID_BITS = 64
 MAX_JOB_ID = (1 << _ID_BITS) - 1
 _JOBS_A_CHUNK = 512
 
-ClassKey = tuple[Ask, bool, Optional[Succession], Optional[Member]]
+ClassKey = tuple[Ask, bool, Optional[Succession], Optional[Member], int]
 
 
 class JobState(enum.Enum):
@@ -79,7 +79,8 @@ class PendingJob:
 
     def _set_priority(self, priority: int) -> None:
         self.priority = max(0, min(priority, MAX_PRIORITY))
-        place = self.succession.place if self.succession else self.id
+        heir = self.succession
+        place = self.id if heir is None else 0 if heir.goes_first else heir.place
         # Lower is first. The id comes last, so that no two jobs can have one key.
         self.order_key = ((MAX_PRIORITY - self.priority) << _ID_BITS | place) << _ID_BITS | self.id
 
@@ -118,8 +119,8 @@ class JobClass:
     """Jobs that differ only in priority and duration. Only the queue changes it."""
 
     __slots__ = (
-        "arrivals", "ask", "effort", "head_key", "insists", "is_over_quota", "jobs", "member",
-        "members", "need", "promise_line", "quota_line", "room_needed", "succession",
+        "alone", "arrivals", "ask", "effort", "head_key", "insists", "is_over_quota", "jobs",
+        "member", "members", "need", "promise_line", "quota_line", "room_needed", "succession",
         "tariff", "terms", "tried_at", "try_line", "verdict", "wait",
     )  # fmt: skip
 
@@ -127,6 +128,7 @@ class JobClass:
         self.ask, self.insists, self.verdict, self.terms = ask, insists, verdict, terms
         self.succession: Succession | None = None  # a restarted job is in a class of its own
         self.member: Member | None = None  # whose jobs they all are, if the site has quotas
+        self.alone = 0  # the id of its one job, if that has left its class to take over
         self.tariff: Any = None  # what `quota` has worked out from its verdict
         self.quota_line: Line[JobClass, int] | None = None  # of the account that it waits for
         self.room_needed = 0  # its mark there
@@ -145,7 +147,7 @@ class JobClass:
     @property
     def key(self) -> ClassKey:
         """What all its jobs have in common."""
-        return self.ask, self.insists, self.succession, self.member
+        return self.ask, self.insists, self.succession, self.member, self.alone
 
     @property
     def head(self) -> PendingJob:
@@ -217,24 +219,30 @@ class Queue:
     ) -> None:
         """Take a job in. `known` is the verdict on its ask, if that is at hand."""
         member = Member(job.user, job.bank, ask.options.quota) if config.quotas else None
-        key = (ask, insists, job.succession, member)
+        key = (ask, insists, job.succession, member, 0)
         job_class = self.classes.get(key)
         if job_class is None:
-            verdict, terms = known if isinstance(known, Feasible) else None, Terms.of(ask, config)
-            job_class = self.classes[key] = JobClass(ask, insists, verdict, terms)
-            if job.succession:
-                job_class.verdict, job_class.succession = None, job.succession
-                self.successors[job_class] = None
-            if member:
-                job_class.verdict, job_class.member = None, member
-                self.of_member.setdefault(member, {})[job_class] = None
-            self.lines_of(job_class).join(terms.policy)
+            is_plain = isinstance(known, Feasible) and not (job.succession or member)
+            job_class = JobClass(ask, insists, known if is_plain else None, Terms.of(ask, config))
+            job_class.succession, job_class.member = job.succession, member
+            self._open(job_class)
+        self._join(job, job_class)
+
+    def _open(self, job_class: JobClass) -> None:
+        self.classes[job_class.key] = job_class
+        self.lines_of(job_class).join(job_class.terms.policy)
+        if job_class.succession:
+            self.successors[job_class] = None
+        if job_class.member:
+            self.of_member.setdefault(job_class.member, {})[job_class] = None
+
+    def _join(self, job: PendingJob, job_class: JobClass) -> None:
         job.job_class = job_class
         job_class.members += 1
         job_class.arrivals += 1
         self.jobs[job.id] = job
-        if ask.options.reservation:
-            self.inside.setdefault(ask.options.reservation, {})[job] = None
+        if name := job_class.ask.options.reservation:
+            self.inside.setdefault(name, {})[job] = None
         self._enqueue(job)
 
     def lines_of(self, job_class: JobClass) -> LaneLines:
@@ -275,7 +283,18 @@ class Queue:
         self._enqueue(job)
 
     def begin_takeover(self, job: PendingJob, due: float) -> None:
-        """Keep a queued job out of passes while its victims leave."""
+        """Keep a queued job out of passes while its victims leave.
+
+        Under a quota it gets a class of its own, since the rest of its class may have to borrow.
+        """
+        if (old := job.job_class).member:
+            own = JobClass(old.ask, old.insists, old.verdict, old.terms)
+            own.succession, own.member, own.tariff = old.succession, old.member, old.tariff
+            own.alone = job.id
+            self.remove(job)
+            self._open(own)
+            self._join(job, own)
+            own.arrivals = 0
         self._dequeue(job)
         job.state, job.takeover_due = JobState.TAKING_OVER, due
 

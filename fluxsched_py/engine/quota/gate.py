@@ -130,18 +130,18 @@ class Gate:
         half_offered, self._half_offered, has_woken = self._half_offered, {}, False
         self.rules.forget_turns()
         for account, group in {**stirred, **half_offered}.items():
-            if account.waiting and account.room > 0:
+            if account.waiting:
                 has_woken |= yield from self._offer(account, group, account in half_offered, now)
             if self._meter.spend(2):
                 yield
         return has_woken
 
     def _offer(self, account: Account, group: Group, to_all: bool, now: float) -> Steps[bool]:
-        room, wanted, place, has_woken = account.room, 0, 0, False
+        room, wanted, place, has_woken = max(0, account.room), 0, 0, False
         while job_class := (
             yield from account.waiting.find(lambda need: need <= room, place, None, self._meter)
         ):
-            if wanted >= room and not to_all:
+            if wanted and wanted >= room and not to_all:
                 self._half_offered[account] = group
                 break
             place = job_class.head_key + 1

@@ -22,7 +22,7 @@ from fluxsched_py.engine.quota.charges import Fit, Room, Tariff
 from fluxsched_py.engine.quota.usage import Usage
 from fluxsched_py.engine.state.cluster import Cluster
 
-_MAX_PASSED_OVER = 16  # classes that cannot run, in the search for the one whose turn it is
+_MAX_PASSED_OVER = 16  # classes, in the search for the one whose turn it is
 
 IsAhead = Callable[[PendingJob], bool]
 
@@ -143,7 +143,7 @@ class Rules:
         for account in accounts:
             for job_class in itertools.islice(account.waiting, _MAX_PASSED_OVER):
                 if not is_ahead(job_class.head):
-                    break
+                    continue
                 if (account, job_class) not in self._turns:
                     self._turns[account, job_class] = self._turn(account, job_class)
                 turn = self._turns[account, job_class]

@@ -64,9 +64,8 @@ class Annotator:
         self._sweep: deque[JobClass] = deque()
         self._sweep_time = 0.0  # up to which the sweep has used its rate
 
-    def changed(self, job: PendingJob) -> None:
-        """Take note that a job has left its class, or moved in it."""
-        job_class = job.job_class
+    def changed(self, job_class: JobClass) -> None:
+        """Take note that a job has left a class, or moved in it."""
         if job_class.members:
             self._changed[job_class] = None
         else:

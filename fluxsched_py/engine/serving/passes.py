@@ -98,6 +98,9 @@ class Pass:
         if isinstance(action, Refuse):
             return
         self._situation.turns.started(action.job)
+        if action.job.job_class.alone:  # the cursor may hold on to the class that it has left
+            self.over = self.needs_another = True
+            return
         if self._supply:
             self._supply.has_shrunk = True
         if blocked := self._blocked.get(action.job.job_class):
