@@ -46,6 +46,7 @@ class Quotas:
         self._quotas: dict[str, Quota] = {}
         self.roll = Roll({})
         self._by_name: set[str] = set()  # the quotas that name a group, or a user other than by id
+        self._edited: set[str] = set()  # whose users or groups a new config has changed
         self._changed = 0.0  # when the quotas last did; as a job's submit time
         self._is_due = False  # a review is about to begin
         self.unsettled = 0  # reviews for a new config that are not over; new jobs wait for them
@@ -64,7 +65,13 @@ class Quotas:
         """Follow the inventory's config."""
         if self._inventory.config.quotas == self._quotas:
             return
-        self._quotas, self._changed = dict(self._inventory.config.quotas), time.time()
+        old, self._changed = self._quotas, time.time()
+        self._quotas = dict(self._inventory.config.quotas)
+        self._edited |= {
+            name
+            for name, it in self._quotas.items()
+            if name in old and (it.users, it.groups) != (old[name].users, old[name].groups)
+        }
         self.roll = roll = Roll(self._quotas)
         self._by_name = {
             name
@@ -95,7 +102,8 @@ class Quotas:
         bank = bank if keeps_bank or self._banks.vouches(user, bank) else ""
         choice = self.roll.choose(*self._directory.names_of(user), bank, member.chosen)
         may_be_outage = choice.quota in ("", DEFAULT) and not self._directory.knows(user)
-        return Choice(had) if may_be_outage and had in self._by_name else choice
+        keeps = may_be_outage and had in self._by_name and had not in self._edited
+        return Choice(had) if keeps else choice
 
     def is_new(self, user: int, submitted: float) -> bool:
         """Whether a job was submitted under today's quotas and its user's present groups."""
@@ -128,6 +136,7 @@ class Quotas:
             yield from self._review()
         finally:
             self.unsettled -= 1
+            self._edited = self._edited if self.unsettled else set()
 
     def _review(self) -> Work[None]:
         """Say all quotas at once, so that no job starts beside one that is not yet counted."""
