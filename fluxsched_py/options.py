@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import functools
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 from fluxsched_py import values
 from rlite.errors import InputError, check_length, quote, unknown
+from rlite.words import length
 
 LOCALITIES = ("best", "ideal", "numa", "socket", "spread")
 MAX_TERMS = 16
@@ -108,6 +110,8 @@ class Options(NamedTuple):
     torch: bool = False
     borrow: bool = False
     quota: str = ""  # that it is charged to, if its user is in several
+    min_time: float | None = None  # the shortest limit that it may be started with
+    start_within: float | None = None
 
 
 def _joined(name: str, value: object) -> str:
@@ -152,6 +156,22 @@ def _gres(name: str, value: object) -> tuple[Want, ...]:
     return tuple(wants)
 
 
+def _min_time(name: str, value: object) -> float:
+    seconds = values.duration(name, value)
+    if not 1 <= seconds < math.inf:
+        raise InputError(f"{name} must be a finite time of 1s or more, not {quote(value)}")
+    return seconds
+
+
+def check_min_time(asked: Options, limit: float) -> None:
+    """Refuse a job whose minimum is above its time limit. A limit of 0 is none."""
+    if asked.min_time and 0 < limit < asked.min_time:
+        raise InputError(
+            f"topo.min-time = {length(asked.min_time)} is above the job's time limit of "
+            f"{length(limit)}"
+        )
+
+
 READERS: dict[str, Callable[[str, object], Any]] = {
     "locality": lambda name, value: values.choice(name, value, LOCALITIES),
     "max-distance": lambda name, value: values.integer(name, value, 10, 65535),
@@ -173,6 +193,8 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "torch": values.flag,
     "borrow": values.flag,
     "quota": values.text,
+    "min-time": _min_time,
+    "start-within": values.duration,
 }
 
 

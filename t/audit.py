@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -140,6 +141,13 @@ def _check_queue(queue: Queue) -> None:
     assert all(job.is_queued for job in watched)
     inside = {job for job in queue.jobs.values() if job.job_class.ask.options.reservation}
     assert inside == {job for jobs in queue.inside.values() for job in jobs}
+    dated = {job for job in queue.jobs.values() if job.start_by < math.inf}
+    assert dated == {*queue.expired, *[job for _, job, _ in queue.deadlines.entries()]}
+    for job in queue.jobs.values():
+        assert bool(job.size) == bool(queue.order)
+        if queue.order and job.is_queued and not job.is_front:
+            assert job.cohort.jobs.first_from((job.overdue_at, job.id)) is job
+        assert job.is_queued or job.cohort is None
     for lines in queue.lanes:
         _check_lane(queue, lines)
 

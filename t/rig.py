@@ -13,6 +13,7 @@ from fluxsched_py.engine import (
     Cancelled,
     Deny,
     Engine,
+    Extend,
     Fault,
     Inventory,
     JobspecReader,
@@ -116,7 +117,7 @@ class Rig:
         self.asked, self.released, self.priority, self.messages = {}, {}, {}, 0
         self.decisions, self.cancelled, self.warnings, self.answers = [], [], [], {}
         self.preempts, self.spared, self.places, self.users = [], [], {}, {}
-        self.promoted = []
+        self.promoted, self.extended = [], []
         self.faults = None  # a list, where a test expects some
         self.new_engine()
 
@@ -235,6 +236,8 @@ class Rig:
                 self.promoted.append(decision.job)
                 stored = self.R[decision.job]["scheduling"]
                 stored["topo"] = record.promoted(stored["topo"])
+            elif isinstance(decision, Extend):
+                self.extended.append(decision)
             elif isinstance(decision, Warn):
                 self.warnings.append(decision.text)
             elif isinstance(decision, Answer) and not decision.error:
@@ -302,8 +305,8 @@ class Rig:
     def victims(self):
         return sorted({it.job for it in self.preempts})
 
-    def reload(self):
-        """A new engine that knows running jobs only from their R."""
+    def reload(self, pause=0):
+        """A new engine that knows running jobs only from their R. Others come after a pause."""
         self.run()
         old, running, pending = self.inventory, self.ledger.jobs, self.queue.jobs
         preemptions = self.ask(report.preemptions)
@@ -325,6 +328,8 @@ class Rig:
             if job.over_at is not None:
                 self.engine.job_over(job.id)
         self.engine.resume(*preemptions)
+        if pause:
+            self.run(pause)
         for job in pending.values():
             terms = job.priority, job.submitted, job.user
             self.engine.submit(job.id, *self.asked[job.id], *terms, succession=job.succession)

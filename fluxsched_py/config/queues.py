@@ -22,6 +22,7 @@ class QueueRules(NamedTuple):
 
     exclusive: bool
     queue_policy: str
+    queue_order: str
     node_order: str
     min_cores_per_gpu: int | str  # a count, or FAIR. 0 turns this and the next seven off
     max_cores_per_gpu: int
@@ -54,6 +55,7 @@ READERS: dict[str, Callable[[str, object], Any]] = {
     "queue-policy": lambda name, value: values.choice(
         name, value, ("easy", "fcfs", "conservative")
     ),
+    "queue-order": lambda name, value: values.choice(name, value, ("priority", "short-first")),
     "node-order": lambda name, value: values.choice(name, value, ("best", "pack")),
     "min-cores-per-gpu": _min_cores,
     "max-cores-per-gpu": lambda name, value: values.integer(name, value, 0),

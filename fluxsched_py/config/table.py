@@ -35,6 +35,8 @@ class Config:
     """Site policy. Each field is the config key of the same name."""
 
     queue_policy: str = "easy"
+    queue_order: str = "priority"
+    overdue_after: float = 30 * 3600.0  # under `short-first`, for the smallest jobs
     reservation_depth: int = 8  # how many blocked jobs get a promise under `conservative`
     queue_depth: int = 0  # 0 is unlimited
     node_order: str = "best"
@@ -147,6 +149,13 @@ def _grace(name: str, value: object) -> float:
     return seconds
 
 
+def _overdue_after(name: str, value: object) -> float:
+    seconds = values.duration(name, value)
+    if seconds == math.inf:
+        raise InputError(f"{name} must be finite, or large jobs could wait for ever")
+    return seconds
+
+
 def _topology(name: str, value: object, host_sets: HostSets) -> tuple[TopologyFile, ...]:
     found = []
     for label, item in resources.entries(name, value):
@@ -163,6 +172,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     **queues.READERS,
     "reservation-depth": lambda name, value: values.integer(name, value, 1, MAX_PROMISES),
     "queue-depth": _queue_depth,
+    "overdue-after": _overdue_after,
     "gpu-order": _choice("pci", "hwloc"),
     "reserve-cores": _reserve_cores,
     "cores-per-gpu": lambda name, value: values.integer(name, value, 0),

@@ -9,6 +9,7 @@ from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.decisions import Decision, Warn
 from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.pending.order import ShortFirst
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.pending.terms import Terms
 from fluxsched_py.engine.situation import Situation
@@ -60,6 +61,12 @@ class Changes:
             self._emit(Warn(warning))
         if change.policy:
             yield from self._apply_terms()
+        if change.reordered:
+            yield from self._queue.set_order(
+                ShortFirst.of(cluster.config, cluster.inventory.resources)
+            )
+            for book in situation.books:
+                book.reorder()
         yield from regrouping.take_in(situation, self._dispatcher, old, change)
         yield from self._doubt_verdicts(change)
         if change.rebooked:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from fluxsched_py.engine import regrouping
+from fluxsched_py.engine.aftermath import Aftermath
 from fluxsched_py.engine.changes import Changes
 from fluxsched_py.engine.decisions import Decision, Fault, Preempt
 from fluxsched_py.engine.dispatch import Dispatcher, Encoder
@@ -31,7 +31,6 @@ from fluxsched_py.steps import Steps, finish
 T = TypeVar("T")
 
 _LONGEST_TURN = 32 * SLICE
-_OFFERS = 8  # passes that quotas may ask for in a row without a start, so that they never go round
 
 
 class Engine:
@@ -58,6 +57,7 @@ class Engine:
         self._changes = Changes(situation, inventory, emit, self._dispatcher)
         self._events = Events(situation, emit, self._annotator, self._dispatcher)
         self._timers = Timers(situation, self._changes, emit, self._dispatcher, self._events)
+        self._aftermath = Aftermath(situation, emit, self._dispatcher, self._events)
         self._inbox: deque[Steps[None]] = deque()
         self._questions = Questions(situation, emit)
         self._round: Steps[None] | None = None  # one that is paused
@@ -67,7 +67,7 @@ class Engine:
         # Work that no event has asked for would come up again at once if it failed.
         self._inventory_retry, self._timers_retry = Backoff(), Backoff()
         self._notes_retry = Backoff()
-        self._offers_left = _OFFERS
+        self._has_passed = False  # since the aftermath was last seen to
 
     def submit(
         self,
@@ -272,6 +272,8 @@ class Engine:
             yield from self._continue_pass()
         if not self._pass and self._has_deferred:
             yield from self._serve_deferred()
+        if self._has_passed and not self._pass and self._aftermath.has_work:
+            yield from self._retrying(self._after_pass, self._timers_retry)
         if has_questions:
             began = situation.meter.done
             yield from self._questions.answer(self._usual_turn)
@@ -281,6 +283,11 @@ class Engine:
             yield from self._annotate(self._annotator)
         if situation.meter.spend(1):
             yield
+
+    def _after_pass(self) -> Steps[None]:
+        self._has_passed = False
+        if self._timers.lets_passes_run and (yield from self._aftermath.after_pass()):
+            self._begin_pass()
 
     def _apply_events(self) -> Steps[None]:
         if self._next_events > self._situation.now:
@@ -294,22 +301,12 @@ class Engine:
             except Exception as error:
                 self._decisions.append(Fault(error))
         yield from self._retrying(self._timers.keep_time, self._timers_retry)
-        if self._situation.usage:
-            self._offers_left = _OFFERS
-            yield from self._offer_room()
+        if self._situation.usage and self._timers.lets_passes_run:
+            yield from self._retrying(self._aftermath.before_pass, self._timers_retry)
         if self._pass:
             self._turn = max(self._turn, min(2 * self._turn, _LONGEST_TURN))
         self._situation.turns.granted = None
         self._begin_pass()
-
-    def _offer_room(self) -> Steps[bool]:
-        """See to the quotas, and return whether that calls for a pass."""
-        try:
-            if self._timers.lets_passes_run:
-                return (yield from regrouping.offer_room(self._situation, self._decisions.append))
-        except Exception as error:
-            self._decisions.append(Fault(error))
-        return False
 
     def _retrying(self, work: Callable[[], Steps[None]], retry: Backoff) -> Steps[None]:
         if retry.until <= self._situation.now:
@@ -339,7 +336,7 @@ class Engine:
             self._end_pass()
 
     def _end_pass(self) -> None:
-        self._pass, self._turn = None, self._usual_turn
+        self._pass, self._turn, self._has_passed = None, self._usual_turn, True
         self._situation.turns.pass_ended()
         if self._annotator:
             self._annotator.passed()
@@ -354,7 +351,6 @@ class Engine:
                 if action:
                     succeeded = yield from self._dispatcher.commit(action)
                     if succeeded:
-                        self._offers_left = _OFFERS
                         yield from current.committed(action)
             except Exception as error:
                 self._recover_from(error, action.job if action else current.on_trial)
@@ -368,10 +364,6 @@ class Engine:
                     return
             elif current.over:
                 self._pass_on(current.book.lane.number + 1)
-                if situation.usage and not self._pass and self._offers_left:
-                    self._offers_left -= 1
-                    if (yield from self._offer_room()):
-                        self._begin_pass()
 
     def _recover_from(self, error: Exception, job: PendingJob | None) -> None:
         """Refuse the one job that caused an error. With none to blame, wait for the next event."""

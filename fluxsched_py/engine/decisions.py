@@ -27,6 +27,7 @@ class Start(NamedTuple):
     quota: str = ""  # the name of the one that it counts against
     bank: str = ""
     borrowed: bool = False  # it is over that quota, and becomes regular when there is room
+    asked_limit: float = 0.0  # if `topo.min-time` has let it start with less; infinity is none
     encoded: Any = None  # what the engine's `encode` made of the rest
 
 
@@ -70,6 +71,18 @@ class Promoted(NamedTuple):
     job: int
 
 
+class Extend(NamedTuple):
+    """A job that was started with less than its limit may run longer. As in R, 0 is for ever.
+
+    The engine counts on it at once. If it cannot be done, call `set_expiration` with `before`.
+    """
+
+    job: int
+    started: float
+    before: float
+    expiration: float
+
+
 class Reason(NamedTuple):
     """Why a job waits."""
 
@@ -111,4 +124,6 @@ class Fault(NamedTuple):
     error: Exception
 
 
-Decision = Union[Start, Deny, Cancelled, Preempt, Spare, Promoted, Annotate, Answer, Warn, Fault]
+Decision = Union[
+    Start, Deny, Cancelled, Preempt, Spare, Promoted, Extend, Annotate, Answer, Warn, Fault
+]

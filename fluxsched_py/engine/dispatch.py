@@ -16,6 +16,7 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.request import Ask, Request
 from fluxsched_py.engine.pending.queue import JobClass, PendingJob
 from fluxsched_py.engine.pending.terms import REGULAR
+from fluxsched_py.engine.serving import limits
 from fluxsched_py.engine.serving.actions import Action, StartNow, TakeOver
 from fluxsched_py.engine.serving.annotations import Annotator
 from fluxsched_py.engine.situation import Situation
@@ -44,7 +45,8 @@ class Dispatcher:
 
     def admission_error(self, job: PendingJob, ask: Ask) -> str:
         """Why a job may not enter the reservation that it names, if it may not."""
-        situation, limit = self._situation, 0 if ask.open_ended else job.duration
+        situation, limit = self._situation, 0 if ask.open_ended else job.limit
+        limit = ask.options.min_time or limit
         try:
             known = situation.cluster.inventory
             known.admit(ask.options.reservation, job.user, limit, situation.now, job.bank)
@@ -108,7 +110,7 @@ class Dispatcher:
     def commit(self, action: Action) -> Steps[bool]:
         """Carry an action out. Returns False, and changes nothing, if its nodes were just lost."""
         if isinstance(action, StartNow):
-            return self._start(*action)
+            return self._start(action)
         if isinstance(action, TakeOver):
             return self._take_over(*action)
         return self._refuse(action.job.job_class, action.refusal)
@@ -123,10 +125,11 @@ class Dispatcher:
             yield from self._queue.adopt(job_class, refusal)
         return True
 
-    def _start(self, job: PendingJob, placement: Placement, obstacles: Obstacles) -> Steps[bool]:
+    def _start(self, action: StartNow) -> Steps[bool]:
+        job, placement, obstacles, _ = action
         passed = obstacles.keep_clear_of or obstacles.earlier
         past = passed[0].job.id if passed else None
-        running = yield from self._announce(job, placement, job.feasible.request, past)
+        running = yield from self._announce(job, placement, job.feasible.request, past, action)
         if running:
             situation = self._situation
             yield from situation.occupancy.enter(running, obstacles, running.terms.started)
@@ -135,7 +138,12 @@ class Dispatcher:
         return running is not None
 
     def _announce(
-        self, job: PendingJob, placement: Placement, request: Request, past: int | None
+        self,
+        job: PendingJob,
+        placement: Placement,
+        request: Request,
+        past: int | None,
+        action: StartNow | None = None,
     ) -> Steps[RunningJob | None]:
         ask, now = job.job_class.ask, self._situation.now
         expiration, after = self._expiration(job, now), job.job_class.terms.preemptible_after
@@ -149,6 +157,14 @@ class Dispatcher:
                 job.job_class.terms.left is REGULAR,
             )
             start = start._replace(quota=quota, borrowed=borrowed)
+        name, chosen = ask.options.reservation, ask.options.quota
+        terms = RunTerms(now, after, name, standby, job.bank, chosen, start.borrowed)
+        running = RunningJob(
+            job.id, job.user, placement.holdings, placement.pools, expiration, terms
+        )
+        if job.duration < job.limit:
+            self._lengthen(running, job, action)
+            start = start._replace(expiration=running.expiration, asked_limit=running.terms.limit)
         if job.bank:
             start = start._replace(bank=job.bank)
         if self._encode:
@@ -161,9 +177,24 @@ class Dispatcher:
         self.counters["ideal"] += placement.ideal
         self.counters["inexact"] += not placement.exact
         self.counters["backfilled"] += past is not None
-        name, chosen = ask.options.reservation, ask.options.quota
-        terms = RunTerms(now, after, name, standby, job.bank, chosen, start.borrowed)
-        return RunningJob(job.id, job.user, placement.holdings, placement.pools, expiration, terms)
+        if running.terms.limit:
+            self._situation.may_grow.add(job.id)
+        return running
+
+    def _lengthen(self, running: RunningJob, job: PendingJob, action: StartNow | None) -> None:
+        """Give a job with `topo.min-time` as much of its limit as its nodes have time for.
+
+        Later jobs' promises do not count, unless they were made while it was taking over.
+        """
+        running.terms = terms = running.terms._replace(limit=job.limit)
+        safe_until = terms.started + max(job.duration, action.duration if action else 0)
+        before = job.order_key if action else None
+        end, cause = limits.latest_end(self._situation, running, safe_until, before)
+        own = self._situation.calendar.periods.get(terms.reservation)
+        end = min(end, own.end) if own else end
+        running.expiration = end if end < math.inf else 0.0
+        if cause is None and not (own and end == own.end):
+            running.terms = terms._replace(limit=0.0)
 
     def _expiration(self, job: PendingJob, start: float) -> float:
         """When a job that starts at a time must end. As in R, 0 is never."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 
 from fluxsched_py.engine.backfill.book import NO_OBSTACLES
@@ -17,6 +18,7 @@ from fluxsched_py.engine.state.ledger import LateStart, RunningJob
 from fluxsched_py.steps import Steps
 
 _EVENT_WORK = 12
+_QUIET = 2.0  # seconds without a job from before a reload, after which all are taken to be back
 
 
 class Events:
@@ -41,6 +43,11 @@ class Events:
             return
         if job.id in self._queue.jobs:
             yield from self.cancel(job.id)
+        if (
+            self._situation.growth_resumes > -math.inf
+            and job.submitted < self._situation.rules_changed_at
+        ):
+            self._situation.growth_resumes = self._situation.now + _QUIET
         if job.succession:
             yield from self.end_bequest(job.succession.job)
         refusal = ask.options.reservation and self._dispatcher.admission_error(job, ask)
@@ -81,11 +88,25 @@ class Events:
             self._situation.book_of(job).drop(job)
         was_held = job.state is JobState.HELD
         self._queue.prioritize(job, priority)
-        if job.job_class.member:
-            self._situation.usage.stir(job.job_class.member)
+        self._moved(job)
         if was_held or job.state is JobState.HELD:
             self._dispatcher.arrived(job)
-        elif self._annotator:
+
+    def moved(self, jobs: list[PendingJob]) -> Steps[None]:
+        """Follow some jobs that the queue has given other places."""
+        for job in jobs:
+            self._moved(job)
+            if self._meter.spend(_EVENT_WORK):
+                yield
+        for book in self._situation.books if jobs else ():
+            book.reorder()
+
+    def _moved(self, job: PendingJob) -> None:
+        if member := job.job_class.member:
+            self._situation.usage.stir(member)
+            if job.is_queued:
+                self._situation.gate.open_for(job.job_class)
+        if self._annotator:
             self._annotator.changed(job.job_class)
 
     def recover(self, job: RunningJob) -> Steps[None]:
@@ -94,6 +115,9 @@ class Events:
         yield from self._occupancy.enter(job, NO_OBSTACLES, situation.now)
         if situation.calendar:
             self._evictions.check_calendar(job, situation.now)
+        if job.terms.limit:
+            situation.may_grow.add(job.id)
+            situation.growth_resumes = situation.now + _QUIET
         kind = Kind.of_grant(job.holdings[0].grant) if job.holdings else None
         if kind:
             situation.demand.add(kind, len(job.grants))
@@ -131,13 +155,19 @@ class Events:
             yield
 
     def set_expiration(self, jobid: int, expiration: float) -> Steps[None]:
-        """Change a running job's limit."""
-        job, now = self._ledger.jobs.get(jobid), self._situation.now
-        if job and job.late_start:
+        """Change a running job's limit. Since somebody has decided on it, it grows no more."""
+        if job := self._ledger.jobs.get(jobid):
+            job.terms = job.terms._replace(limit=0.0)
+            yield from self.move_expiration(job, expiration)
+
+    def move_expiration(self, job: RunningJob, expiration: float) -> Steps[None]:
+        """Change when a running job must end. As in R, 0 is never."""
+        now = self._situation.now
+        if job.late_start:
             self._set_late_start(job, job.late_start._replace(granted=expiration))
-        elif job:
+        else:
             self._occupancy.retime(
-                jobid, lambda ledger, it: ledger.set_expiration(it, expiration), now
+                job.id, lambda ledger, it: ledger.set_expiration(it, expiration), now
             )
             self._evictions.check_calendar(job, now)
         if self._meter.spend(_EVENT_WORK):

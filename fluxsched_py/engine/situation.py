@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from fluxsched_py.engine.backfill.book import PromiseBook
@@ -40,6 +41,9 @@ class Situation:
         # When the config, the network or the calendar last changed, or this engine began. A job
         # that is older may have been accepted under other rules.
         self.rules_changed_at = 0.0
+        self.may_grow: set[int] = set()  # running jobs whose limits are cut, and due for a look
+        # After a reload, no limit grows before this, since the jobs with promises are coming back.
+        self.growth_resumes = -math.inf
         self.meter = meter = WorkMeter()
         self.cluster = cluster = Cluster(inventory, meter)
         self.ledger = Ledger(cluster.view, meter)

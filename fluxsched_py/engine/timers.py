@@ -92,16 +92,20 @@ class Timers:
         yield from self._evictions.shift_times(seconds, situation.now)
         situation.calendar.forget_periods()
         yield from self._changes.renew_calendar()
+        situation.growth_resumes += seconds
         for book in situation.books:
+            book.reorder()
             book.break_all()
 
     @property
     def next_time(self) -> float:
         """When `keep_time` next has something to do that matters."""
         situation = self._situation
-        time = min(self._queue.next_wait_ends, self._occupancy.next_timer)
+        time = min(self._queue.next_timer, self._occupancy.next_timer)
         if situation.bequests.by_job and (bequest := situation.bequests.first):
             time = min(time, bequest.until)
+        if situation.growth_resumes > -math.inf:
+            time = min(time, situation.growth_resumes)
         if self._withdrawn:
             time = min(time, self._withdrawn_until)
         if self._awaited:
@@ -118,6 +122,8 @@ class Timers:
             self._withdrawn, self._withdrawn_until = set(), -math.inf
         elif self._withdrawn and self._withdrawn_until <= now:
             self._withdrawn = set()
+        if situation.growth_resumes <= now:
+            situation.growth_resumes = -math.inf
         if situation.calendar.next_change <= now:
             yield from self._changes.renew_calendar()
         while (bequest := situation.bequests.first) and bequest.until <= now:
@@ -126,6 +132,8 @@ class Timers:
             dispatcher.stop_insisting(job)
             if self._meter.spend(2 * _STEP_WORK):
                 yield
+        if queue.order or queue.deadlines:
+            yield from self._events.moved((yield from queue.keep_time(now)))
         for stuck in (yield from self._occupancy.keep_time(now)):
             yield from dispatcher.drop_takeovers(takeovers.by_victim.get(stuck.id, ()))
             yield from self._occupancy.give_up_on(stuck, now)

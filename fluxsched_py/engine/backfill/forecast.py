@@ -153,7 +153,7 @@ class Forecast:
         """End one job, and let the rivals come and go that a start at this time would meet."""
         trial = self._trial
         if self._coming or trial.beside:
-            end = self._ledger.expected(time + self._delay + self._job.duration)
+            end = self._ledger.expected(time + self._delay + self._job.limit)
             for rival in [it for it in trial.beside if it.end <= time and it.end < math.inf]:
                 yield from trial.keep_clear_of(rival, False)
             while self._coming and self._coming[0].begins_before(end):

@@ -20,7 +20,7 @@ class Promise:
 
     def __init__(self, job: PendingJob, delay: float) -> None:
         self.job, self.feasible = job, job.feasible
-        self.length = delay + job.duration  # the delay is for ending standby jobs first
+        self.length = delay + job.limit  # the delay is for ending standby jobs first
         self.after: ExpectedEnd | None = None  # the last end that it waits for
         self.start = math.inf  # also behind jobs that have no limit
         # From when on later jobs must keep clear of its claims. A restarted job's are its at once.

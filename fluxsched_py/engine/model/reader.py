@@ -55,6 +55,8 @@ class JobspecReader:
             if ask.options.reservation and not duration:
                 ask = ask._replace(open_ended=True)
             self._asks.put(key, ask, size_of(key))
+        if ask.options.min_time:
+            options.check_min_time(ask.options, duration)
         return ask, duration
 
 

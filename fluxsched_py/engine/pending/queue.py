@@ -26,11 +26,12 @@ from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending import need as needs
 from fluxsched_py.engine.pending.line import Line
 from fluxsched_py.engine.pending.need import Need, NeedKind, Needs
+from fluxsched_py.engine.pending.order import Cohort, ShortFirst, band
 from fluxsched_py.engine.pending.terms import LANES, Policy, Terms
 from fluxsched_py.steps import Steps
 
 MAX_PRIORITY = (1 << 32) - 1
-_ID_BITS = 64
+_ID_BITS, _SIZE_BITS = 64, 32
 MAX_JOB_ID = (1 << _ID_BITS) - 1
 _JOBS_A_CHUNK = 512
 
@@ -49,8 +50,9 @@ class PendingJob:
     """A job that has no resources yet."""
 
     __slots__ = (
-        "bank", "duration", "id", "insists_until", "job_class", "note", "order_key", "priority",
-        "state", "submitted", "succession", "takeover_due", "ticket", "user", "waited_in_vain",
+        "bank", "cohort", "duration", "id", "insists_until", "is_front", "job_class", "limit",
+        "note", "order_key", "overdue_at", "priority", "size", "start_by", "state", "submitted",
+        "succession", "takeover_due", "ticket", "user", "waited_in_vain",
     )  # fmt: skip
 
     job_class: JobClass
@@ -68,7 +70,12 @@ class PendingJob:
     ) -> None:
         self.id, self.submitted, self.user = jobid, submitted, user
         self.succession, self.bank = succession, bank
-        self.duration = duration or math.inf
+        # What it asks for, and the least that it can start with, which is all that a pass goes by.
+        self.limit = self.duration = duration or math.inf
+        self.start_by = math.inf  # when its `topo.start-within` ends
+        # These four are for the order `short-first`. A size of 0 says that it is not in use.
+        self.size, self.is_front, self.overdue_at = 0, False, math.inf
+        self.cohort: Cohort | None = None
         self.ticket = ticket  # the driver's own, handed back with each decision
         self.insists_until: float | None = None  # when its `topo.wait` ends, if that is watched
         self.takeover_due: float | None = None  # while it takes over, when its victims are to end
@@ -81,8 +88,23 @@ class PendingJob:
         self.priority = max(0, min(priority, MAX_PRIORITY))
         heir = self.succession
         place = self.id if heir is None else 0 if heir.goes_first else heir.place
+        turn = MAX_PRIORITY - self.priority
+        if self.size:
+            size = 0 if not place else 1 if self.is_front else self.size
+            turn = ((MAX_PRIORITY - band(self.priority)) << _SIZE_BITS | size) << _SIZE_BITS | turn
         # Lower is first. The id comes last, so that no two jobs can have one key.
-        self.order_key = ((MAX_PRIORITY - self.priority) << _ID_BITS | place) << _ID_BITS | self.id
+        self.order_key = (turn << _ID_BITS | place) << _ID_BITS | self.id
+
+    def take_on(self, ask: Ask, order: ShortFirst | None) -> None:
+        """Set what follows from the job's ask and from the order. The job must be in no line."""
+        least, within = ask.options.min_time, ask.options.start_within
+        self.duration = min(self.limit, least) if least else self.limit
+        self.start_by = math.inf if within is None else self.submitted + within
+        if order or self.size:
+            self.size, patience = order.measure(self, ask) if order else (0, math.inf)
+            since = self.succession.submitted if self.succession else self.submitted
+            self.is_front, self.overdue_at = False, since + patience
+            self._set_priority(self.priority)
 
     @property
     def is_queued(self) -> bool:
@@ -213,6 +235,9 @@ class Queue:
         self.inside: dict[str, dict[PendingJob, None]] = {}  # by their advance reservation
         self.lanes = [LaneLines() for _ in LANES]
         self.insisting: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by the end of it
+        self.order: ShortFirst | None = None
+        self.deadlines: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by `start_by`
+        self.expired: dict[PendingJob, None] = {}  # past that; they get one more pass
 
     def add(
         self, job: PendingJob, ask: Ask, insists: bool, known: Verdict | None, config: Config
@@ -226,6 +251,7 @@ class Queue:
             job_class = JobClass(ask, insists, known if is_plain else None, Terms.of(ask, config))
             job_class.succession, job_class.member = job.succession, member
             self._open(job_class)
+        job.take_on(ask, self.order)
         self._join(job, job_class)
 
     def _open(self, job_class: JobClass) -> None:
@@ -241,6 +267,8 @@ class Queue:
         job_class.members += 1
         job_class.arrivals += 1
         self.jobs[job.id] = job
+        if job.start_by < math.inf:
+            self.deadlines.add((job.start_by, job.id), job, job.start_by)
         if name := job_class.ask.options.reservation:
             self.inside.setdefault(name, {})[job] = None
         self._enqueue(job)
@@ -259,6 +287,10 @@ class Queue:
         job_class = job.job_class
         self._dequeue(job)
         del self.jobs[job.id]
+        if job in self.expired:
+            del self.expired[job]
+        elif job.start_by < math.inf:
+            self.deadlines.remove((job.start_by, job.id))
         name = job_class.ask.options.reservation
         if name:
             del self.inside[name][job]
@@ -277,6 +309,7 @@ class Queue:
     def prioritize(self, job: PendingJob, priority: int) -> None:
         """Move a job, hold it or release it. One that is taking over may not be held."""
         self._dequeue(job)
+        job.is_front = False
         job._set_priority(priority)
         if job.state is not JobState.TAKING_OVER:
             job.state = JobState.QUEUED if job.priority else JobState.HELD
@@ -317,6 +350,8 @@ class Queue:
             job_class.jobs.add(job.order_key, job, job.duration)
             if job_class.wait is not None:
                 self._watch(job, job_class.wait)
+            if self.order:
+                self.order.add(job)
             self.wake(job_class)
 
     def _dequeue(self, job: PendingJob) -> None:
@@ -325,6 +360,8 @@ class Queue:
             job_class.jobs.remove(job.order_key)
             if job.insists_until is not None:
                 self._watch(job, None)
+            if self.order:
+                self.order.remove(job)
             if job.order_key == job_class.head_key:
                 self._file(job_class, job_class.try_line, job_class.promise_line)
 
@@ -337,12 +374,65 @@ class Queue:
 
     def shift_times(self, seconds: float) -> Steps[None]:
         """Move each job's time of submission, as the clock has been moved."""
+        self.deadlines, self.expired = Line(min, _JOBS_A_CHUNK), {}
         for job in self.jobs.values():
             job.submitted += seconds
+            job.start_by += seconds
+            if job.start_by < math.inf:
+                self.deadlines.add((job.start_by, job.id), job, job.start_by)
             if job.insists_until is not None:
                 self._watch(job, job.job_class.wait)
-            if self._meter.spend(2):
+            if self._meter.spend(4):
                 yield
+        if self.order:
+            yield from self.set_order(self.order)
+
+    def set_order(self, order: ShortFirst | None) -> Steps[None]:
+        """Sort all jobs by an order. The books must then `reorder` their promises."""
+        old = self.order
+        for job in self.jobs.values():
+            self.order = old
+            self._dequeue(job)
+            self.order = order
+            job.take_on(job.job_class.ask, order)
+            self._enqueue(job)
+            if self._meter.spend(30):
+                yield
+        self.order = order
+
+    @property
+    def next_overdue(self) -> float:
+        """When the next job is to come to the front of its band."""
+        job = self.order.next_overdue if self.order else None
+        return job.overdue_at if job else math.inf
+
+    @property
+    def next_timer(self) -> float:
+        """When a job next stops insisting, comes to the front, or is past its `start_by`."""
+        first = self.deadlines.first()
+        return min(self.next_wait_ends, self.next_overdue, first.start_by if first else math.inf)
+
+    def keep_time(self, now: float) -> Steps[list[PendingJob]]:
+        """Note the jobs that are past their `start_by`. Returns those brought to the front."""
+        while (job := self.deadlines.first()) and job.start_by <= now:
+            self.deadlines.remove((job.start_by, job.id))
+            self.expired[job] = None
+            if self._meter.spend(3):
+                yield
+        fronts = []
+        while self.order and (job := self.order.next_overdue) and job.overdue_at <= now:
+            self._dequeue(job)
+            job.is_front = True
+            job._set_priority(job.priority)
+            self._enqueue(job)
+            if not job.job_class.is_over_quota:
+                self.order.lead(job)
+            else:  # it blocks nobody, so the next may come at once
+                self.order.remove(job)
+            fronts.append(job)
+            if self._meter.spend(30):
+                yield
+        return fronts
 
     @property
     def next_wait_ends(self) -> float:

@@ -38,6 +38,7 @@ class Bar(NamedTuple):
 class _Turn(NamedTuple):
     """When an account's first waiting job has room, and what is then to spare beside it."""
 
+    job_class: JobClass
     time: float
     spare: Room
 
@@ -141,20 +142,27 @@ class Rules:
         self, accounts: Sequence[Account], room: Room, charge: Charge, end: float, is_ahead: IsAhead
     ) -> Bar | None:
         for account in accounts:
-            for job_class in itertools.islice(account.waiting, _MAX_PASSED_OVER):
-                if not is_ahead(job_class.head):
-                    continue
+            turn = self._first_turn(account, is_ahead)
+            if (
+                turn
+                and (end > turn.time or end == math.inf)
+                and any(0 < it.amount(charge) > more + room[it] for it, more in turn.spare.items())
+            ):
+                return Bar(account, turn.time, turn.job_class.head)
+        return None
+
+    def turns(self, accounts: Sequence[Account]) -> list[tuple[float, PendingJob]]:
+        """When the first job that waits for room in each of some accounts will have it."""
+        turns = [self._first_turn(account, lambda _: True) for account in accounts]
+        return [(turn.time, turn.job_class.head) for turn in turns if turn]
+
+    def _first_turn(self, account: Account, is_ahead: IsAhead) -> _Turn | None:
+        for job_class in itertools.islice(account.waiting, _MAX_PASSED_OVER):
+            if is_ahead(job_class.head):
                 if (account, job_class) not in self._turns:
                     self._turns[account, job_class] = self._turn(account, job_class)
-                turn = self._turns[account, job_class]
-                if turn is None:
-                    continue
-                if (end > turn.time or end == math.inf) and any(
-                    0 < budget.amount(charge) > gained + room[budget]
-                    for budget, gained in turn.spare.items()
-                ):
-                    return Bar(account, turn.time, job_class.head)
-                break
+                if turn := self._turns[account, job_class]:
+                    return turn
         return None
 
     def _turn(self, account: Account, job_class: JobClass) -> _Turn | None:
@@ -179,7 +187,7 @@ class Rules:
             budget: sum([amount for end, amount in its_ends if end <= time < math.inf])
             for budget, its_ends in ends.items()
         }
-        return _Turn(time, {budget: gained[budget] - amounts[budget] for budget in ends})
+        return _Turn(job_class, time, {budget: gained[budget] - amounts[budget] for budget in ends})
 
     def _ends(self, budget: Budget) -> list[tuple[float, int]]:
         """When each job gives back what it holds of a budget, the earliest first."""

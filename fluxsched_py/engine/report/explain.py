@@ -60,6 +60,7 @@ def dry_run(
         return {"outcome": "never", "reason": found.reason}
     user = (situation.cluster.inventory.owner or 0) if user is None else user
     job = PendingJob(MAX_JOB_ID, duration, priority, situation.now, user, None, bank=bank)
+    job.take_on(ask, situation.queue.order)
     job.job_class = JobClass(ask, True, found, Terms.of(ask, situation.cluster.config))
     if situation.usage:
         job.job_class.member = member = Member(user, bank, ask.options.quota)

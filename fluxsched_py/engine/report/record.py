@@ -6,6 +6,7 @@ Our part is `scheduling.topo`; etc/fluxsched/topo-record.schema.json describes i
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 from fluxsched_py import values
@@ -137,6 +138,8 @@ def encode(situation: Situation, start: Start) -> Steps[Encoded]:
         },
     }
     record = {"version": VERSION, "job": str(start.job), "groups": groups}
+    if start.asked_limit:
+        record["asked-limit"] = start.asked_limit if start.asked_limit < math.inf else 0
     if start.preemptible_after is not None:
         record["preemptible-after"] = start.preemptible_after
     return Encoded(execution, {**record, **{key: it for key, it in optional.items() if it}})
@@ -266,7 +269,8 @@ def running(
         after = None if after is None else float(after)
         whose = str(record.get("bank", "")), str(record.get("chosen-quota", ""))
         standby, borrowed = bool(record.get("standby")), bool(record.get("borrowed"))
-        terms = RunTerms(resources.starttime, after, inside, standby, *whose, borrowed)
+        limit = (float(record["asked-limit"]) or math.inf) if "asked-limit" in record else 0.0
+        terms = RunTerms(resources.starttime, after, inside, standby, *whose, borrowed, limit)
     except _DAMAGE as error:
         raise InputError(f"bad scheduling.{KEY} in R: {error}") from None
     holdings = []

@@ -17,6 +17,7 @@ class StartNow(NamedTuple):
     job: PendingJob
     placement: Placement
     obstacles: Obstacles
+    duration: float = 0.0  # for which those are its obstacles, if that is more than its least
 
 
 class TakeOver(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
 
 T = TypeVar("T")
+_MAX_GAPS_TRIED = 4
 
 
 def to_start(
@@ -25,12 +27,34 @@ def to_start(
     """How a job could start, on what is free or else by preempting, and what was in its way."""
     obstacles, placement = yield from _attempt(situation, job, 0.0, _place)
     if placement:
-        return obstacles, StartNow(job, placement, obstacles)
+        start = StartNow(job, placement, obstacles)
+        return obstacles, (
+            yield from _longest(situation, start)
+        ) if job.duration < job.limit else start
     delay = situation.book_of(job).delay
     if obstacles.behind or not (delay and situation.occupancy.ripe):
         return obstacles, None
     obstacles, choice = yield from _attempt(situation, job, delay, victims.choose)
     return obstacles, choice and TakeOver(job, choice, obstacles)
+
+
+def _longest(situation: Situation, start: StartNow) -> Steps[StartNow]:
+    """Move a job with `topo.min-time` to where it has its whole limit, or else the longest gap."""
+    job, book, now = start.job, situation.book_of(start.job), situation.now
+    longer = copy.copy(job)
+    longer.duration = job.limit
+    obstacles, placement = yield from _attempt(situation, longer, 0.0, _place)
+    if placement:
+        return StartNow(job, placement, obstacles, job.limit)
+    for _ in range(_MAX_GAPS_TRIED):
+        shorter = book.deadline(longer, obstacles, now) - now
+        if not job.duration < shorter < longer.duration:
+            break
+        longer.duration = shorter
+        obstacles, placement = yield from _attempt(situation, longer, 0.0, _place)
+        if placement:
+            return StartNow(job, placement, obstacles, shorter - (situation.now - now))
+    return start
 
 
 def _attempt(

@@ -98,7 +98,10 @@ class Pass:
         if isinstance(action, Refuse):
             return
         self._situation.turns.started(action.job)
-        if action.job.job_class.alone:  # the cursor may hold on to the class that it has left
+        # The cursor may hold on to the class that the job has left, or be past the next front job.
+        if action.job.job_class.alone or (
+            action.job.is_front and self._queue.next_overdue <= self._situation.now
+        ):
             self.over = self.needs_another = True
             return
         if self._supply:

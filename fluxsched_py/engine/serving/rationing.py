@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import NO_OBSTACLES, Obstacles
@@ -36,6 +37,9 @@ def to_start(situation: Situation, job: PendingJob) -> Steps[Outcome]:
     if isinstance(fit, Bar):
         return Outcome(bar=fit)
     obstacles, action = yield from attempts.to_start(situation, job)
+    if fit and isinstance(action, StartNow) and action.duration:
+        is_barred = _bar_to(situation, job, action.placement, action.duration)
+        action = _at_its_least(action) if is_barred else action
     bar = fit and action and _bar_to(situation, job, action.placement)
     if not (fit and bar):
         return Outcome(obstacles, action)
@@ -45,21 +49,29 @@ def to_start(situation: Situation, job: PendingJob) -> Steps[Outcome]:
         situation.queue.narrow(job.job_class, verdict)
         obstacles, action = yield from attempts.to_start(situation, job)
         if action and not _bar_to(situation, job, action.placement):
-            return Outcome(obstacles, action)
+            return Outcome(obstacles, _at_its_least(action))
     return Outcome(bar=bar, is_unlucky=True)
 
 
-def _end(situation: Situation, job: PendingJob) -> float:
+def _at_its_least(action: StartNow | TakeOver) -> StartNow | TakeOver:
+    """An action that counts on no more time than the job must have. It gets more where it can."""
+    return action._replace(duration=0.0) if isinstance(action, StartNow) else action
+
+
+def _end(situation: Situation, job: PendingJob, duration: float = 0.0) -> float:
     """Until when a job that starts now counts against its quota."""
-    after = job.job_class.terms.standby_after
-    return situation.ledger.expected(situation.now + min(job.duration, after or job.duration))
+    after = job.job_class.terms.standby_after or math.inf
+    return situation.ledger.expected(situation.now + min(duration or job.duration, after))
 
 
-def _bar_to(situation: Situation, job: PendingJob, placement: Placement) -> Bar | None:
+def _bar_to(
+    situation: Situation, job: PendingJob, placement: Placement, duration: float = 0.0
+) -> Bar | None:
     rules, charge = situation.gate.rules, charges.of_holdings(placement.holdings, situation.cluster)
     group = rules.group_of(job.job_class)
     assert group
-    return rules.bar_to(group.accounts(job.user), charge, _end(situation, job), rules.ahead_of(job))
+    end = _end(situation, job, duration)
+    return rules.bar_to(group.accounts(job.user), charge, end, rules.ahead_of(job))
 
 
 def may_move(situation: Situation, start: StartNow) -> Steps[bool]:

@@ -39,6 +39,7 @@ class Change(NamedTuple):
     policy: bool  # how the queue is served, over which network, or until when
     rewired: bool  # the network is another
     rebooked: bool  # the advance reservations are others
+    reordered: bool  # the queue's order may be another
     warnings: list[str]
 
     @property
@@ -203,7 +204,7 @@ class Cluster:
         before, self.available = self.available, RankSet.from_bits(new.available)
         lost, gained = before - self.available, self.available - before
         yield from self._mark_up(lost | gained | retyped | reinstalled)
-        self.revision = new.revision
+        is_first, self.revision = self.revision is None, new.revision
         return Change(
             lost,
             gained,
@@ -221,6 +222,7 @@ class Cluster:
             or _policy_differs(old.config, new.config),
             rewired=rewired,
             rebooked=old.reservations is not new.reservations,
+            reordered=is_first or _order_differs(old.config, new.config),
             warnings=[
                 f"rank {idset.encode(ranks)}: {text}"
                 for text, ranks in self.node_types.problems.items()
@@ -311,6 +313,12 @@ def _policy_differs(old: Config, new: Config) -> bool:
     keys = ("reservation_depth", "parents", "preempt", "preempt_grace", "preempt_signal")
     rules = ("queue_policy", "node_order", "preemptible_after")
     return _differ(old, new, *keys) or _differ_by_queue(old, new, *rules)
+
+
+def _order_differs(old: Config, new: Config) -> bool:
+    return _differ(old, new, "overdue_after") or _differ_by_queue(
+        old, new, "queue_order", "exclusive"
+    )
 
 
 def _differ_by_queue(old: Config, new: Config, *rules: str) -> bool:

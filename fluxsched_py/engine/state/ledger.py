@@ -49,6 +49,7 @@ class RunTerms(NamedTuple):
     bank: str = ""  # this and the next decide its quota, with its user
     chosen: str = ""
     borrowed: bool = False  # it is preemptible only because it is over that quota
+    limit: float = 0.0  # what it asked for, if it was started with less; infinity is no limit
 
     @property
     def preemptible_at(self) -> float:

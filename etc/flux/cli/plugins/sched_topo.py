@@ -32,6 +32,8 @@ _VALUES = {
     "segment": ("S", "with -N: each S consecutive nodes share a lowest domain; 1 declines"),
     "reservation": ("NAME", "run inside this reservation; see flux topo reserve --list"),
     "restart": ("N", "submit the job again, up to N times, if it loses a node or is preempted"),
+    "min-time": ("FSD", "start sooner with a limit as short as this; it then grows when it can"),
+    "start-within": ("FSD", "fail if the job has not started by then; 0 is now or never"),
     "quota": ("NAME", "charge this quota, if you are in several; see flux topo quota"),
 }
 _LISTS = ("near", "gres")
