@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from bench import brokers, engine, network, policy, queue
+from bench import brokers, engine, groups, network, policy, queue
 from fluxsched_py.sim import cluster
 
 _MEASURES = {
@@ -123,6 +123,17 @@ def _policy() -> None:
             _say(f"  {'on a broker, ' + key:<64}{value:.4g}")
 
 
+def _groups() -> None:
+    _say("\nquotas, the order and restarts; in brackets, the second figure over the first")
+    _compare(
+        [
+            ("a job's end, quotas", groups.end_with_quotas, (0, groups.QUOTAS)),
+            ("a job's end, short-first", groups.end_in_order, (0, 1)),
+            ("a restart, jobs lost at once", groups.switch_is_lost, (100, groups.RESTARTS)),
+        ]
+    )
+
+
 def _network() -> None:
     _say(f"\n{network.NODES} nodes without and with a network; in brackets, with over without")
     for title, widest in (("a one-node job", 1), ("a job of up to 1024 nodes", 1024)):
@@ -152,7 +163,9 @@ def _plot(path: str, results: Results) -> None:
 def main() -> None:
     """Run the parts that were asked for."""
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--only", choices=("brokers", "engine", "queue", "network", "policy"))
+    parser.add_argument(
+        "--only", choices=("brokers", "engine", "queue", "network", "policy", "groups")
+    )
     parser.add_argument("--nodes", type=int, nargs="+", default=[1024, 4096, 16384])
     parser.add_argument(
         "--xml", nargs="+", default=[], help="more machines to try the hardest requests on"
@@ -170,6 +183,8 @@ def main() -> None:
         _network()
     if args.only in (None, "policy"):
         _policy()
+    if args.only in (None, "groups"):
+        _groups()
     if args.only not in (None, "brokers"):
         return
     names = brokers.installed()

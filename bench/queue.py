@@ -53,7 +53,8 @@ SHAPES: dict[str, Callable[[int], Spec]] = {"memory": _by_memory, "-n": _by_task
 class Site:
     """A full cluster with a queue. Jobs end before their limits, one a second."""
 
-    def __init__(self, nodes: int = NODES, **table: Any) -> None:
+    def __init__(self, nodes: int = NODES, users: int = 1, **table: Any) -> None:
+        self._users = itertools.cycle(range(users))
         self.clock, self.rng = Clock([(_GRAPH, nodes)], config.parse(table)), random.Random(1)
         self.now, self._ids, self._reader = 1.0, itertools.count(1), JobspecReader()
         self._running: list[tuple[float, int]] = []
@@ -62,7 +63,7 @@ class Site:
         """Queue a job with a limit of 3 to 25 hours."""
         ask, _ = self._reader.read(spec)
         limit = self.rng.uniform(10_000, 90_000)
-        self.clock.engine.submit(next(self._ids), ask, limit, 16, self.now)
+        self.clock.engine.submit(next(self._ids), ask, limit, 16, self.now, next(self._users))
 
     def settle(self, seconds: float = 1.0) -> int:
         """Returns how many jobs started."""
@@ -158,7 +159,7 @@ def job_among_types(types: int) -> dict[str, float]:
 
 def end_under_conservative(depth: int) -> dict[str, float]:
     """A job's end on 128 nodes with 300 pending jobs of 1 to 16 nodes."""
-    site = Site(128, **{"queue-policy": "conservative", "reservation-depth": depth})
+    site = Site(128, 1, **{"queue-policy": "conservative", "reservation-depth": depth})
     site.fill(job(cores=CORES // 4, gpus=1), 4 * 128)
 
     def pending() -> Spec:

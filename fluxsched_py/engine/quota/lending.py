@@ -81,10 +81,10 @@ class Lending:
         return {jobid: 10.0 ** (power * step) for jobid, step in steps.items()}
 
     def promote(self, groups: Iterable[Group], now: float) -> Steps[list[int]]:
-        """Make regular the borrowers that their quotas have room for, the oldest first."""
+        """Make regular the borrowers that their quotas have room for."""
         due, self._put_off, promoted = {**self._put_off, **dict.fromkeys(groups)}, {}, []
         for group in [it for it in due if it.lent and self._usage.groups.get(it.name) is it]:
-            for jobid in sorted(group.lent) if group.account.room > 0 else ():
+            for jobid in sorted(group.lent, key=self._turn) if group.account.room > 0 else ():
                 job = self._occupancy.ledger.jobs[jobid]
                 if self._meter.spend(2):
                     yield
@@ -99,6 +99,12 @@ class Lending:
                 if group.account.room <= 0:
                     break
         return promoted
+
+    def _turn(self, jobid: int) -> tuple[bool, int]:
+        """The oldest go first, but those beside regular jobs before all, to leave whole nodes."""
+        ranks, firm = self._occupancy.ledger.jobs[jobid].grants, self._occupancy.firm.on_rank
+        self._meter.spend(1)
+        return not all(rank in firm for rank in ranks), jobid
 
     def _has_room_for(self, job: RunningJob, group: Group) -> bool:
         charge = group.lent[job.id]
