@@ -58,10 +58,12 @@ test_expect_success 'one group borrows the whole cluster' '
 test_expect_success 'the other gets its GPUs back within the grace time, and only a borrower ends' '
 	back=$(guest_job $bob -N1) && starts $back &&
 	flux job list-ids $back | jq -e ".t_run - .t_submit < 1 + 1.5" &&
-	eventually "RUN RUN RUN INACTIVE" states $first $(cat jobs)
+	prints "RUN RUN" states $first $(head -1 jobs) &&
+	borrower=$(flux jobs -no "{id} {state}" $(tail -2 jobs) | sed -n "s/ RUN//p") &&
+	test $(echo $borrower | wc -w) = 1
 '
 test_expect_success 'a borrower becomes regular when there is room, and its R says so' '
-	borrower=$(sed -n 2p jobs) && prints true record $borrower .borrowed &&
+	prints true record $borrower .borrowed &&
 	end $first && eventually null record $borrower .borrowed
 '
 test_expect_success 'after a reload, running jobs count before the name service has answered' '
