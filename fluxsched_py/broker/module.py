@@ -307,7 +307,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             if ranks
         ]
         keepers = (self.drains, self.failures, self.reservations, self.network, self.preemptions)
-        stored = [it.stored for it in (*keepers, self.restarts)]
+        stored = [it.stored for it in keepers] + self.restarts.stored
         return {
             **answer,
             "drained": self.drains.entries,

@@ -27,7 +27,7 @@ from fluxsched_py.broker.restarts.dependents import Dependents
 from fluxsched_py.broker.restarts.endings import Ending
 from fluxsched_py.broker.restarts.faults import Faults
 from fluxsched_py.broker.restarts.jobs import Job, Jobs
-from fluxsched_py.broker.restarts.open_runs import OpenRuns, Run
+from fluxsched_py.broker.restarts.open_runs import PARTS, OpenRuns, Run
 from fluxsched_py.broker.restarts.run_record import RunRecord
 from fluxsched_py.broker.restarts.submission import Submissions
 from fluxsched_py.broker.service import Service
@@ -37,7 +37,6 @@ from rlite import idset, rset
 from rlite.errors import InputError
 from rlite.rset import ResourceSet
 
-_LANES = 31  # runs that are seen to at once; a prime spreads Flux's ids over them
 _LOOK_AGAIN = 0.5  # seconds
 _SETTLE = (
     3.0  # seconds after a failed job's release in which its node's fault may yet come to light
@@ -71,7 +70,7 @@ class Restarts:
         self.stored = self._runs.stored
         self.dependents = Dependents(self._jobs, engine, lobby, self._runs, service)
         # All runs of one job share a lane, so each is done with before the next is looked at.
-        self._lanes = [Tasks(handle, service.handled) for _ in range(_LANES)]
+        self._lanes = [Tasks(handle, service.handled) for _ in range(PARTS)]
         self._queued: set[int] = set()  # the runs that wait in a lane
         self._later: set[int] = set()  # those that wait for the timer
         self._timer = handle.timer_watcher_create(0.0, self._look_again)
@@ -95,7 +94,7 @@ class Restarts:
         else:
             self._faults.watch()
             self._runs.put(first := Run(start.job))
-            self._runs.save().then(lambda _: grant(start, first.record))
+            self._runs.save(first).then(lambda _: grant(start, first.record))
 
     def ending(self, jobid: int, is_freed: bool = False) -> None:
         """Note that a job's tasks have ended, or that it frees the last of its nodes."""
@@ -109,7 +108,7 @@ class Restarts:
         if run and jobid not in self._queued:
             self._faults.watch()
             self._queued.add(jobid)
-            lane = self._lanes[run.record.first % _LANES]
+            lane = self._lanes[run.part]
             lane.start(self._attend(jobid)).then(self._service.log_failure)
 
     def _look_again(self, *_: object) -> None:
@@ -169,7 +168,7 @@ class Restarts:
             self._engine.give_up_restart(run.job)
         self._freed.pop(run.job, None)
         self._runs.remove(run)
-        self._runs.save()
+        self._runs.save(run)
         self.dependents.settled(run.job)
 
     def _resources(self, jobid: int) -> Work[ResourceSet]:
@@ -198,7 +197,7 @@ class Restarts:
             following = yield from self._copy(run, job, ending)
             self._runs.put(Run(following, (*run.earlier, run.job), kept))
         try:
-            yield from self._save()
+            yield from self._save(run)
             text = run_record.encode(self._runs.by_id[following].record)
             yield from self._jobs.write(following, run_record.KEY, text)
             yield from self._submissions.release(job, following)
@@ -221,7 +220,7 @@ class Restarts:
         number, cap = len(run.earlier) + 1, self._inventory.config.max_restarts
         yield from self._submissions.check(job, signed, number, cap)
         self._runs.put(run._replace(ending=ending, resubmitted=time.time()))
-        yield from self._save()
+        yield from self._save(run)
         return (yield from self._submissions.submit(job, signed))
 
     def _earlier_copy(self, run: Run, job: Job, signed: bytes) -> Work[int | None]:
@@ -239,7 +238,7 @@ class Restarts:
             raise _NotYet
         return None
 
-    def _save(self) -> Work[None]:
-        """Store the open runs. A restart that is not stored could be repeated without end."""
-        if not (yield from result_of(self._runs.save())):
+    def _save(self, run: Run) -> Work[None]:
+        """Store a job's runs. A restart that is not stored could be repeated without end."""
+        if not (yield from result_of(self._runs.save(run))):
             raise InputError("the scheduler cannot store restarts; see flux topo doctor")

@@ -69,7 +69,7 @@ def read(events: list[Json], owner: int) -> Life:
                     life.lost_hosts[lost[1]] = time
                 elif kind == "preempt" and not life.ended:
                     grace = _GRACE.search(note)
-                    warning = _GRACE.sub("", note)
+                    warning = _GRACE.sub("", note) or "preempted"
                     grace_ends = time + (int(grace[1]) + 1 if grace else 0)
             if context["severity"] == 0 and not life.ended:
                 life.ended, life.result, life.exception = time, _RESULTS.get(kind, FAILED), kind

@@ -17,7 +17,8 @@ from fluxsched_py.broker.tasks import Outcome, Tasks, Work
 from fluxsched_py.engine import Succession
 from rlite import idset
 
-KEY = "sched-topo.restarts"
+KEY = "sched-topo.restarts"  # a directory
+PARTS = 31  # a prime spreads Flux's ids over them
 
 
 class Run(NamedTuple):
@@ -36,44 +37,29 @@ class Run(NamedTuple):
         first, previous = (self.earlier[0], self.earlier[-1]) if self.earlier else (self.job, None)
         return RunRecord(first, len(self.earlier), previous)
 
-
-class OpenRuns:
-    """Keeps the runs in the KVS. The changes that gather during a commit share the next one."""
-
-    def __init__(self, handle: Any, service: Service, log: Any) -> None:
-        self.stored = Stored(handle, KEY, log)
-        self._service, self._tasks = service, Tasks(handle, service.handled)
-        self.by_id: dict[int, Run] = {}
-        self.latest: dict[int, int] = {}  # a job's last open run, by the id of any of its runs
-        self._texts: dict[int, str] = {}  # each run as JSON, so that a commit is quick
-        self._waiting: list[Outcome] = []  # for the next commit
-        try:
-            runs = [_decode(entry) for entry in self.stored.read_list("runs")]
-        except (ValueError, KeyError, TypeError, OverflowError) as error:
-            self.stored.lock(f"is damaged: {error!r}")
-            runs = []
-        for run in sorted(runs, key=lambda run: len(run.earlier)):
-            self.put(run)
-
     @property
-    def is_in_use(self) -> bool:
-        """Whether this instance has ever started a restartable job."""
-        return self.stored.text is not None or bool(self.by_id)
+    def part(self) -> int:
+        """A number below `PARTS` that all runs of one job share."""
+        return self.record.first % PARTS
 
-    def put(self, run: Run) -> None:
-        """Add a run or replace it, in memory."""
-        self.by_id[run.job], self._texts[run.job] = run, _encode(run)
-        self.latest.update(dict.fromkeys((*run.earlier, run.job), run.job))
 
-    def remove(self, run: Run) -> None:
-        """Forget a run, in memory."""
-        del self.by_id[run.job], self._texts[run.job]
-        for jobid in (*run.earlier, run.job):
-            if self.latest.get(jobid) == run.job:
-                del self.latest[jobid]
+class _Part:
+    """The runs under one key. The changes that gather during a commit share the next one."""
+
+    def __init__(self, handle: Any, key: str, service: Service, log: Any) -> None:
+        self.stored = Stored(handle, key, log)
+        self._service, self._tasks = service, Tasks(handle, service.handled)
+        self.texts: dict[int, str] = {}  # each run as JSON, so that a commit is quick
+        self._waiting: list[Outcome] = []  # for the next commit
+
+    def read(self) -> list[Run]:
+        try:
+            return [_decode(entry) for entry in self.stored.read_list("runs")]
+        except (ValueError, KeyError, TypeError, IndexError, OverflowError) as error:
+            self.stored.lock(f"is damaged: {error!r}")
+            return []
 
     def save(self) -> Outcome:
-        """Store the runs as they are now. The outcome is whether that has succeeded."""
         if not self._waiting:
             self._tasks.start(self._commit()).then(self._service.log_failure)
         self._waiting.append(Outcome())
@@ -82,13 +68,45 @@ class OpenRuns:
     def _commit(self) -> Work[None]:
         waiting, self._waiting, is_stored = self._waiting, [], True
         try:
-            yield from self.stored.commit(f'"runs":[{",".join(self._texts.values())}]')
+            yield from self.stored.commit(f'"runs":[{",".join(self.texts.values())}]')
         except OSError as error:
             self.stored.report(f"cannot be written: {error.strerror}")
             is_stored = False
         for outcome in waiting:
             outcome.settle(is_stored)
             yield None
+
+
+class OpenRuns:
+    """Keeps the runs in the KVS, in parts, since a commit costs by its size."""
+
+    def __init__(self, handle: Any, service: Service, log: Any) -> None:
+        self._parts = [_Part(handle, f"{KEY}.{n}", service, log) for n in range(PARTS)]
+        self.stored = [part.stored for part in self._parts]
+        self.by_id: dict[int, Run] = {}
+        self.latest: dict[int, int] = {}  # a job's last open run, by the id of any of its runs
+        runs = [run for part in self._parts for run in part.read()]
+        # Whether this instance has ever started a restartable job.
+        self.is_in_use = any(it.text is not None for it in self.stored)
+        for run in sorted(runs, key=lambda run: len(run.earlier)):
+            self.put(run)
+
+    def put(self, run: Run) -> None:
+        """Add a run or replace it, in memory."""
+        self.is_in_use = True
+        self.by_id[run.job], self._parts[run.part].texts[run.job] = run, _encode(run)
+        self.latest.update(dict.fromkeys((*run.earlier, run.job), run.job))
+
+    def remove(self, run: Run) -> None:
+        """Forget a run, in memory."""
+        del self.by_id[run.job], self._parts[run.part].texts[run.job]
+        for jobid in (*run.earlier, run.job):
+            if self.latest.get(jobid) == run.job:
+                del self.latest[jobid]
+
+    def save(self, run: Run) -> Outcome:
+        """Store the runs of one job as they are now. The outcome is whether that has succeeded."""
+        return self._parts[run.part].save()
 
 
 def _encode(run: Run) -> str:
@@ -104,7 +122,7 @@ def _encode(run: Run) -> str:
 def _decode(entry: dict[str, Any]) -> Run:
     run = Run(int(entry["job"]), tuple(map(int, entry["earlier"])))
     if kept := entry.get("keeps"):
-        place = (run.earlier[-1:] or (0,))[0], int(kept["place"]), float(kept["submitted"])
+        place = run.earlier[-1], int(kept["place"]), float(kept["submitted"])
         ranks = idset.decode(kept["survivors"]), idset.decode(kept["lost"])
         run = run._replace(succession=Succession(*place, *ranks))
     if "ending" in entry:
