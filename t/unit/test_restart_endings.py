@@ -51,7 +51,7 @@ CASES = {
     "a drain": ([exited(110, 1)], [DRAIN], "drained", True),
     "a drain long ago": ([exited(9000, 1)], [DRAIN], "failed", False),
     "a time limit": ([raised(200, "timeout"), exited(201, 1)], [LOST], "timeout", False),
-    "a late cancel": ([raised(100, "exec"), raised(101, "cancel", GUEST)], [LOST], "cancelled", False),
+    "a late cancel": ([raised(100, "exec"), raised(101, "cancel")], [LOST], "cancelled", False),
     "exit 0 at the warning": (
         [warned(100), raised(101, "preempt", GUEST), exited(101, 0)], [DRAIN], "preempted", False,
     ),

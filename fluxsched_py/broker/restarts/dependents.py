@@ -7,7 +7,6 @@ would fail an `afterok` for good, so our CLI plugin submits it as an `afterany` 
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -64,16 +63,20 @@ class Dependents:
         return 0
 
     def _in_doubt(self, dependencies: list[Any]) -> Iterator[tuple[str, int]]:
-        """Those dependencies that Flux may have taken for met too soon."""
+        """Those dependencies that Flux may have taken for met too soon.
+
+        For these schemes, Flux has checked that the value is a job of the same user.
+        """
         for entry in dependencies:
-            is_marked = entry.get(MARK) == "afterok"
-            scheme = "afterok" if is_marked else entry["scheme"]
-            is_plain_afterok = scheme == "afterok" and not is_marked
-            if is_marked or (self._runs.is_in_use and scheme in _IS_MET and not is_plain_afterok):
-                with contextlib.suppress(ValueError):  # Flux refuses it for these schemes
-                    target = int(JobID(entry["value"]))
-                    if scheme != "afterany" or target in self._runs.latest:
-                        yield scheme, target
+            scheme = entry["scheme"]
+            if scheme == "afterany":
+                target = int(JobID(entry["value"]))
+                if entry.get(MARK) == "afterok":
+                    yield "afterok", target
+                elif target in self._runs.latest:
+                    yield scheme, target
+            elif scheme in ("afternotok", "afterexcept") and self._runs.is_in_use:
+                yield scheme, int(JobID(entry["value"]))
 
     def forget(self, jobid: int) -> None:
         """Note that a job has left the scheduler."""

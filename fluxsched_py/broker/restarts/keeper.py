@@ -12,6 +12,7 @@ A module may be killed at any moment, so each step is stored before the next is 
 from __future__ import annotations
 
 import errno
+import json
 import math
 import time
 from collections.abc import Callable
@@ -172,7 +173,7 @@ class Restarts:
         self.dependents.settled(run.job)
 
     def _resources(self, jobid: int) -> Work[ResourceSet]:
-        return rset.decode(wire.decode((yield from self._jobs.read(jobid, "R")) or b"{}"))
+        return rset.decode(json.loads((yield from self._jobs.read(jobid, "R")) or b"{}"))
 
     def _ending_of(self, job: Job) -> Work[Ending]:
         """Say why a job ended. Its tasks may fail before Flux knows that their node is at fault."""
