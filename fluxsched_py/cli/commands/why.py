@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from fluxsched_py.cli.instance import runs
 from fluxsched_py.cli.instance.jobs import listed
 from fluxsched_py.cli.instance.live import Instance
 from fluxsched_py.cli.instance.reservations import with_window
@@ -58,6 +59,11 @@ def run(args: argparse.Namespace, out: Output) -> None:
         job = listed(instance, jobid)
         state = job["state"]
         reason = _outside_the_scheduler(instance, job, state)
+        ended = runs.records(instance, [jobid]).get(jobid) if state == "inactive" else None
+        if ended and ended.next:
+            reason = f"it has ended: {ended.detail}; it was restarted as {job_name(ended.next)}"
+        elif ended and ended.refusal:
+            reason = f"it has ended: {ended.detail}; it was not restarted: {ended.refusal}"
         answer = {} if reason else with_window(instance, instance.scheduler("why", {"id": jobid}))
     answer.pop("user", None)
     if not answer.pop("queued", False):
