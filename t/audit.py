@@ -14,8 +14,7 @@ from fluxsched_py.engine.pending.line import Line
 from fluxsched_py.engine.pending.need import need_of
 from fluxsched_py.engine.pending.queue import JobClass, JobState, LaneLines, Queue
 from fluxsched_py.engine.situation import Situation
-from fluxsched_py.engine.state.gauges import Gauges
-from fluxsched_py.engine.state.index import Index, Shard
+from fluxsched_py.engine.state.index import BlockTables, Index, Shard
 from fluxsched_py.engine.state.ledger import Ledger
 from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU
@@ -99,20 +98,22 @@ def _check_cluster(situation: Situation, loads: dict[int, Load]) -> None:
         types = {rank: node_type for node_type, ranks in typing.ranks.items() for rank in ranks}
         assert types == {rank: found for rank, found in enumerate(typing.of_rank) if found}
         assert RankSet.of(types) == cluster.ranks
-        gauges = {block: Gauges() for block in index.gauges}
+        tables = {block: BlockTables() for block in index.tables}
         for base, shards in index.families.items():
             members = RankSet.from_blocks((shard.block, shard.members) for shard in shards)
             assert members == RankSet.union(index.variants[base].values())
             for shard in shards:
                 assert shard.up == shard.members & up.in_block(shard.block)
-                _check_shard(index, shard, its_loads, gauges[shard.block])
-        assert all(gauges[block].values() == kept.values() for block, kept in index.gauges.items())
+                _check_shard(index, shard, its_loads, tables[shard.block])
+        for block, kept in index.tables.items():
+            kept.catch_up()
+            assert tables[block].gauges.values() == kept.gauges.values()
         assert index.families.keys() == index.variants.keys()
 
 
-def _check_shard(index: Index, shard: Shard, loads: dict[int, Load], gauges: Gauges) -> None:
+def _check_shard(index: Index, shard: Shard, loads: dict[int, Load], tables: BlockTables) -> None:
     assert index.blocks[shard.block][shard.node_type] is shard
-    fresh = Shard(shard.node_type, shard.block, gauges)
+    fresh = Shard(shard.node_type, shard.block, tables)
     for nodes, load in shard.by_load(shard.members):
         for rank in ranks_at(shard.block, nodes):
             assert load == loads.get(rank, IDLE), f"rank {rank}: the index and the ledger differ"

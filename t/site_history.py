@@ -7,9 +7,9 @@ from histories import History
 
 from fluxsched_py.engine import AdvanceReservation, Start, report
 from fluxsched_py.engine.model.advance import DAY
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.pending.terms import REGULAR
 from fluxsched_py.engine.serving import victims
-from fluxsched_py.engine.state.ledger import ranks_held
 from fluxsched_py.steps import finish
 
 POLICIES = ["easy", "easy", "conservative", "fcfs"]

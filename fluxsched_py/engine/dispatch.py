@@ -13,6 +13,7 @@ from fluxsched_py.engine.decisions import Decision, Deny, Start
 from fluxsched_py.engine.matching import hardware
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.request import Ask, Request
 from fluxsched_py.engine.pending.queue import JobClass, PendingJob
 from fluxsched_py.engine.pending.terms import REGULAR
@@ -21,7 +22,7 @@ from fluxsched_py.engine.serving.actions import Action, StartNow, TakeOver
 from fluxsched_py.engine.serving.annotations import Annotator
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.inventory import Inventory
-from fluxsched_py.engine.state.ledger import RunningJob, RunTerms, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob, RunTerms
 from fluxsched_py.steps import Steps
 from rlite.errors import InputError
 

@@ -120,7 +120,7 @@ class Events:
             situation.growth_resumes = situation.now + _QUIET
         kind = Kind.of_grant(job.holdings[0].grant) if job.holdings else None
         if kind:
-            situation.demand.add(kind, len(job.grants))
+            situation.demand.add(kind, len(job.ranks))
 
     def free(self, jobid: int, ranks: RankSet | None) -> Steps[None]:
         """Take back a job's resources on some ranks, or with None all that it still has."""

@@ -12,11 +12,11 @@ from site_history import SiteHistory
 
 from fluxsched_py.engine import Start
 from fluxsched_py.engine.model.load import SHARE
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.pending.terms import REGULAR
 from fluxsched_py.engine.quota.rules import Bar
 from fluxsched_py.engine.serving import attempts, rationing
-from fluxsched_py.engine.state.ledger import ranks_held
 from fluxsched_py.steps import finish
 from fluxsched_py.values import WHOLE_GPU
 from rlite import idset

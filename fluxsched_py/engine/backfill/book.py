@@ -36,13 +36,14 @@ from fluxsched_py.engine.calendar.calendar import Calendar, CalendarChange, Stay
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
+from fluxsched_py.engine.model.node_loads import Holding, ranks_held
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.queue import LaneLines, PendingJob
 from fluxsched_py.engine.pending.terms import Lane
 from fluxsched_py.engine.state.cluster import Change, Cluster
-from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, Ledger, RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import ExpectedEnd, Ledger, RunningJob
 from fluxsched_py.steps import Steps
 
 
@@ -281,7 +282,7 @@ class PromiseBook:
         old = self.by_job[job.id] if self.can_keep(job, now) else None
         if old and earliest and old.freed_early and old.after and not old.improvable:
             old.improvable = yield from self._forecast(job).helped_by(old.freed_early, old.after)
-            old.freed_early = {}
+            old.freed_early = []
         if old and not (earliest and old.improvable):
             return
         rivals = list(self.obstacles(job, now).earlier)
@@ -294,14 +295,14 @@ class PromiseBook:
         new.improvable = not earliest
         if old and _serves_as_well(old, new, now):
             old.after = new.after if new.start == old.start else old.after
-            old.improvable, old.freed_early, old.had_rivals = False, {}, new.had_rivals
+            old.improvable, old.freed_early, old.had_rivals = False, [], new.had_rivals
             return
         self._enter(new)
         if earliest:
             for other in self._after(job.order_key):
                 if other.overlaps_in_time(new.start, new.end) and (
                     other.claims_a_pool(new.pools.items())
-                    or other.collides_with(new.ranks, new.claims)
+                    or other.collides_with(new.ranks, new.claims.holdings)
                 ):
                     other.broken = True
 
@@ -318,7 +319,7 @@ class PromiseBook:
             self._keeper.keep_pools(promise)
             if old and old.kept and old.feasible == promise.feasible:
                 promise.kept, old.reach = old.kept, old.ranks
-                promise.reach |= RankSet.of(old.kept)
+                promise.reach |= old.kept.ranks
         self.drop(job)
         at = bisect.bisect_left(self._keys, job.order_key)
         self._keys.insert(at, job.order_key)
@@ -348,13 +349,11 @@ class PromiseBook:
         if self.in_order and ledger is self.ledger:
             for promise in self.in_order:
                 if promise in obstacles.keep_clear_of:
-                    marks.make_room(promise, job, ranks)
+                    marks.make_room(promise, job)
                 elif marks.is_in_the_way(job, ranks, promise):
                     promise.broken = True
                 if promise.kept:
-                    self._keeper.keep(
-                        promise, [rank for rank in job.grants if rank in promise.kept]
-                    )
+                    self._keeper.keep(promise, ranks & promise.kept.ranks)
             self._meter.spend(len(self.in_order))
         # Taking a GPU releases the cores that were held back for it.
         unguarded = self._with_guards(job.holdings)
@@ -396,7 +395,7 @@ class PromiseBook:
         if job.end < was and self.in_order:
             self._ends_early(job, was, job.holdings, bool(job.pools), now)
         elif job.end > was:
-            ranks = ranks_held(job.holdings)
+            ranks = job.ranks
             for promise in self.in_order:
                 waits_for_it = promise.after == was
                 if waits_for_it or marks.is_in_the_way(job, ranks, promise):
@@ -442,7 +441,7 @@ class PromiseBook:
 
 def _serves_as_well(old: Promise, new: Promise, now: float) -> bool:
     """Whether to keep a promise that is not broken, so that those around it are not disturbed."""
-    if (old.start, old.claims, old.pools) == (new.start, new.claims, new.pools):
+    if (old.start, old.pools) == (new.start, new.pools) and old.claims.is_like(new.claims):
         return True
     shape = old.feasible.request.shape
     counts_others = old.pools or shape.wants or shape.memory or shape.gpu_share

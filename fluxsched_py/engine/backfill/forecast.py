@@ -13,26 +13,30 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 
+from fluxsched_py.engine.backfill import marks
 from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.backfill.trial import Tally, Trial
 from fluxsched_py.engine.calendar.calendar import Calendar
 from fluxsched_py.engine.calendar.closures import Closures
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.model.load import IDLE, Load, add, combine
-from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.model.load import Load, add
+from fluxsched_py.engine.model.node_loads import Holding, NodeLoads
+from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.ranks import RankSet, locate
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.state.cluster import Cluster
-from fluxsched_py.engine.state.ledger import ExpectedEnd, Ledger, ranks_held
+from fluxsched_py.engine.state.ledger import ExpectedEnd, Ledger
 from fluxsched_py.steps import Steps
 
 _FEW_NODES = 64
 _MAX_FAILURES = 24
 _MAX_OPENINGS = 2048
+_MOST_PASSED = 256
 _NO_JOB = -1
 
 
@@ -58,6 +62,10 @@ class Forecast:
         self._closed = 0  # the nodes that the trial leaves out, as a bitset of `rlite`
         self._coming: deque[Promise] = deque()  # rivals that begin after the job would end
         self._failures = 0
+        # A job for whole nodes cares only for the end of the last job on each.
+        request = job.feasible.smallest
+        self._needs_idle_nodes = request.shape.exclusive and not request.pools
+        self._vacated: dict[int, list[Holding]] = {}  # by those jobs, until they have been removed
 
     def promise(self, rivals: Sequence[Promise], now: float) -> Steps[Promise]:
         """The first moment at which the job fits beside some other promises."""
@@ -94,39 +102,69 @@ class Forecast:
             yield from self._claim(promise, placement)
         return promise
 
-    def helped_by(self, freed: dict[int, Load], after: ExpectedEnd) -> Steps[bool]:
-        """Whether the early return of some loads might let the job start before an end."""
-        shape = self._trial.target.request.shape
-        counter, fewest = self._trial.target.counter(), self._job.feasible.fewest_on_a_node
-        by_count = not (shape.picky or self._cluster.config.cores_per_gpu)
-        for rank, grant in freed.items():
-            node = self._trial.node(rank)
-            if node is None:
-                continue
-            load, node_type = IDLE, node.node_type
-            for job in self._ledger.on_rank.get(rank, ()):
-                if job.end >= after:
-                    load = add(load, job.grants[rank])
-            before, room = add(load, grant), counter.on_node(node_type, load)
-            if by_count:
-                if room > counter.on_node(node_type, before):
-                    return True
-                continue
-            accepts, request = self._matcher.accepts, self._trial.target.request
-            for pieces in range(room, fewest - 1, -1):
-                if (yield from accepts(node_type, load, request, pieces)) and not (
-                    yield from accepts(node_type, before, request, pieces)
-                ):
-                    return True
+    def helped_by(self, freed: list[Holding], after: ExpectedEnd) -> Steps[bool]:
+        """Whether the early return of some holdings might let the job start before an end."""
+        given_back, staying = NodeLoads(), NodeLoads()
+        for holding in freed:
+            given_back.change(holding, add)
+        ranks, index = given_back.ranks, self._ledger.view.index
+        for job in self._ledger.jobs_on(ranks - index.idle_ranks()):
+            for block, nodes, grant in job.holdings if job.end >= after else ():
+                if both := nodes & ranks.in_block(block):
+                    staying.change(Holding(block, both, grant), add)
+            if self._meter.spend(4 + len(job.holdings)):
+                yield
+        sees_equipment = self._trial.target.request.shape.sees_equipment
+        for block, positions, grant in given_back.holdings:
+            for shard, nodes in self._trial.usable(block, positions):
+                for node_type, some in index.types_of(shard, nodes, sees_equipment):
+                    for _, load in staying.split(block, some):
+                        if (yield from self._gains(node_type, add(load, grant), load)):
+                            return True
+        return False
+
+    def _gains(self, node_type: NodeType, before: Load, load: Load) -> Steps[bool]:
+        """Whether a node has room for more of the job under one load than under another."""
+        request, counter = self._trial.target.request, self._trial.target.counter()
+        room, accepts = counter.on_node(node_type, load), self._matcher.accepts
+        if not (request.shape.picky or self._cluster.config.cores_per_gpu):
+            return room > counter.on_node(node_type, before)
+        for pieces in range(room, self._job.feasible.fewest_on_a_node - 1, -1):
+            if (yield from accepts(node_type, load, request, pieces)) and not (
+                yield from accepts(node_type, before, request, pieces)
+            ):
+                return True
         return False
 
     def _moments(self, rivals: Sequence[Promise]) -> Iterable[ExpectedEnd]:
         ledger, ranks = self._ledger, self._job.feasible.eligible_ranks
-        ends = ledger.timeline
+        ends: Iterable[ExpectedEnd] = ledger.timeline
         if not self._trial.target.request.pools and len(ranks) <= _FEW_NODES:
-            ends = sorted({job.end for rank in ranks for job in ledger.on_rank.get(rank, ())})
+            ends = sorted([job.end for job in ledger.jobs_on(ranks)])
+        if self._needs_idle_nodes:
+            ends = self._last_on_a_node(ends)
         theirs = sorted(ExpectedEnd(r.end, r.job.id) for r in rivals if r.end < math.inf)
         return heapq.merge(ends, theirs) if theirs else ends
+
+    def _last_on_a_node(self, ends: Iterable[ExpectedEnd]) -> Iterator[ExpectedEnd]:
+        """Only the ends that leave a node idle, and some others so that the work can pause."""
+        ledger, gone, passed = self._ledger, Counter[int](), _MOST_PASSED
+        for end in ends:
+            job, vacated = ledger.jobs[end.job], []
+            for holding in job.holdings:
+                if holding.grant.exclusive:
+                    vacated.append(holding)
+                    continue
+                on_rank = ledger.on_rank
+                for rank in holding.ranks:
+                    gone[rank] = so_far = gone.get(rank, 0) + 1
+                    if so_far == len(on_rank[rank]):
+                        vacated.append(Holding(holding.block, 1 << locate(rank)[1], holding.grant))
+                    passed += 1
+            if vacated or passed >= _MOST_PASSED:
+                self._meter.spend(passed)
+                self._vacated[end.job], passed = vacated, 0
+                yield end
 
     def _with_openings(
         self, moments: Iterable[ExpectedEnd], closures: Closures, now: float
@@ -160,7 +198,9 @@ class Forecast:
                 rival = self._coming.popleft()
                 if rival.overlaps_in_time(time, end):
                     yield from trial.keep_clear_of(rival)
-        if moment.job in self._ledger.jobs:
+        if moment.job in self._vacated:
+            yield from trial.vacate(self._vacated.pop(moment.job))
+        elif moment.job in self._ledger.jobs:
             yield from trial.remove(self._ledger.jobs[moment.job])
         if self._meter.spend(2 + len(trial.beside) // 8):
             yield
@@ -182,18 +222,15 @@ class Forecast:
         return placement
 
     def _claim(self, promise: Promise, placement: Placement) -> Steps[None]:
-        for part in placement.parts:
-            grant, ranks = part.allocation.grant, part.ranks
-            promise.claims.update(dict.fromkeys(ranks, grant))
-            if grant.extras:
-                keys = dict(grant.extras).keys()
-                for rank in ranks:
-                    node = self._trial.node(rank)
-                    assert node
-                    others = frozenset((key, n) for key, n in node.seen.extras if key in keys)
-                    promise.claims[rank] = grant._replace(extras=combine(others, grant.extras))
-            if self._meter.spend(2 + len(ranks) * (1 + len(grant.extras))):
+        for block, positions, grant in placement.holdings:
+            if not grant.extras:
+                promise.claims.put(block, positions, grant)
+            for shard, nodes in self._trial.usable(block, positions) if grant.extras else ():
+                for same, seen in self._trial.seen(shard, nodes):
+                    promise.claims.put(block, same, marks.with_shared_amounts(grant, seen))
+                    self._meter.spend(4)
+            if self._meter.spend(4):
                 yield
-        promise.ranks = promise.reach = ranks_held(placement.holdings)
+        promise.ranks = promise.reach = promise.claims.ranks
         for kind, amount in placement.pools:
             promise.pools[kind] = self._trial.pool_in_use(kind) + amount

@@ -37,28 +37,26 @@ class Keeper:
             eligible = promise.feasible.eligible_ranks
             if promise.has_no_date:
                 self.keep_pools(promise)
-                again = [rank for rank in ranks - unwanted if rank in promise.kept]
-                self.keep(promise, [*(unwanted & eligible), *again])
+                self.keep(
+                    promise, (unwanted & eligible) | ((ranks - unwanted) & promise.kept.ranks)
+                )
             unwanted -= eligible
 
-    def keep(self, promise: Promise, ranks: list[int]) -> None:
+    def keep(self, promise: Promise, ranks: RankSet) -> None:
         """Work out anew what a promise keeps on some nodes."""
-        kept: dict[tuple[NodeType, Load], Load] = {}  # a wide job leaves many nodes alike
-        for rank in ranks:
-            node, node_type = (
-                self._ledger().view.index.find(rank),
-                self._cluster.usable.of_rank[rank],
-            )
-            if node and node_type:
-                if (node_type, node.load) not in kept:
-                    kept[node_type, node.load] = _kept_on(node_type, node.load, promise.feasible)
-                promise.kept[rank] = kept[node_type, node.load]
-        if kept:
-            changed = RankSet.of(ranks)
-            promise.reach |= changed
+        index, sees_equipment = (
+            self._ledger().view.index,
+            promise.feasible.smallest.shape.sees_equipment,
+        )
+        for shard, nodes in index.parts_of(ranks):
+            for node_type, some in index.types_of(shard, nodes, sees_equipment):
+                for same, load in shard.by_load(some):
+                    promise.kept.put(shard.block, same, _kept_on(node_type, load, promise.feasible))
+                    self._meter.spend(20)
+        if ranks:
+            promise.reach |= ranks
             for tier in self._tiers.each:
-                tier.widen(promise, changed)
-            self._meter.spend(len(ranks) + 20 * len(kept))
+                tier.widen(promise, ranks)
 
     def keep_pools(self, promise: Promise) -> None:
         """Have a promise keep as much of each pool as its job needs, beyond what is in use."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.promise import Promise
-from fluxsched_py.engine.model.load import IDLE, add, combine
+from fluxsched_py.engine.model.load import Load, combine
+from fluxsched_py.engine.model.node_loads import Holding
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, RunningJob
+from fluxsched_py.engine.state.ledger import ExpectedEnd, RunningJob
 
-_MAX_FREED_EARLY = 64  # nodes; past this, a new forecast is quicker than a look at each
+_MAX_FREED_EARLY = 64  # holdings; past this, a new forecast is quicker than a look at each
 
 
 class EarlyEnd(NamedTuple):
@@ -39,10 +40,10 @@ def after_early_end(promise: Promise, early: EarlyEnd, now: float) -> None:
     elif was > after:
         # Its claims count what the job would have held of a pool or a shared resource.
         counted = ranks.overlaps(promise.ranks) and any(h.grant.extras for h in holdings)
-        too_many = len(promise.freed_early) + len(ranks) > _MAX_FREED_EARLY
+        too_many = len(promise.freed_early) + len(holdings) > _MAX_FREED_EARLY
         promise.improvable = same_pool or counted or too_many
         if not promise.improvable:
-            _note_freed_early(promise, holdings)
+            promise.freed_early += holdings
 
 
 def is_in_the_way(job: RunningJob, ranks: RankSet, promise: Promise) -> bool:
@@ -51,24 +52,21 @@ def is_in_the_way(job: RunningJob, ranks: RankSet, promise: Promise) -> bool:
         return False
     if promise.after and job.end < promise.after:  # behind jobs that have no limit
         return False
-    return promise.claims_a_pool(job.pools) or promise.collides_with(ranks, job.grants)
+    return promise.claims_a_pool(job.pools) or promise.collides_with(ranks, job.holdings)
 
 
-def make_room(promise: Promise, job: RunningJob, ranks: RankSet) -> None:
+def make_room(promise: Promise, job: RunningJob) -> None:
     """Count a job that starts now and will still run when the promise begins."""
     for kind, amount in job.pools:
         if kind in promise.pools:
             promise.pools[kind] += amount
-    if any([holding.grant.extras for holding in job.holdings]):
-        for rank in promise.ranks & ranks:
-            claim = promise.claims[rank]
-            keys = dict(claim.extras).keys()
-            shared = frozenset((key, n) for key, n in job.grants[rank].extras if key in keys)
-            promise.claims[rank] = claim._replace(extras=combine(claim.extras, shared))
+    for block, nodes, grant in job.holdings:
+        if grant.extras and (both := nodes & promise.ranks.in_block(block)):
+            promise.claims.change(Holding(block, both, grant), with_shared_amounts)
 
 
-def _note_freed_early(promise: Promise, holdings: list[Holding]) -> None:
-    freed = promise.freed_early
-    for holding in holdings:
-        for rank in holding.ranks:
-            freed[rank] = add(freed.get(rank, IDLE), holding.grant)
+def with_shared_amounts(claim: Load, other: Load) -> Load:
+    """A claim, with what another load has of the amounts that the claim draws on."""
+    keys = dict(claim.extras).keys()
+    shared = frozenset((key, n) for key, n in other.extras if key in keys)
+    return claim._replace(extras=combine(claim.extras, shared))

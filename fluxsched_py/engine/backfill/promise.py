@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import Load, collide, peak
+from fluxsched_py.engine.model.node_loads import Holding, NodeLoads
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.state.ledger import ExpectedEnd
@@ -26,16 +27,16 @@ class Promise:
         # From when on later jobs must keep clear of its claims. A restarted job's are its at once.
         self.claimed_from = math.inf
         # By rank: its own cores and GPUs, and all that is then in use of its other resources.
-        self.claims: dict[int, Load] = {}
+        self.claims = NodeLoads()
         self.pools: dict[str, int] = {}  # likewise all that is then in use
         self.ranks: RankSet = NO_RANKS  # of the claims
-        self.kept: dict[int, Load] = {}  # further claims, while it has no date (see `keeping`)
+        self.kept = NodeLoads()  # further claims, while it has no date (see `keeping`)
         self.reach: RankSet = NO_RANKS  # the ranks of both kinds of claim
         self.had_rivals = False  # it was planned around other promises
         self.waits_for_calendar = False  # its job waits for a reservation, and blocks nobody
         self.broken = False  # its claims may not be free in time
         self.improvable = False  # it can be kept, but an earlier start may be possible
-        self.freed_early: dict[int, Load] = {}  # by rank; whether that helps is yet to be seen
+        self.freed_early: list[Holding] = []  # whether that helps is yet to be seen
 
     @property
     def end(self) -> float:
@@ -63,11 +64,19 @@ class Promise:
         """Whether the promise claims some of any of these pools."""
         return bool(self.pools) and any([kind in self.pools for kind, _ in pools])
 
-    def collides_with(self, ranks: RankSet, loads: dict[int, Load]) -> bool:
-        """Whether loads on some ranks draw on anything that is claimed."""
+    def collides_with(self, ranks: RankSet, holdings: Iterable[Holding]) -> bool:
+        """Whether some holdings, which have these ranks, draw on anything that is claimed."""
         return self.ranks.overlaps(ranks) and any(
-            collide(self.claims[rank], loads[rank]) for rank in self.ranks & ranks
+            collide(claim, grant)
+            for block, nodes, grant in holdings
+            if (both := nodes & self.ranks.in_block(block))
+            for _, claim in self.claims.split(block, both)
         )
+
+    @property
+    def layers(self) -> tuple[NodeLoads, ...]:
+        """Both kinds of its claims."""
+        return (self.claims, self.kept) if self.kept else (self.claims,)
 
 
 def load_with_claims(load: Load, rank: int, promises: Iterable[Promise]) -> Load:

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from fluxsched_py.engine.backfill.promise import Promise, load_with_claims, pool_in_use
 from fluxsched_py.engine.backfill.takeovers import Takeover, Takeovers
-from fluxsched_py.engine.model.load import Load
+from fluxsched_py.engine.model.load import IDLE, Load, peak
+from fluxsched_py.engine.model.node_loads import under_all
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.index import Node
 from fluxsched_py.engine.state.ledger import Ledger
-from fluxsched_py.engine.state.view import View
+from fluxsched_py.engine.state.view import Shown, View
 from fluxsched_py.steps import Steps
 
 _MAX_VIEWS = 8
@@ -43,7 +44,7 @@ class Tier:
         if len(self._views) > _MAX_VIEWS:
             del self._views[next(iter(self._views))]
         if kept.outdated:
-            yield from kept.view.overlay(self._loads(kept.outdated, promises), self._meter)
+            yield from self._bring_up_to_date(kept, promises)
             kept.outdated = NO_RANKS
         return kept.view
 
@@ -57,6 +58,22 @@ class Tier:
         finally:
             self.takeovers.ignored = None
             self.outdate(takeover.ranks)
+
+    def _bring_up_to_date(self, kept: _ClaimedView, promises: tuple[Promise, ...]) -> Steps[None]:
+        ranks, layers = kept.outdated, [layer for it in promises for layer in it.layers]
+        if self.takeovers.by_job:
+            held = ranks & self.takeovers.ranks
+            yield from kept.view.overlay(self._loads(held, promises), self._meter)
+            ranks -= held
+        shown: Shown = {}
+        for shard, nodes in self.ledger.view.index.parts_of(ranks):
+            for claimed, claim in under_all(layers, shard.block, [(nodes, IDLE)]):
+                for same, load in [(claimed, IDLE)] if claim.exclusive else shard.by_load(claimed):
+                    key = (shard, peak(load, claim))
+                    shown[key] = shown.get(key, 0) | same
+                    if self._meter.spend(3 + len(layers) // 4):
+                        yield
+        yield from kept.view.show(shown, self._meter)
 
     def _loads(self, ranks: RankSet, promises: tuple[Promise, ...]) -> Iterator[tuple[Node, Load]]:
         index, held = self.ledger.view.index, self.takeovers.on_rank

@@ -9,21 +9,25 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
 
-from fluxsched_py.engine.backfill.promise import Promise, load_with_claims, pool_in_use
+from fluxsched_py.engine.backfill.promise import Promise, pool_in_use
 from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.matching.network.tally import NetworkTally
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
-from fluxsched_py.engine.model.load import add, subtract
+from fluxsched_py.engine.model.load import IDLE, Load, add, peak, subtract
+from fluxsched_py.engine.model.node_loads import BlockLoads, Group, Holding, NodeLoads, under_all
 from fluxsched_py.engine.model.node_type import NodeType
-from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
+from fluxsched_py.engine.model.ranks import NO_RANKS, Positions, RankSet, ranks_at
+from fluxsched_py.engine.model.request import PoolAmounts
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.cluster import Cluster
-from fluxsched_py.engine.state.index import Node
+from fluxsched_py.engine.state.index import Shard
 from fluxsched_py.engine.state.ledger import Ledger, RunningJob
-from fluxsched_py.engine.state.view import View
+from fluxsched_py.engine.state.view import Shown, View
 from fluxsched_py.steps import Steps
 from rlite import idset
 
@@ -38,16 +42,12 @@ class Tally(enum.Enum):
     GIVEN_UP = enum.auto()  # there may always be room
 
 
-class TrialNode:
+class TrialNode(NamedTuple):
     """A node as a trial has come to see it."""
 
-    __slots__ = ("claimants", "load", "node", "node_type", "seen")
-
-    def __init__(self, node: Node, node_type: NodeType) -> None:
-        self.node, self.node_type = node, node_type
-        self.load = node.load  # of the jobs that are there
-        self.claimants: list[Promise] = []  # that the job would run beside
-        self.seen = node.load  # with their claims on top
+    node_type: NodeType
+    load: Load  # of the jobs that are there
+    seen: Load  # with the claims on top that the job would run beside
 
 
 class Trial:
@@ -60,8 +60,10 @@ class Trial:
         self._eligible, self._counter = target.ranks, target.counter()
         self._cluster, self._matcher, self._meter = cluster, matcher, meter
         self._view = View(ledger.view.index)
-        self.nodes: dict[int, TrialNode | None] = {}  # by rank; None if the job cannot use it
-        self._unshown: dict[int, TrialNode] = {}  # changed since the view was last used
+        self._index = ledger.view.index
+        self._loads: dict[Shard, BlockLoads] = {}  # of the nodes on which jobs have come or gone
+        self._unshown: dict[Shard, Positions] = {}  # changed since the view was last used
+        self._layers: list[NodeLoads] = []  # the claims of `beside`
         self._pools = dict(ledger.pools_in_use)
         self.beside: list[Promise] = []  # whose claims the job keeps clear of
         self.tally = Tally.BY_COUNT
@@ -98,65 +100,120 @@ class Trial:
 
     def node(self, rank: int) -> TrialNode | None:
         """A node as the trial sees it, unless the job cannot use it."""
-        if rank not in self.nodes:
-            node = self._view.index.find(rank) if rank in self._eligible else None
-            node_type = node and node.up and self._cluster.usable.of_rank[rank]
-            self.nodes[rank] = TrialNode(node, node_type) if node and node_type else None
-        return self.nodes[rank]
+        node = self._index.find(rank) if rank in self._eligible else None
+        node_type = node and node.up and self._cluster.usable.of_rank[rank]
+        if not (node and node_type):
+            return None
+        [(_, load)] = groups = self._by_load(node.shard, 1 << node.position)
+        return TrialNode(node_type, load, under_all(self._layers, node.shard.block, groups)[0][1])
+
+    @property
+    def changed(self) -> RankSet:
+        """The nodes on which jobs have come or gone, or that are claimed."""
+        moved = RankSet.from_blocks(
+            [(it.block, loads.members) for it, loads in self._loads.items()]
+        )
+        return RankSet.union([moved, *[layer.ranks for layer in self._layers]])
+
+    def usable(self, block: int, nodes: Positions) -> list[tuple[Shard, Positions]]:
+        """Those of some nodes that the job can use, by shard."""
+        nodes &= self._eligible.blocks.get(block, 0)
+        return [(it, some) for it in self._index.shards_in(block) if (some := nodes & it.up)]
+
+    def _by_load(self, shard: Shard, nodes: Positions) -> list[Group]:
+        loads = self._loads.get(shard)
+        moved = nodes & loads.members if loads else 0
+        if not (loads and moved):
+            return shard.by_load(nodes)
+        return loads.by_load(moved) + shard.by_load(nodes ^ moved)
+
+    def seen(self, shard: Shard, nodes: Positions) -> list[Group]:
+        """Some usable nodes, by their loads with the claims on top."""
+        return under_all(self._layers, shard.block, self._by_load(shard, nodes))
 
     def remove(self, job: RunningJob) -> Steps[None]:
         """Take a running job away."""
-        return self._move(job, -1)
+        return self._move(job.holdings, subtract, job.pools, -1)
 
     def restore(self, job: RunningJob) -> Steps[None]:
         """Put a job back, or add one that is yet to start."""
-        return self._move(job, 1)
+        return self._move(job.holdings, add, job.pools, 1)
 
-    def _move(self, job: RunningJob, sign: int) -> Steps[None]:
-        for kind, amount in job.pools:
+    def vacate(self, holdings: list[Holding]) -> Steps[None]:
+        """Take all jobs off the nodes of some holdings. What they have of pools stays taken."""
+        return self._move(holdings, lambda *_: IDLE, (), 0)
+
+    def _move(
+        self,
+        holdings: list[Holding],
+        how: Callable[[Load, Load], Load],
+        pools: PoolAmounts,
+        sign: int,
+    ) -> Steps[None]:
+        for kind, amount in pools:
             self._pools[kind] = self._pools.get(kind, 0) + sign * amount
-        change = add if sign > 0 else subtract
-        for rank, grant in job.grants.items():
-            node = self.node(rank)
-            if node:
-                node.load = change(node.load, grant)
-                yield from self._update(rank, node)
-            elif self._meter.spend(1):
+        for block, positions, grant in holdings:
+            for shard, nodes in self.usable(block, positions):
+                loads = self._loads.get(shard) or self._loads.setdefault(shard, BlockLoads())
+                for same, old in self._by_load(shard, nodes):
+                    new = how(old, grant)
+                    loads.put(same, new)
+                    for some, claim in under_all(self._layers, block, [(same, IDLE)]):
+                        pair = (peak(old, claim), peak(new, claim)) if self._layers else (old, new)
+                        yield from self._update(shard, some, *pair)
+            if self._meter.spend(1):
                 yield
 
     def keep_clear_of(self, promise: Promise, keeps_clear: bool = True) -> Steps[None]:
         """Have the job leave a promise's claims alone, or no longer."""
-        change = list.append if keeps_clear else list.remove
-        change(self.beside, promise)
-        for rank in {**promise.claims, **promise.kept}:
-            node = self.node(rank)
-            if node:
-                change(node.claimants, promise)
-                yield from self._update(rank, node)
+        if not keeps_clear:
+            self.beside.remove(promise)
+        others = [layer for it in self.beside for layer in it.layers]
+        for block, positions in promise.reach.blocks.items():
+            for shard, nodes in self.usable(block, positions):
+                for group in under_all(others, block, self._by_load(shard, nodes)):
+                    for same, claimed in under_all(promise.layers, block, [group]):
+                        pair = (group[1], claimed) if keeps_clear else (claimed, group[1])
+                        yield from self._update(shard, same, *pair)
+                self._meter.spend(len(others) // 4)
+        if keeps_clear:
+            self.beside.append(promise)
+        self._layers = [*others, *promise.layers] if keeps_clear else others
 
-    def _update(self, rank: int, node: TrialNode) -> Steps[None]:
-        old, new = node.seen, load_with_claims(node.load, rank, node.claimants)
-        if self._meter.spend(5):
+    def _update(self, shard: Shard, nodes: Positions, old: Load, new: Load) -> Steps[None]:
+        """Follow a change in what the job sees of some like nodes."""
+        if self._meter.spend(6 + len(self._layers) // 4):
             yield
         if new == old:
             return
-        node.seen, self._unshown[rank] = new, node
-        if self.target.ranks is not self._eligible and rank not in self.target.ranks:
-            return
-        node_type, counter = node.node_type, self._counter
-        before, after = counter.on_node(node_type, old), counter.on_node(node_type, new)
-        self._network.add(rank, after - before)
-        if self.tally is Tally.EXACT:
-            if max(before, after) < self._fewest:
-                return
-            before = yield from self._matcher.exact_room(node_type, old, self.target, self._fewest)
-            after = yield from self._matcher.exact_room(node_type, new, self.target, self._fewest)
-            self._exact_rooms += 1
+        self._unshown[shard] = self._unshown.get(shard, 0) | nodes
+        if self.target.ranks is not self._eligible:
+            nodes &= self.target.ranks.in_block(shard.block)
+        base, counter = shard.node_type, self._counter
+        before, after = counter.on_node(base, old), counter.on_node(base, new)
+        if before != after and self._network.counts:
+            for rank in ranks_at(shard.block, nodes):
+                self._network.add(rank, after - before)
+            self._meter.spend(idset.count(nodes))
+        if self.tally is not Tally.EXACT:
+            if before != after:
+                self._count(idset.count(nodes), before, after)
+        elif max(before, after) >= self._fewest:
+            exact_room, target = self._matcher.exact_room, self.target
+            for kind, some in self._index.types_of(
+                shard, nodes, target.request.shape.sees_equipment
+            ):
+                before = yield from exact_room(kind, old, target, self._fewest)
+                after = yield from exact_room(kind, new, target, self._fewest)
+                self._count(idset.count(some), before, after)
+                self._exact_rooms += 1
             if self._exact_rooms > _MAX_EXACT_ROOMS:
                 self.tally = Tally.GIVEN_UP
-        self._rooms[before] -= 1
-        self._rooms[after] += 1
-        self._room += after - before
+
+    def _count(self, nodes: int, before: int, after: int) -> None:
+        self._rooms[before] -= nodes
+        self._rooms[after] += nodes
+        self._room += nodes * (after - before)
 
     def pool_in_use(self, kind: str) -> int:
         """How much of a pool the job finds taken or claimed."""
@@ -192,7 +249,7 @@ class Trial:
         is_plain = request.nodes and request.shape.exclusive and not self.target.succession
         if spare <= 0 or cluster.fabric or not is_plain:
             return NO_RANKS
-        for block, nodes in (self._view.index.idle_ranks() & self.target.ranks).blocks.items():
+        for block, nodes in (self._index.idle_ranks() & self.target.ranks).blocks.items():
             if spare:
                 parts.append((block, cluster.repairs.riskiest(block, nodes, spare)))
                 spare -= idset.count(parts[-1][1])
@@ -214,10 +271,12 @@ class Trial:
         return (yield from self._matcher.place(self._view, target._replace(request=request)))
 
     def _show(self) -> Steps[None]:
-        counter = self._counter
-        loads = (
-            (it.node, it.seen if counter.on_node(it.node_type, it.seen) else None)
-            for it in self._unshown.values()
-        )
-        yield from self._view.overlay(loads, self._meter)
+        shown: Shown = {}
+        for shard, nodes in self._unshown.items():
+            for same, load in self.seen(shard, nodes):
+                key = (shard, load if self._counter.on_node(shard.node_type, load) else None)
+                shown[key] = shown.get(key, 0) | same
+                if self._meter.spend(4):
+                    yield
         self._unshown = {}
+        yield from self._view.show(shown, self._meter)

@@ -54,7 +54,7 @@ def in_domains(view: View, ranks: RankSet, cores: int, mib: int, meter: WorkMete
     room, loads = 0, 0
     for shard in itertools.chain(*view.families.values()):
         for nodes, load in shard.by_load(view.usable(shard, ranks)):
-            free, loads = shard.alike[load][1], loads + 1
+            free, loads = shard.free(load), loads + 1
             if loads > _MAX_LOADS:
                 return math.inf
             for its_cores, its_mib in zip(free.counts[FIRST_DOMAIN:], free.memory):
@@ -135,13 +135,15 @@ class PieceCounter:
         """The nodes with room for `pieces`, which must be no more than an idle node holds."""
         if not pieces:
             return 0
+        if self._exclusive:
+            return nodes & shard.idle
         rows = shard.at_least
         nodes &= rows[FREE_CORES][pieces * self._cores] & rows[FREE_GPUS][pieces * self._gpus]
         if self._memory:
             nodes &= shard.gauges.memory.at_least(pieces * self._memory)
         if self._share:
             nodes &= shard.with_share(self._share) & shard.gauges.gpu.at_least(pieces * self._gpu)
-        return nodes & shard.idle if self._exclusive else nodes
+        return nodes
 
 
 class SizedCounter(PieceCounter):

@@ -69,7 +69,7 @@ class Matcher:
         return Placement(parts, pools, exact, spread, min(spread, target.ideal_spread or spread))
 
     def _part(self, pick: Pick, positions: Positions) -> Steps[Part]:
-        _, free = pick.shard.alike[pick.load]
+        free = pick.shard.free(pick.load)
         allocation = yield from self.cache.allocation(pick.placer, pick.load, free, pick.offer)
         return Part(pick.shard.block, positions, allocation, pick.offer.tie)
 

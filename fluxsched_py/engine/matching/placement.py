@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.cost import REACH
+from fluxsched_py.engine.model.node_loads import Holding
 from fluxsched_py.engine.model.ranks import Positions, ranks_at
 from fluxsched_py.engine.model.request import PoolAmounts
 from fluxsched_py.engine.node.rating import Tie
 from fluxsched_py.engine.state.fabric import Spread
-from fluxsched_py.engine.state.ledger import Holding
 from rlite.idset import count
 
 

@@ -20,6 +20,7 @@ from rlite.idset import count
 CORES, GPUS, MIB, WHOLE_NODE = "core", "gpu", "memory", "node"
 LARGEST_SHARE, NUMA_CORES, NUMA_MIB = "gpu share", "cores of a domain", "memory of a domain"
 
+BUILT_IN = frozenset((CORES, GPUS, MIB, WHOLE_NODE, LARGEST_SHARE, NUMA_CORES, NUMA_MIB))
 _MAX_STEPS = 16
 
 

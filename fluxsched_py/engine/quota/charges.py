@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import IDLE, SHARE
+from fluxsched_py.engine.model.node_loads import Holding
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.quota.accounts import Budget, Charge
 from fluxsched_py.engine.state.cluster import Cluster
-from fluxsched_py.engine.state.ledger import Holding
 from fluxsched_py.options import matches
 from fluxsched_py.values import WHOLE_GPU
 from rlite import idset

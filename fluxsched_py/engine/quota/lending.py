@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fluxsched_py.engine.backfill import marks
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.calendar.calendar import Calendar, Stay
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.queue import JobClass
 from fluxsched_py.engine.quota.accounts import Group
@@ -15,7 +16,7 @@ from fluxsched_py.engine.quota.gate import Gate
 from fluxsched_py.engine.quota.usage import Usage
 from fluxsched_py.engine.running.evictions import Evictions
 from fluxsched_py.engine.running.occupancy import Occupancy
-from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.steps import Steps
 
 _MAX_RIVALS = 16  # groups, and classes of each

@@ -11,11 +11,12 @@ from fluxsched_py.engine.calendar.calendar import Stay
 from fluxsched_py.engine.decisions import Preempt
 from fluxsched_py.engine.matching.target import Target
 from fluxsched_py.engine.model.advance import AdvanceReservation
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Request, Shape
 from fluxsched_py.engine.report.answers import Overlap
 from fluxsched_py.engine.situation import Situation
-from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.steps import Steps
 from rlite import idset
 from rlite.count import Count

@@ -13,6 +13,7 @@ from fluxsched_py.engine.model import cost, words
 from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.load import Load, peak
 from fluxsched_py.engine.model.member import Member
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import bits_at
 from fluxsched_py.engine.model.request import Ask, Shape
 from fluxsched_py.engine.pending.queue import MAX_JOB_ID, JobClass, PendingJob
@@ -22,7 +23,6 @@ from fluxsched_py.engine.report import record, shortfall, waiting
 from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.report.quotas import quota_refusal
 from fluxsched_py.engine.situation import Situation
-from fluxsched_py.engine.state.ledger import ranks_held
 from fluxsched_py.steps import Steps
 from fluxsched_py.values import Json
 from rlite import hostlist, idset

@@ -93,7 +93,7 @@ def states_in(
         for members, audience in rater.audiences(block):
             for up, some in ((True, alike & shard.up), (False, alike & ~shard.up)):
                 for same, load in shard.by_load(some & members):
-                    free = shard.alike[load][1] if up else usable.nothing
+                    free = shard.free(load) if up else usable.nothing
                     unusable = rater.unusable(usable.base, free, audience)
                     whole = _held_whole(situation, installed, load, block, same)
                     for these, is_whole in ((whole, True), (same & ~whole, False)):

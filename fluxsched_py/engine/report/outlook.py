@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.promise import Promise
@@ -37,7 +37,7 @@ class Outlook(NamedTuple):
     """What the promised starts will bring about. Both fields go by job id."""
 
     ends: dict[int, float]  # of the running jobs that a promised start will end
-    loads: dict[int, dict[int, Load]]  # of each promise that has a time, by rank
+    loads: dict[int, Mapping[int, Load]]  # of each promise that has a time, by rank
 
 
 class _Booking(NamedTuple):
@@ -45,7 +45,7 @@ class _Booking(NamedTuple):
 
     start: float
     end: float
-    loads: dict[int, Load]
+    loads: Mapping[int, Load]
     pools: PoolAmounts
 
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import bisect
 import math
+from collections.abc import Mapping
 
 from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.model.load import SHARE, Load
+from fluxsched_py.engine.model.node_loads import Holding
 from fluxsched_py.engine.model.ranks import runs_at
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.report.answers import JobPart, PlannedRun, PlannedStart
 from fluxsched_py.engine.report.outlook import foresee
 from fluxsched_py.engine.situation import Situation
-from fluxsched_py.engine.state.ledger import ExpectedEnd, Holding, RunningJob
+from fluxsched_py.engine.state.ledger import ExpectedEnd, RunningJob
 from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU, Json
 from rlite import idset
@@ -110,7 +112,7 @@ def _promise(job: PendingJob, start: float | None, parts: list[JobPart]) -> Plan
     }
 
 
-def _claimed(situation: Situation, claims: dict[int, Load]) -> Steps[list[JobPart]]:
+def _claimed(situation: Situation, claims: Mapping[int, Load]) -> Steps[list[JobPart]]:
     alike: dict[tuple[int, int], list[int]] = {}
     for rank, claim in claims.items():
         # Its shares and other amounts include those of other jobs, so they are left out.

@@ -24,6 +24,7 @@ from fluxsched_py.engine.model.load import (
     Load,
     extras_of,
 )
+from fluxsched_py.engine.model.node_loads import Holding
 from fluxsched_py.engine.model.node_type import Item, NodeType
 from fluxsched_py.engine.model.ranks import RankSet, runs_at
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
@@ -31,7 +32,7 @@ from fluxsched_py.engine.report import shell, shortfall
 from fluxsched_py.engine.report.network import place_in_network
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.inventory import InstanceInheritance
-from fluxsched_py.engine.state.ledger import Holding, RunningJob, RunTerms
+from fluxsched_py.engine.state.ledger import RunningJob, RunTerms
 from fluxsched_py.steps import Steps
 from fluxsched_py.topology import codec
 from rlite import hostlist, idset, rset

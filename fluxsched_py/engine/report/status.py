@@ -48,7 +48,7 @@ def _unusable_gpus(situation: Situation, shard: Shard, nodes: Positions) -> Step
     rater, found = situation.matcher.cache.rater(), 0.0
     for members, audience in rater.audiences(shard.block):
         for same, load in shard.by_load(nodes & members & shard.gauges.gpu.at_least(1)):
-            found += count(same) * rater.unusable(shard.node_type, shard.alike[load][1], audience)
+            found += count(same) * rater.unusable(shard.node_type, shard.free(load), audience)
             if situation.meter.spend(4):
                 yield
     return found

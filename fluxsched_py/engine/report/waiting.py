@@ -11,12 +11,13 @@ from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.matching.outages import drained_for
 from fluxsched_py.engine.model import words
 from fluxsched_py.engine.model.load import collide
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.report.answers import JobAhead, JobInTheWay
 from fluxsched_py.engine.serving import reasons, victims
 from fluxsched_py.engine.situation import Situation
-from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU, Json
 from rlite import hostlist

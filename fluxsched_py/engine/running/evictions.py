@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from fluxsched_py.engine.backfill.takeovers import Takeovers
 from fluxsched_py.engine.calendar.calendar import Calendar
 from fluxsched_py.engine.decisions import Preempt, Spare
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.line import Line
 from fluxsched_py.engine.running.occupancy import Occupancy
 from fluxsched_py.engine.state.cluster import Cluster
-from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.steps import Steps
 
 

@@ -18,11 +18,12 @@ from fluxsched_py.engine.backfill.book import NO_OBSTACLES, Obstacles, PromiseBo
 from fluxsched_py.engine.backfill.takeovers import Takeover, Takeovers
 from fluxsched_py.engine.backfill.tier import Tier, Tiers
 from fluxsched_py.engine.model.load import SHARE
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.line import Line
 from fluxsched_py.engine.state.cluster import Change, Cluster
-from fluxsched_py.engine.state.ledger import Ledger, RunningJob, RunTerms, ranks_held
+from fluxsched_py.engine.state.ledger import Ledger, RunningJob, RunTerms
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
 from fluxsched_py.values import WHOLE_GPU
@@ -98,7 +99,7 @@ class Occupancy:
         guards = self._cluster.config.cores_per_gpu
         books = [it for it in self._books if it.in_order or (guards and it.lines.by_policy)]
         if books or self._takeovers.by_job:
-            ranks = ranks_held(job.holdings)
+            ranks = job.ranks
             tier.outdate(ranks)
             if tier is not self._present:
                 self._present.outdate(ranks)  # the books change their claims

@@ -15,7 +15,7 @@ from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.pending.terms import INSIDE, REGULAR, STANDBY
 from fluxsched_py.engine.quota import charges
 from fluxsched_py.engine.situation import Situation
-from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob
 
 Cause = Union[Promise, Period, PendingJob]  # the last is one for which a quota keeps room
 
@@ -37,7 +37,7 @@ def latest_end(
     wanted = job.terms.started + job.terms.limit
     if wanted == math.inf:
         wanted = situation.ledger.horizon
-    ranks, best = ranks_held(job.holdings), Bound(wanted)
+    ranks, best = job.ranks, Bound(wanted)
     for end, cause in _bounds(situation, job, ranks, safe_until, wanted, before):
         # Behind a job without a limit, any limit will do, but none is not a limit.
         end = max(end, safe_until) if end < math.inf or wanted < math.inf else safe_until
@@ -68,12 +68,11 @@ def _bounds(
     if lane.yields_to:
         above = situation.books[lane.yields_to.number].in_order
         promises += [promise for promise in above if promise.begins_before(ripe_at)]
-    loads = job.grants or {rank: it.grant for it in job.holdings for rank in it.ranks}
     for promise in promises:
         if not promise.begins_before(safe_until) and (
             promise.claims_a_pool(job.pools)
-            or promise.collides_with(ranks, loads)
-            or not promise.kept.keys().isdisjoint(loads)
+            or promise.collides_with(ranks, job.holdings)
+            or promise.kept.ranks.overlaps(ranks)
         ):
             yield promise.start, promise
     group = situation.usage.group_of(Member(job.user, terms.bank, terms.chosen))

@@ -11,7 +11,7 @@ from fluxsched_py.engine.decisions import Reason
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
-from fluxsched_py.engine.model.load import collide
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import NetworkRule, Shape
@@ -20,7 +20,7 @@ from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.quota import wording
 from fluxsched_py.engine.quota.rules import Bar
 from fluxsched_py.engine.situation import Situation
-from fluxsched_py.engine.state.ledger import Ledger, ranks_held
+from fluxsched_py.engine.state.ledger import Ledger
 from fluxsched_py.steps import Steps
 
 TOO_FEW = "too few resources"
@@ -152,12 +152,7 @@ def _reserved(job: PendingJob, ranks: RankSet, situation: Situation) -> Steps[Re
 def _delays(placement: Placement, promise: Promise) -> bool:
     if promise.claims_a_pool(placement.pools):
         return True
-    return ranks_held(placement.holdings).overlaps(promise.ranks) and any(
-        collide(part.allocation.grant, promise.claims[rank])
-        for part in placement.parts
-        for rank in part.ranks
-        if rank in promise.claims
-    )
+    return promise.collides_with(ranks_held(placement.holdings), placement.holdings)
 
 
 def free_totals(ranks: RankSet, ledger: Ledger, situation: Situation) -> Steps[FreeTotals]:

@@ -20,12 +20,13 @@ from fluxsched_py.engine.backfill.trial import Trial
 from fluxsched_py.engine.matching.network.limits import Limits
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import Load, add, collide, subtract
+from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import RankSet, ranks_at
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.serving import subsets
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.fabric import Branch
-from fluxsched_py.engine.state.ledger import RunningJob, ranks_held
+from fluxsched_py.engine.state.ledger import RunningJob
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
 
@@ -160,7 +161,7 @@ class _Choice:
     def _without_ripe_jobs(self) -> Steps[View]:
         """The firm tier's view, but without the firm jobs that are leaving."""
         index = self._situation.occupancy.firm.view.index
-        nodes = ((index.find(rank), rank) for rank, node in self._trial.nodes.items() if node)
+        nodes = ((index.find(rank), rank) for rank in self._trial.changed if self._trial.node(rank))
         loads = ((it, self._load_without(rank, self._staying(rank))) for it, rank in nodes if it)
         view = View(index)
         yield from view.overlay(loads, self._meter)
@@ -247,7 +248,7 @@ class _Choice:
         return work_lost(job, self._situation, self._now) * self._weights.get(job.id, 1)
 
     def _price(self, job: RunningJob) -> float:
-        return self._work[job] / min(len(job.grants), self._feasible.nodes)
+        return self._work[job] / min(len(job.ranks), self._feasible.nodes)
 
     def _next_offer(self) -> Steps[_Offer | None]:
         """The cheapest offer that is left. A node is solved only once its floor is reached."""

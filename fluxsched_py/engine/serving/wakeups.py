@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import PromiseBook
-from fluxsched_py.engine.backfill.promise import Promise, load_with_claims, pool_in_use
+from fluxsched_py.engine.backfill.promise import Promise, pool_in_use
 from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.model.load import Load
+from fluxsched_py.engine.model.node_loads import under_all
 from fluxsched_py.engine.model.node_type import NodeType
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.pending.need import (
+    BUILT_IN,
     NUMA_CORES,
     NUMA_MIB,
     Need,
@@ -56,31 +58,37 @@ class Supply:
 
     def measure(self) -> Steps[None]:
         """Look at each freed node."""
-        cluster, meter = self._situation.cluster, self._situation.meter
-        began, index = meter.done, self._book.ledger.view.index
-        freed, kinds = self._book.freed.ranks, self._book.lines.asleep
+        meter, index = self._situation.meter, self._book.ledger.view.index
+        began, freed, kinds = meter.done, self._book.freed.ranks, self._book.lines.asleep
         claimants = [r for r in self._earlier if r.reach.overlaps(freed)]
         claimants.sort(key=lambda promise: promise.claimed_from)
-        meter.spend(len(self._earlier) // 2)
-        states: dict[tuple[NodeType, Load, Promise | None], list[int]] = {}
-        for rank in freed:
-            node, node_type = index.find(rank), cluster.usable.of_rank[rank]
-            if node and node_type and node.up:
-                load = node.load
-                for claimant in [r for r in claimants if rank in r.claims or rank in r.kept]:
-                    states.setdefault((node_type, load, claimant), []).append(rank)
-                    load = load_with_claims(load, rank, (claimant,))
-                states.setdefault((node_type, load, None), []).append(rank)
-            if meter.spend(3 + len(claimants) // 8):
-                yield
         names = {name for kind in kinds for name in kind.on_node}
-        for (node_type, load, until), ranks in states.items():
-            if node_type.free_cores(load):
-                amounts = {name: free_amount(name, node_type, load) for name in names}
-                self._holes.append(_Hole(amounts, RankSet.of(ranks), until))
+        meter.spend(len(self._earlier) // 2)
+        states: list[tuple[NodeType, Load, Promise | None, RankSet]] = []
+        for shard, nodes in index.parts_of(freed):
+            block, base = shard.block, shard.node_type
+            for node_type, some in index.types_of(shard, nodes & shard.up, not names <= BUILT_IN):
+                groups = [it for it in shard.by_load(some) if base.free_cores(it[1])]
+                for promise in claimants:
+                    claimed = promise.reach.in_block(block)
+                    states += [
+                        (node_type, load, promise, RankSet({block: same & claimed}))
+                        for same, load in groups
+                        if same & claimed
+                    ]
+                    groups = under_all(promise.layers, block, groups)
+                    groups = [it for it in groups if base.free_cores(it[1])]
+                    if meter.spend(3 + len(groups)):
+                        yield
+                states += [(node_type, load, None, RankSet({block: same})) for same, load in groups]
+                if meter.spend(3 + len(groups)):
+                    yield
+        for node_type, load, until, ranks in states:
+            amounts = {name: free_amount(name, node_type, load) for name in names}
+            self._holes.append(_Hole(amounts, ranks, until))
             if len(self._holes) > _MAX_HOLES + len(claimants):
                 self._holes = _merged(self._holes)
-            if meter.spend(3 * len(names) + len(ranks) // 4):
+            if meter.spend(3 * len(names)):
                 yield
         if self._first and any([kind.several_pieces or kind.pools for kind in kinds]):
             self._view_beside_first = yield from self._book.tier.beside((self._first,))

@@ -97,7 +97,7 @@ class _Typing:
         self, index: Index, ranks: RankSet, old: NodeType | None, new: NodeType | None
     ) -> Steps[None]:
         for block, nodes in ranks.blocks.items():
-            loads = list(index.shard(old.base, block).by_load(nodes)) if old else [(nodes, IDLE)]
+            loads = index.shard(old.base, block).by_load(nodes) if old else [(nodes, IDLE)]
             for same, load in loads:
                 if old:
                     index.remove(index.shard(old.base, block), same)

@@ -8,11 +8,12 @@ GPUs come in too many amounts for that, so the shards of a block share *gauges* 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fluxsched_py.engine.model.cost import Cost
 from fluxsched_py.engine.model.load import IDLE, Load, subtract
+from fluxsched_py.engine.model.node_loads import BlockLoads, Group
 from fluxsched_py.engine.model.node_type import (
     FIRST_DOMAIN,
     FREE_CORES,
@@ -28,90 +29,140 @@ from rlite import idset
 
 _MAX_FLOORS = 512
 _MAX_LOG = 1024
+_MAX_PUT_OFF = 64
 
 
-class Shard:
+class BlockTables:
+    """The gauges of one block, and the changes to all its tables that have been put off.
+
+    Jobs for whole nodes read no table, so what they change waits until some other job does.
+    """
+
+    def __init__(self) -> None:
+        self.gauges = Gauges()
+        # The nodes that have become idle or ceased to be: from a load, or from outside the shard.
+        self.put_off: dict[tuple[Shard, Load | None], Positions] = {}
+
+    def put_off_flip(self, shard: Shard, load: Load | None, nodes: Positions) -> None:
+        """Note that some nodes have gone between being idle and having a load, either way."""
+        self.put_off[shard, load] = self.put_off.get((shard, load), 0) ^ nodes
+        if len(self.put_off) > _MAX_PUT_OFF:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Make those changes."""
+        put_off, self.put_off = self.put_off, {}
+        for (shard, load), nodes in put_off.items():
+            if nodes:
+                before = None if load is None else shard.free(load)
+                shard.flip(nodes, before, shard.node_type.when_idle)
+
+
+class Shard(BlockLoads):
     """The nodes of one base type in one block."""
 
-    def __init__(self, node_type: NodeType, block: int, gauges: Gauges) -> None:
-        self.node_type, self.block, self.gauges = node_type, block, gauges
-        self.members = self.up = self.idle = 0
-        self.loads: dict[int, Load] = {}  # by position; idle nodes are left out
-        self.alike: dict[Load, tuple[Positions, Free]] = {}
-        size = max(idset.count(node_type.cores), idset.count(node_type.gpus)) + 2
-        self.at_least = [[0] * size for _ in node_type.idle_counts]
+    def __init__(self, node_type: NodeType, block: int, tables: BlockTables) -> None:
+        super().__init__()
+        self.node_type, self.block, self._tables = node_type, block, tables
+        self.up = self.idle = 0
+        self._free: dict[Load, Free] = {}  # of some of the loads that its nodes have
+        self._at_least: list[list[Positions]] = []  # empty until it is first needed
         # For each placer: some nodes, a cost that none of them could beat when last looked at,
         # and how long the log of improved nodes was then.
         self._floors: dict[NodePlacer, tuple[Positions, Cost | None, int]] = {}
         self._improved: list[Positions] = []
 
+    @property
+    def at_least(self) -> list[list[Positions]]:
+        """For each count of a node and each n, the nodes that have at least n free."""
+        if self._tables.put_off:
+            self._tables.catch_up()
+        return self._at_least or self._rows()
+
+    @property
+    def gauges(self) -> Gauges:
+        """Those of its block."""
+        if self._tables.put_off:
+            self._tables.catch_up()
+        return self._tables.gauges
+
+    def _rows(self) -> list[list[Positions]]:
+        if not self._at_least:
+            size = max(idset.count(self.node_type.cores), idset.count(self.node_type.gpus)) + 2
+            self._at_least = [[0] * size for _ in self.node_type.idle_counts]
+        return self._at_least
+
+    def free(self, load: Load) -> Free:
+        """What is free on a node with a load."""
+        free = self._free.get(load)
+        if free is None:
+            free = self.node_type.when_idle if load == IDLE else self.node_type.free(load)
+            if load in self.alike:
+                self._free[load] = free
+        return free
+
     def insert(self, nodes: Positions, load: Load) -> None:
         """Add nodes that all have one load."""
         self.members |= nodes
-        self._flip(nodes, self._enter(nodes, load))
+        self.enter(nodes, load)
+        self._come_or_go(nodes, load)
         self.note_improved(nodes)
 
-    def remove(self, nodes: Positions) -> list[tuple[Positions, Load]]:
+    def remove(self, nodes: Positions) -> list[Group]:
         """Take nodes out, and return their loads."""
-        found = list(self.by_load(nodes))
+        found = self.by_load(nodes)
         for same, load in found:
-            self._flip(same, self._leave(same, load))
+            self._come_or_go(same, load)
+            if self.leave(same, load):
+                self._free.pop(load, None)
         self.members &= ~nodes
         self.up &= ~nodes
         return found
 
+    def _come_or_go(self, nodes: Positions, load: Load) -> None:
+        if load == IDLE:
+            self.idle ^= nodes
+            self._tables.put_off_flip(self, None, nodes)
+        else:
+            self.flip(nodes, None, self.free(load))
+
     def move(self, nodes: Positions, old: Load, new: Load, freeing: bool) -> None:
         """Change the load of nodes that all have `old`."""
-        before, after = self._leave(nodes, old), self._enter(nodes, new)
-        self.gauges.move(nodes, before, after)
-        for row, a, b in zip(self.at_least, before.counts, after.counts):
-            if a != b:
-                if a < b:  # taking a GPU also frees the cores that were held back for it
-                    a, b, freeing = b, a, True
-                for n in range(b + 1, a + 1):
-                    row[n] ^= nodes
-        if freeing:
+        self.enter(nodes, new)
+        if old == IDLE or new == IDLE:
+            self.idle ^= nodes
+        if (old.exclusive and new == IDLE) or (new.exclusive and old == IDLE):
+            self._tables.put_off_flip(self, old if old.exclusive else new, nodes)
+        else:  # taking a GPU also frees the cores that were held back for it
+            freeing |= self.flip(nodes, self.free(old), self.free(new))
+        if self.leave(nodes, old):
+            self._free.pop(old, None)
+        if freeing and self._floors:
             self.note_improved(nodes)
 
-    def _flip(self, nodes: Positions, free: Free) -> None:
-        self.gauges.move(nodes, self.node_type.nothing, free)
-        for row, most in zip(self.at_least, free.counts):
-            row[: most + 1] = [able ^ nodes for able in row[: most + 1]]
+    def flip(self, nodes: Positions, before: Free | None, after: Free) -> bool:
+        """Move nodes between two places in the tables, either way. Returns whether a count rises.
 
-    def _enter(self, nodes: Positions, load: Load) -> Free:
-        others, free = self.alike.get(load) or (0, self.node_type.free(load))
-        self.alike[load] = (others | nodes, free)
-        if free.idle:
-            self.idle |= nodes
-        else:
-            for position in idset.members(nodes):
-                self.loads[position] = load
-        return free
-
-    def _leave(self, nodes: Positions, load: Load) -> Free:
-        members, free = self.alike.pop(load)
-        if members != nodes:
-            self.alike[load] = (members ^ nodes, free)
-        if free.idle:
-            self.idle ^= nodes
-        else:
-            for position in idset.members(nodes):
-                del self.loads[position]
-        return free
+        A place of None is outside them.
+        """
+        rows, rises = self._at_least or self._rows(), False
+        self._tables.gauges.move(nodes, before or self.node_type.nothing, after)
+        if before is None:
+            for row, most in zip(rows, after.counts):
+                row[: most + 1] = [able ^ nodes for able in row[: most + 1]]
+            return True
+        for row, a, b in zip(rows, before.counts, after.counts):
+            if a != b:
+                if a < b:
+                    a, b, rises = b, a, True
+                for n in range(b + 1, a + 1):
+                    row[n] ^= nodes
+        return rises
 
     def like_first(self, some: Positions, nodes: Positions) -> tuple[Positions, Load, Free]:
         """Those of `nodes` with the load of the first of `some`, that load, and what is free."""
-        load = self.loads.get((some & -some).bit_length() - 1, IDLE)
-        same, free = self.alike[load]
-        return same & nodes, load, free
-
-    def by_load(self, nodes: Positions) -> Iterator[tuple[Positions, Load]]:
-        """Yield some nodes in groups that have the same load, each with that load."""
-        while nodes:
-            load = self.loads.get((nodes & -nodes).bit_length() - 1, IDLE)
-            same = self.alike[load][0] & nodes
-            nodes ^= same
-            yield same, load
+        load = self.load_of(some & -some)
+        return self.alike[load] & nodes, load, self._free.get(load) or self.free(load)
 
     def total(self, which: int, nodes: Positions) -> int:
         """The sum of one count over some nodes."""
@@ -129,9 +180,10 @@ class Shard:
 
     def with_room(self, placer: NodePlacer) -> Positions:
         """The nodes that have enough free by count. The placer must have an ideal."""
-        shape, rows = placer.shape, self.at_least
+        shape = placer.shape
         if shape.exclusive:
             return self.idle
+        rows = self.at_least
         nodes = rows[placer.counts_offset + FREE_CORES][placer.need_cores]
         if placer.need_gpus:
             nodes &= rows[FREE_GPUS][placer.need_gpus]
@@ -219,7 +271,7 @@ class Index:
     def __init__(self) -> None:
         self.families: dict[NodeType, list[Shard]] = {}  # each in the order of its blocks
         self.blocks: dict[int, dict[NodeType, Shard]] = {}
-        self.gauges: dict[int, Gauges] = {}  # by block
+        self.tables: dict[int, BlockTables] = {}  # by block
         # For each base, its ranks by their whole type, for the jobs that see equipment.
         self.variants: dict[NodeType, dict[NodeType, RankSet]] = {}
 
@@ -227,9 +279,9 @@ class Index:
         """The shard for a base type and block, made if need be."""
         shards = self.blocks.setdefault(block, {})
         if base not in shards:
-            if block not in self.gauges:
-                self.gauges[block] = Gauges()
-            shards[base] = Shard(base, block, self.gauges[block])
+            if block not in self.tables:
+                self.tables[block] = BlockTables()
+            shards[base] = Shard(base, block, self.tables[block])
             family = self.families.setdefault(base, [])
             family.append(shards[base])
             family.sort(key=lambda each: each.block)
@@ -239,7 +291,7 @@ class Index:
         """The shards of one block."""
         return self.blocks[block].values() if block in self.blocks else ()
 
-    def remove(self, shard: Shard, nodes: Positions) -> list[tuple[Positions, Load]]:
+    def remove(self, shard: Shard, nodes: Positions) -> list[Group]:
         """Take nodes out of a shard, and return their loads."""
         found = shard.remove(nodes)
         if not shard.members:
@@ -251,12 +303,39 @@ class Index:
 
     def change(
         self, block: int, nodes: Positions, how: Callable[[Load, Load], Load], grant: Load
-    ) -> None:
-        """Add a grant to nodes, or subtract it. Ranks that are not here are passed over."""
+    ) -> int:
+        """Add a grant to nodes, or subtract it, and return how many distinct loads they had.
+
+        Ranks that are not here are passed over.
+        """
+        groups = 0
         for shard in self.shards_in(block):
             if nodes & shard.members:
                 for same, load in shard.by_load(nodes & shard.members):
-                    shard.move(same, load, how(load, grant), how is subtract)
+                    groups, new = groups + 1, how(load, grant)
+                    if new != load:
+                        shard.move(same, load, new, how is subtract)
+        return groups
+
+    def parts_of(self, ranks: RankSet) -> list[tuple[Shard, Positions]]:
+        """The shards that have any of some ranks, each with those nodes."""
+        return [
+            (shard, some)
+            for block, nodes in ranks.blocks.items()
+            for shard in self.shards_in(block)
+            if (some := nodes & shard.members)
+        ]
+
+    def types_of(
+        self, shard: Shard, nodes: Positions, with_equipment: bool
+    ) -> list[tuple[NodeType, Positions]]:
+        """Some nodes of a shard by their whole types, or all by their base type."""
+        if not with_equipment:
+            return [(shard.node_type, nodes)]
+        variants = self.variants[shard.node_type].items()
+        return [
+            (it, some) for it, ranks in variants if (some := nodes & ranks.in_block(shard.block))
+        ]
 
     def idle_ranks(self) -> RankSet:
         """The ranks that are up, and on which nothing is held."""
@@ -271,5 +350,5 @@ class Index:
         block, position = locate(rank)
         for shard in self.shards_in(block):
             if shard.members >> position & 1:
-                return Node(shard, position, shard.loads.get(position, IDLE))
+                return Node(shard, position, shard.load_of(1 << position))
         return None

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
+import operator
 from typing import NamedTuple
 
 from fluxsched_py.engine.model.load import Load, add, subtract
-from fluxsched_py.engine.model.ranks import Positions, RankSet, ranks_at
+from fluxsched_py.engine.model.node_loads import Holding, ranks_held
+from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import PoolAmounts
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.view import View
 from fluxsched_py.steps import Steps
+
+_MOST_SEARCHED = 64  # jobs that a question looks through, rather than list them by rank
 
 
 class ExpectedEnd(NamedTuple):
@@ -19,24 +24,6 @@ class ExpectedEnd(NamedTuple):
 
     time: float
     job: int
-
-
-class Holding(NamedTuple):
-    """Nodes of one block on which a job has the same grant."""
-
-    block: int
-    positions: Positions
-    grant: Load
-
-    @property
-    def ranks(self) -> list[int]:
-        """The ranks of these nodes, ascending."""
-        return ranks_at(self.block, self.positions)
-
-
-def ranks_held(holdings: list[Holding]) -> RankSet:
-    """The ranks of some holdings."""
-    return RankSet.from_blocks([(holding.block, holding.positions) for holding in holdings])
 
 
 class RunTerms(NamedTuple):
@@ -75,8 +62,8 @@ class RunningJob:
     """A job that holds resources. Only the ledger changes it."""
 
     __slots__ = (
-        "cut_off", "end", "expiration", "grants", "holdings", "id", "late_start", "over_at",
-        "pools", "terms", "user",
+        "_grants", "_ranks", "cut_off", "end", "entered", "expiration", "holdings", "id",
+        "late_start", "over_at", "pools", "terms", "user",
     )  # fmt: skip
 
     def __init__(
@@ -94,7 +81,27 @@ class RunningJob:
         self.over_at: float | None = None  # when its tasks ended, if it only cleans up now
         self.late_start: LateStart | None = None
         self.end = ExpectedEnd(math.inf, jobid)
-        self.grants: dict[int, Load] = {}  # by rank
+        self.entered = 0  # its number among the jobs that its ledger has had
+        # Two other forms of its holdings, each made when it is first needed.
+        self._ranks: RankSet | None = None
+        self._grants: dict[int, Load] | None = None
+
+    @property
+    def ranks(self) -> RankSet:
+        """The nodes on which it holds something."""
+        if self._ranks is None:
+            self._ranks = ranks_held(self.holdings)
+        return self._ranks
+
+    @property
+    def grants(self) -> dict[int, Load]:
+        """What it holds, by rank."""
+        if self._grants is None:
+            self._grants = {rank: it.grant for it in self.holdings for rank in it.ranks}
+        return self._grants
+
+    def _hold(self, holdings: list[Holding]) -> None:
+        self.holdings, self._ranks, self._grants = holdings, None, None
 
     @property
     def due(self) -> float:
@@ -118,9 +125,38 @@ class Ledger:
         self.view, self._index, self._meter = view, view.index, meter  # the view replaces nothing
         self.jobs: dict[int, RunningJob] = {}
         self.timeline: list[ExpectedEnd] = []  # sorted
-        self.on_rank: dict[int, list[RunningJob]] = {}
+        # Jobs are listed by rank only when somebody asks, since that takes a step for each node.
+        self._on_rank: dict[int, list[RunningJob]] = {}
+        self._unlisted: dict[RunningJob, None] = {}
+        self._numbers = itertools.count(1)
         self.pools_in_use: dict[str, int] = {}
         self.horizon = math.inf  # the end of the instance
+
+    @property
+    def on_rank(self) -> dict[int, list[RunningJob]]:
+        """The jobs on each node that has any, in the order in which they came."""
+        if self._unlisted:
+            self._list(list(self._unlisted))
+        return self._on_rank
+
+    def _list(self, jobs: list[RunningJob]) -> None:
+        for job in jobs:
+            del self._unlisted[job]
+            for rank in job.grants:
+                listed = self._on_rank.setdefault(rank, [])
+                listed.append(job)
+                if len(listed) > 1 and listed[-2].entered > job.entered:
+                    listed.sort(key=operator.attrgetter("entered"))
+
+    def jobs_on(self, ranks: RankSet) -> set[RunningJob]:
+        """The jobs on any of a few nodes."""
+        if len(self._unlisted) > _MOST_SEARCHED:
+            jobs = sorted(self._unlisted, key=lambda job: len(job.ranks))
+            self._list(jobs[: -_MOST_SEARCHED // 2])
+        found = {job for job in self._unlisted if job.ranks.overlaps(ranks)}
+        if self._on_rank:
+            found.update(*[self._on_rank.get(rank, ()) for rank in ranks])
+        return found
 
     def expected(self, end: float) -> float:
         """The time to expect for a job's end, which is never if it lasts as long as the instance.
@@ -134,36 +170,36 @@ class Ledger:
         self.jobs[job.id] = job
         job.end = ExpectedEnd(self.expected(job.due), job.id)
         bisect.insort(self.timeline, job.end)
-        self._count(job.pools, 1)
-        for holding in job.holdings:
-            ranks = holding.ranks
-            self._index.change(holding.block, holding.positions, add, holding.grant)
-            for rank in ranks:
-                job.grants[rank] = holding.grant
-                self.on_rank.setdefault(rank, []).append(job)
-            if self._meter.spend(10 + len(ranks)):
+        job.entered, self._unlisted[job] = next(self._numbers), None
+        if job.pools:
+            self._count(job.pools, 1)
+        for block, nodes, grant in job.holdings:
+            if self._meter.spend(10 * self._index.change(block, nodes, add, grant)):
                 yield
 
     def release(self, job: RunningJob, ranks: RankSet | None) -> Steps[list[Holding]]:
         """Free a job's resources on some ranks, or with None all. Returns what was freed."""
-        freed, job.holdings = job.holdings, []
+        freed, is_listed = job.holdings, job not in self._unlisted
+        job._hold([] if ranks is None else _among(freed, job.ranks - ranks))
         if ranks is not None:
-            job.holdings = _among(freed, ranks_held(freed) - ranks)
             freed = _among(freed, ranks)
         for holding in freed:
-            given_back = holding.ranks
-            self._index.change(holding.block, holding.positions, subtract, holding.grant)
-            for rank in given_back:
-                del job.grants[rank]
-                self.on_rank[rank].remove(job)
-                if not self.on_rank[rank]:
-                    del self.on_rank[rank]
-            if self._meter.spend(10 + len(given_back)):
+            work = 10 * self._index.change(
+                holding.block, holding.positions, subtract, holding.grant
+            )
+            for rank in holding.ranks if is_listed else ():
+                self._on_rank[rank].remove(job)
+                if not self._on_rank[rank]:
+                    del self._on_rank[rank]
+                work += 1
+            if self._meter.spend(work):
                 yield
         if ranks is None:
             del self.jobs[job.id]
+            self._unlisted.pop(job, None)
             del self.timeline[bisect.bisect_left(self.timeline, job.end)]
-            self._count(job.pools, -1)
+            if job.pools:
+                self._count(job.pools, -1)
         return freed
 
     def set_expiration(self, job: RunningJob, expiration: float) -> None:

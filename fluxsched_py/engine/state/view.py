@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Optional
 
 from fluxsched_py.engine.model.load import Load
 from fluxsched_py.engine.model.node_type import NodeType
@@ -10,6 +11,8 @@ from fluxsched_py.engine.model.ranks import Positions, RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.index import Index, Node, Shard
 from fluxsched_py.steps import Steps
+
+Shown = dict[tuple[Shard, Optional[Load]], Positions]
 
 
 class View:
@@ -39,12 +42,16 @@ class View:
 
     def overlay(self, loads: Iterable[tuple[Node, Load | None]], meter: WorkMeter) -> Steps[None]:
         """Show nodes of the index as having other loads; with None, not at all."""
-        alike: dict[tuple[Shard, Load | None], Positions] = {}
+        alike: Shown = {}
         for node, load in loads:
             key = (node.shard, load)
             alike[key] = alike.get(key, 0) | 1 << node.position
             if meter.spend(3):
                 yield
+        yield from self.show(alike, meter)
+
+    def show(self, alike: Shown, meter: WorkMeter) -> Steps[None]:
+        """Show sets of nodes as having other loads; with None, not at all."""
         for (shard, load), nodes in alike.items():
             self._replace(shard, nodes, load)
             if meter.spend(20):

@@ -26,6 +26,11 @@ class NetworkTally:
             found = yield from stock.by_count(view, self._target, self._meter)
             self._by_leaf = yield from stock.by_leaf(found, self._fabric, self._meter)
 
+    @property
+    def counts(self) -> bool:
+        """Whether the job insists on anything, so that `add` is worth calling."""
+        return bool(self._by_leaf)
+
     def add(self, rank: int, pieces: int) -> None:
         """Note that a node's room has grown, or with a negative number shrunk."""
         if self._limits and self._by_leaf:
