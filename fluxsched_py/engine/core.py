@@ -61,6 +61,7 @@ class Engine:
         self._inbox: deque[Steps[None]] = deque()
         self._questions = Questions(situation, emit)
         self._round: Steps[None] | None = None  # one that is paused
+        self._idle_until: float | None = None  # as `schedule` found, if it ran out of work
         self._pass: Pass | None = None  # one that is not over
         # The pass's turn. It grows while events keep cutting passes short, so that one completes.
         self._turn = self._usual_turn = turn
@@ -176,7 +177,7 @@ class Engine:
 
     def answer(self, now: float, question: Question[T], *arguments: Any) -> T:
         """Answer a question at once, however long that takes. It starts no pass."""
-        self._situation.now = now
+        self._situation.now, self._idle_until = now, None
         if self._round:
             finish(self._round)
             self._round = None
@@ -213,11 +214,15 @@ class Engine:
 
     def next_time(self) -> float:
         """When `schedule` next has work if no event comes; minus infinity if it has some now."""
-        return -math.inf if self._round or self._decisions else self._next_round
+        if self._round or self._decisions or self._inbox or self._questions:
+            return -math.inf
+        if self._idle_until is None or self._inventory.revision != self._situation.cluster.revision:
+            return self._next_round
+        return self._idle_until
 
     def schedule(self, now: float, work: float = SLICE) -> list[Decision]:
         """Do about this much work, and return what was decided."""
-        self._situation.now = now
+        self._situation.now, self._idle_until = now, None
         self._situation.meter.begin_slice(work)
         while True:
             if self._round is None:
@@ -225,7 +230,8 @@ class Engine:
             if next(self._round, _ENDED) is not _ENDED:
                 break
             self._round = None
-            if self._next_round > now:
+            if (following := self._next_round) > now:
+                self._idle_until = following
                 break
         return self.decided()
 

@@ -19,6 +19,7 @@ from fluxsched_py.engine import (
     Decision,
     Deny,
     Engine,
+    Extend,
     Fault,
     Preempt,
     Promoted,
@@ -30,7 +31,7 @@ from fluxsched_py.sim import runs, surplus
 from fluxsched_py.sim.failures import Exposure
 from fluxsched_py.sim.metrics import Metrics
 from fluxsched_py.sim.people import People
-from fluxsched_py.sim.runs import FAILED, PREEMPTED, Run
+from fluxsched_py.sim.runs import CUT, FAILED, PREEMPTED, Run
 from fluxsched_py.sim.scenario import Scenario
 from fluxsched_py.sim.timetable import Outage, Timetable
 from fluxsched_py.sim.workload import Job, Surplus, Workload
@@ -41,7 +42,7 @@ _PROGRESS_EVERY = 256
 _PATIENCE = 2 * max(REPEATS.values())
 _KEPT_FOR = 1.0  # seconds for which a failed job's nodes await its restart, which comes at once
 
-Progress = Callable[[int], None]  # is told now and then how many more jobs have started
+Progress = Callable[[int], None]  # is told now and then how many jobs have started
 
 
 class _End(NamedTuple):
@@ -70,11 +71,18 @@ class _Attempt:
     number: int = 0  # of the job's runs before it
     saved: float = 0.0  # the work that those have saved
     succession: Succession | None = None
+    rest: float = 0.0  # its limit, where earlier runs have used some of it
+    cut_at: float = math.inf  # when its limit ends, while that is less than it asked for
     ranks: int = 0  # worked out only if a failure or a row may need them
     is_warned: bool = False  # its nodes are wanted, so a failure wins it no claim to them
     restarts: bool = False  # it was cut short, and will be submitted again
     keeps_place: bool = False  # in that restart
     lost: int = 0  # the ranks that have failed under it
+
+    @property
+    def limit(self) -> float:
+        """What it asks for; 0 is none."""
+        return self.rest or self.job.limit
 
 
 def under(
@@ -160,7 +168,12 @@ class _Replay:
             end = heapq.heappop(ends)
             if self._next_end.get(end.job) is not end:
                 continue
-            if end.overhead:
+            attempt = self._running[end.job]
+            if end.time == attempt.cut_at:
+                self._cut_short(end.job, end.time, CUT)
+                attempt.cut_at = math.inf
+                self._expect(end)
+            elif end.overhead:
                 self._engine.job_over(end.job)
                 self._expect(_End(self._now + end.overhead, end.job, 0))
             else:
@@ -173,9 +186,11 @@ class _Replay:
         if attempt.ranks:
             self._site.exposure.leave(jobid, attempt.ranks)
         if attempt.restarts:
-            saved = attempt.saved + self._metrics.runs[jobid].saved
+            run = self._metrics.runs[jobid]
+            saved = attempt.saved + run.saved
             succession = _succession(jobid, attempt) if attempt.keeps_place else None
-            self._submit(_Attempt(attempt.job, self._now, attempt.number + 1, saved, succession))
+            rest = _rest(attempt, run) if run.cut_by == CUT else attempt.rest
+            self._submit(_Attempt(run.job, self._now, attempt.number + 1, saved, succession, rest))
 
     def _expect(self, end: _End) -> None:
         self._next_end[end.job] = end
@@ -194,7 +209,7 @@ class _Replay:
             self._refuse(f"user {job.user}: {refusal}")
             return
         self._engine.submit(
-            self._metrics.submitted, job.ask, job.limit, job.priority, attempt.submit,
+            self._metrics.submitted, job.ask, attempt.limit, job.priority, attempt.submit,
             people.id_of(job), attempt, attempt.succession, job.bank,
         )  # fmt: skip
 
@@ -206,6 +221,8 @@ class _Replay:
             self._refuse(decision.reason)
         elif isinstance(decision, Promoted):
             self._metrics.promoted(decision.job, self._now)
+        elif isinstance(decision, Extend):
+            self._extend(decision)
         elif isinstance(decision, Preempt):
             self._preempt(decision)
         elif isinstance(decision, Spare) and decision.warning.job in self._running:
@@ -218,7 +235,7 @@ class _Replay:
         if any(job.surplus):
             returned = surplus.take_back(self._engine, start, job.surplus)
         if self._site.exposure.at_risk or self._with_ranks:
-            attempt.ranks = idset.of(rank for part in start.placement.parts for rank in part.ranks)
+            attempt.ranks = start.placement.ranks.bits()
             self._site.exposure.enter(start.job, attempt.ranks)
         self._running[start.job] = attempt
         cores, gpus, reach = start.placement.usage
@@ -229,8 +246,14 @@ class _Replay:
             idset.encode(attempt.ranks) if self._with_ranks else None,
             math.inf if start.borrowed else 0.0,
         )  # fmt: skip
-        self._expect(_End(run.end, start.job, job.overhead))
+        attempt.cut_at = start.expiration if start.asked_limit else math.inf
+        self._expect(_End(min(run.end, attempt.cut_at), start.job, job.overhead))
         self._metrics.started(start, run, reach)
+
+    def _extend(self, longer: Extend) -> None:
+        attempt, run = self._running[longer.job], self._metrics.runs[longer.job]
+        attempt.cut_at = longer.expiration or math.inf
+        self._expect(_End(min(run.end, attempt.cut_at), longer.job, attempt.job.overhead))
 
     def _preempt(self, decision: Preempt) -> None:
         attempt = self._running.get(decision.job)
@@ -257,9 +280,9 @@ class _Replay:
 
     def _cut_short(self, jobid: int, time: float, cause: str) -> bool:
         """End a job's tasks at a time, unless they are over by then. Returns whether it did."""
-        if not self._metrics.cut_short(jobid, time, cause):
-            return False
         attempt = self._running[jobid]
+        if time > attempt.cut_at or not self._metrics.cut_short(jobid, time, cause):
+            return False
         allowed = min(attempt.job.ask.options.restart or 0, self._site.config.max_restarts)
         attempt.restarts = attempt.number < allowed
         self._expect(_End(time, jobid, attempt.job.overhead))
@@ -272,7 +295,7 @@ class _Replay:
     def _settle(self) -> None:
         self._settled += 1
         if self._settled % _PROGRESS_EVERY == 0:
-            self._progress(_PROGRESS_EVERY)
+            self._progress(self._settled)
 
 
 def _succession(jobid: int, failed: _Attempt) -> Succession:
@@ -280,6 +303,12 @@ def _succession(jobid: int, failed: _Attempt) -> Succession:
     before = failed.succession
     place = (before.place, before.submitted) if before else (jobid, failed.submit)
     return Succession(jobid, *place, failed.ranks & ~failed.lost, failed.lost)
+
+
+def _rest(attempt: _Attempt, run: Run) -> float:
+    """The limit with which a job that was cut short comes back."""
+    least = attempt.job.ask.options.min_time or 0.0
+    return attempt.limit and max(least, attempt.limit - (run.end - run.start))
 
 
 def _fate(job: Job) -> str:
@@ -293,12 +322,13 @@ def _fate(job: Job) -> str:
 def _length(attempt: _Attempt, start: Start) -> float:
     """How long a run lasts, if nothing cuts it short.
 
-    It is ended when it expires, unless its only run is on record as having gone past its own limit.
+    It is ended when the limit that it asked for expires,
+    unless its only run is on record as having gone past its own limit.
     """
     job = attempt.job
     work = job.runtime if job.would_run is None else job.would_run
     runtime = job.startup + max(0.0, work - attempt.saved)
-    if not start.expiration or start.expiration == start.time + job.limit:
+    if start.asked_limit or not start.expiration or start.expiration == start.time + attempt.limit:
         is_one_run = job.recorded and not job.recorded.restarts
-        return runtime if is_one_run else min(runtime, job.limit or math.inf)
+        return runtime if is_one_run else min(runtime, attempt.limit or math.inf)
     return min(runtime, start.expiration - start.time)

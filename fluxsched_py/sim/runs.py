@@ -16,6 +16,7 @@ from rlite.rset import ResourceSet
 SLOWDOWN_FLOOR = 10.0  # seconds; keeps very short jobs from dominating the slowdown
 HOUR = 3600
 PREEMPTED, FAILED = "preempted", "failed"
+CUT = "cut"  # by a limit that `topo.min-time` allowed to be less than it asked for
 
 
 class Run(NamedTuple):
@@ -26,7 +27,7 @@ class Run(NamedTuple):
     end: float
     cores: int | None  # None if the record lacks them
     gpus: float | None
-    cut_by: str = ""  # PREEMPTED or FAILED, if it was cut short
+    cut_by: str = ""  # one of those three, if it was cut short
     number: int = 0  # of the job's runs before it
     resubmitted: float | None = None  # for any but the first
     ranks: str | None = None  # an idset, if it is known and was asked for
@@ -118,11 +119,11 @@ def waiting(runs: Sequence[Run], size: Size) -> dict[str, Any]:
 def work(runs: Sequence[Run]) -> dict[str, Any]:
     """What some runs held in all, and the part of it that was cut short and not saved."""
     lost = [run._replace(start=run.start + run.saved) for run in runs if run.cut_by]
+    causes = [run.cut_by for run in lost]
     return {
         "core_hours": mean(_held(runs, "cores"), HOUR, 6),
         "gpu_hours": mean(_held(runs, "gpus"), HOUR, 6),
-        "preempted": sum(run.cut_by == PREEMPTED for run in lost),
-        "failed": sum(run.cut_by == FAILED for run in lost),
+        **{cause: causes.count(cause) for cause in (PREEMPTED, FAILED, CUT)},
         "restarts": len(runs) - counted(runs),
         "lost_core_hours": mean(_held(lost, "cores"), HOUR, 6),
         "lost_gpu_hours": mean(_held(lost, "gpus"), HOUR, 6),
@@ -131,7 +132,9 @@ def work(runs: Sequence[Run]) -> dict[str, Any]:
 
 def borrowing(runs: Sequence[Run]) -> dict[str, Any]:
     """What some runs held while they were over their quotas."""
-    lent = [run._replace(end=min(run.end, run.borrowed_until)) for run in runs]
+    lent = [
+        run._replace(end=min(run.end, run.borrowed_until)) for run in runs if run.borrowed_until
+    ]
     return {"borrowed_gpu_hours": mean(_held(lent, "gpus"), HOUR, 6)}
 
 

@@ -53,6 +53,13 @@ class Matcher:
     def place(self, view: View, target: Target) -> Steps[Placement | None]:
         """The best placement of a target, or None if it does not fit."""
         request = target.request
+        if (
+            request.shape.exclusive
+            and request.nodes
+            and view.idle_among(target.ranks) < request.needed
+        ):
+            self._meter.spend(4)
+            return None
         if target.succession or self._cluster.repairs:
             picks, exact, spread = yield from self._after_failures(view, target)
         else:

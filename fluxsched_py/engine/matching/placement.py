@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fluxsched_py.engine.model.allocation import NodeAllocation
 from fluxsched_py.engine.model.cost import REACH
 from fluxsched_py.engine.model.node_loads import Holding
-from fluxsched_py.engine.model.ranks import Positions, ranks_at
+from fluxsched_py.engine.model.ranks import Positions, RankSet, ranks_at
 from fluxsched_py.engine.model.request import PoolAmounts
 from fluxsched_py.engine.node.rating import Tie
 from fluxsched_py.engine.state.fabric import Spread
@@ -44,6 +44,11 @@ class Placement(NamedTuple):
     exact: bool  # False if a search stopped at its work budget
     spread: Spread = ()  # empty if there is no network
     ideal_spread: Spread = ()  # on an idle cluster
+
+    @property
+    def ranks(self) -> RankSet:
+        """The nodes that the job gets."""
+        return RankSet.from_blocks([(part.block, part.positions) for part in self.parts])
 
     @property
     def nnodes(self) -> int:

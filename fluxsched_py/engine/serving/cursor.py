@@ -26,8 +26,9 @@ class Purpose(enum.IntEnum):
 
     JUDGE = 0
     WAKE = 1  # look for a sleeper to wake, from this one on
-    TRY = 2
-    PROMISE = 3
+    WAKE_SHORT = 2  # wake a sleeper for this job, which is shorter than those before it
+    TRY = 3
+    PROMISE = 4
 
 
 class Visit(NamedTuple):

@@ -53,6 +53,7 @@ class Pass:
         self.on_trial: PendingJob | None = None  # for whom a visit is working
         self._generation: int | None = None  # of the freed resources, when it last looked
         self._blocked: dict[JobClass, _Blocked] = {}
+        self._looked_past: dict[PendingJob, _Blocked] = {}  # by the job that a sleeper waits for
         self._waiting_for_calendar = 0  # how many such jobs have been given a promise
         self._supply: Supply | None = None
 
@@ -82,6 +83,8 @@ class Pass:
                 action = yield from self._judge(job)
             elif visit.purpose is Purpose.WAKE:
                 yield from self._wake(job)
+            elif visit.purpose is Purpose.WAKE_SHORT:
+                yield from self._wake_short(job)
             elif has_depth and (yield from self._is_past_depth(job)):
                 cursor.stop_trying()
             elif visit.purpose is Purpose.TRY:
@@ -151,15 +154,52 @@ class Pass:
         assert need
         line, supply = self.book.lines.asleep[need.kind], self._supply
         if supply is None or supply.is_worth_measuring_again(cursor.confirmed):
-            supply = self._supply = Supply(self._situation, self.book, cursor.confirmed)
-            yield from supply.measure()
+            supply = yield from self._measure()
         sleeper = yield from line.find(supply.meets, job.order_key, None, self._situation.meter)
         if sleeper is not job.job_class:
             cursor.bookmark(sleeper)  # earlier jobs may take what it needs before its turn
             return
         cursor.bookmark(line.first_from(job.order_key + 1))
-        if job.job_class.tried_at != self._generation:
+        if job.job_class.tried_at == self._generation:
+            return
+        is_plain = job.job_class.terms.policy.backfills and not job.job_class.member
+        if (
+            is_plain
+            and job.duration > need.duration
+            and not supply.meets((need._replace(duration=job.duration),))
+        ):
+            yield from self._look_past(job)
+        else:
             self._queue.wake(job.job_class)
+
+    def _measure(self) -> Steps[Supply]:
+        supply = self._supply = Supply(self._situation, self.book, self._cursor.confirmed)
+        yield from supply.measure()
+        return supply
+
+    def _look_past(self, job: PendingJob) -> Steps[None]:
+        """Let a class sleep on until the turn of its next job that may be short enough."""
+        now = self._situation.now
+        deadline = self.book.deadline(job, self.book.obstacles(job, now, self.book.delay), now)
+        if shorter := (yield from self._next_shorter(job, deadline, job.duration)):
+            self._looked_past[shorter] = _Blocked(
+                deadline, job.duration, self.book.freed.generation
+            )
+            self._cursor.follow_up(shorter, Purpose.WAKE_SHORT)
+
+    def _wake_short(self, job: PendingJob) -> Steps[None]:
+        """Try a short job of a sleeping class, unless earlier jobs have taken what it needs."""
+        job_class, supply, blocked = job.job_class, self._supply, self._looked_past.pop(job)
+        if job_class.need is None or not job.is_queued:
+            return
+        if supply is None or supply.is_worth_measuring_again(self._cursor.confirmed):
+            supply = yield from self._measure()
+        if supply.meets((job_class.need._replace(duration=job.duration),)):
+            self._queue.wake(job_class)
+            self._blocked[job_class] = blocked
+            self._cursor.follow_up(job, Purpose.TRY)
+        elif supply.meets((job_class.need,)):
+            yield from self._look_past(job)
 
     def _is_past_depth(self, job: PendingJob) -> Steps[bool]:
         """Whether over `queue-depth` classes are ahead, of those that need no down nodes."""

@@ -46,6 +46,10 @@ class Gauge:
                 self._at_least[amount] = found
         return found
 
+    def total(self, nodes: Positions) -> int:
+        """The sum of the numbers of some nodes."""
+        return sum([idset.count(nodes & have) << digit for digit, have in enumerate(self.digits)])
+
     def lowest(self, nodes: Positions) -> Positions:
         """The nodes with the lowest number among some nodes."""
         for have in reversed(self.digits):

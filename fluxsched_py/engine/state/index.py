@@ -166,6 +166,8 @@ class Shard(BlockLoads):
 
     def total(self, which: int, nodes: Positions) -> int:
         """The sum of one count over some nodes."""
+        if which == FREE_CORES:
+            return self.gauges.cores.total(nodes)
         found = 0
         for able in self.at_least[which][1:]:
             nodes &= able

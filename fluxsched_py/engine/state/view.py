@@ -11,6 +11,7 @@ from fluxsched_py.engine.model.ranks import Positions, RankSet
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.state.index import Index, Node, Shard
 from fluxsched_py.steps import Steps
+from rlite.idset import count
 
 Shown = dict[tuple[Shard, Optional[Load]], Positions]
 
@@ -39,6 +40,15 @@ class View:
     def usable(self, shard: Shard, ranks: RankSet) -> Positions:
         """The nodes of a shard that are up, shown, and among these ranks."""
         return shard.up & ranks.in_block(shard.block) & ~self.hidden.get(shard, 0)
+
+    def idle_among(self, ranks: RankSet) -> int:
+        """How many of some ranks are up and shown as idle."""
+        found = 0
+        for shards in self.families.values():
+            for shard in shards:
+                if shard.idle:
+                    found += count(shard.idle & self.usable(shard, ranks))
+        return found
 
     def overlay(self, loads: Iterable[tuple[Node, Load | None]], meter: WorkMeter) -> Steps[None]:
         """Show nodes of the index as having other loads; with None, not at all."""

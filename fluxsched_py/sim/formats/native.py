@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
-from fluxsched_py import config, values
-from fluxsched_py.engine import MAX_PRIORITY, booking
+from fluxsched_py import config, options, values
+from fluxsched_py.engine import MAX_PRIORITY, Ask, booking
 from fluxsched_py.network.levels import Group, Network
 from fluxsched_py.sim import cluster, jobspecs
 from fluxsched_py.sim.cluster import NodeGroup
@@ -54,7 +54,7 @@ def schema() -> dict[str, Any]:
 
 def read(data: Entry, folder: str) -> Workload:
     """Read a workload in our own format. The XML files that it names are looked for in `folder`."""
-    _validate(data)
+    kinds = _validate(data)
     workload = Workload(table=data.get("config", {}), queues=data.get("queues", {}))
     workload.skipped, workload.warnings = data.get("skipped", 0), list(data.get("warnings", ()))
     config.parse(workload.table)
@@ -84,7 +84,7 @@ def read(data: Entry, folder: str) -> Workload:
     if len({it.terms.name for it in workload.reservations}) < len(workload.reservations):
         raise InputError("two reservations have the same name")
     workload.owner = str(data["owner"]) if "owner" in data else None
-    _read_jobs(data["jobs"], workload)
+    _read_jobs(data["jobs"], kinds, workload)
     return workload
 
 
@@ -109,18 +109,18 @@ def _inside(where: str) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
 
 
-def _validate(data: Entry) -> None:
-    """Check a workload against the schema.
+def _validate(data: Entry) -> list[int]:
+    """Check a workload against the schema. Returns for each job the place of the first like it.
 
     jsonschema is slow, and a history's jobs differ mostly in times, so like jobs are checked once.
     """
     import jsonschema  # slow to import, and only this format needs it
 
     places: list[int] = []
+    firsts: list[int] = []
     if isinstance(data["jobs"], list):
         kinds: dict[str, int] = {}
-        for place, entry in enumerate(data["jobs"]):
-            kinds.setdefault(repr(_kind(entry)), place)
+        firsts = [kinds.setdefault(repr(_kind(it)), at) for at, it in enumerate(data["jobs"])]
         places = list(kinds.values())
         data = {**data, "jobs": [data["jobs"][place] for place in places]}
     error = next(jsonschema.Draft7Validator(schema()).iter_errors(data), None)
@@ -130,6 +130,7 @@ def _validate(data: Entry) -> None:
             path[1] = places[int(path[1])]
         where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path)
         raise InputError(f"{where.lstrip('.') or 'top level'}: {shorten(error.message, 200)}")
+    return firsts
 
 
 def _kind(entry: object) -> object:
@@ -147,12 +148,16 @@ def _kind(entry: object) -> object:
             found[key] = list(map(_kind, value))
         elif key in ("name", "ranks") or (key in _VARYING and type(value) in (int, float)):
             found[key] = 0
+        elif key == "user" and isinstance(value, str):
+            found[key] = "user"
     return found
 
 
 def _seconds(entry: Entry, key: str) -> float:
     value = entry.get(key, 0.0)
-    return value if isinstance(value, float) else values.duration(key, value)
+    if type(value) is float or (type(value) is int and 0 <= value <= MAX_SECONDS):
+        return float(value)
+    return values.duration(key, value)
 
 
 def _graph(document: Entry) -> Graph:
@@ -227,23 +232,31 @@ def _reservation(entry: Entry) -> Reservation:
     return Reservation(terms, str(entry.get("hosts", "")), users, groups, made)
 
 
-def _read_jobs(entries: list[Entry], workload: Workload) -> None:
+def _read_jobs(entries: list[Entry], kinds: list[int], workload: Workload) -> None:
     if sum(entry.get("count", 1) for entry in entries) > MAX_JOBS:
         raise InputError(f"more than {MAX_JOBS} jobs")
     # Every entry is checked before any is repeated, so that a bad one is refused at once.
-    series = []
-    for place, entry in enumerate(entries):
-        with _inside(f"jobs[{place}]"):
-            first = _job(entry, workload)
+    series: list[tuple[Job, int, float]] = []
+    asks: dict[tuple[int, bool], Ask] = {}  # by kind, and whether they have a limit
+    for place, (entry, kind) in enumerate(zip(entries, kinds)):
+        try:
+            key = (kind, bool(_seconds(entry, "limit")))
+            asks[key] = ask = asks.get(key) or workload.ask(_jobspec(entry))
+            first = _job(entry, ask, workload)
             count, every = int(entry.get("count", 1)), _seconds(entry, "every")
             check_times(first)
-            check_times(first._replace(submit=first.submit + (count - 1) * every))
+            options.check_min_time(ask.options, first.limit)
+            if count > 1:
+                check_times(first._replace(submit=first.submit + (count - 1) * every))
+        except InputError as error:
+            raise InputError(f"jobs[{place}]: {error}") from None
         series.append((first, count, every))
     for first, count, every in series:
-        workload.jobs += [first._replace(submit=first.submit + n * every) for n in range(count)]
+        workload.jobs.append(first)
+        workload.jobs += [first._replace(submit=first.submit + n * every) for n in range(1, count)]
 
 
-def _job(entry: Entry, workload: Workload) -> Job:
+def _job(entry: Entry, ask: Ask, workload: Workload) -> Job:
     recorded, urgency = None, int(entry.get("urgency", URGENCY))
     if past := entry.get("recorded"):
         workload.is_history = True
@@ -252,7 +265,7 @@ def _job(entry: Entry, workload: Workload) -> Job:
         _seconds(entry, "submit"),
         _seconds(entry, "runtime"),
         _seconds(entry, "limit"),
-        workload.ask(_jobspec(entry)),
+        ask,
         whole("priority", entry.get("priority", priority_of(urgency)), 1, MAX_PRIORITY),
         user=str(entry.get("user", "")),
         name="" if entry.get("name") is None else str(entry["name"]),

@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import functools
-import gc
-import sys
-import time
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-from fluxsched_py.cli.commands.simulate import nodes, setup, tables
+from fluxsched_py.cli.commands.simulate import nodes, replays, setup, tables
 from fluxsched_py.cli.commands.simulate.tables import RECORDED, Row
 from fluxsched_py.cli.drawing import plot
 from fluxsched_py.cli.text.output import Output, add_table_options, warn
-from fluxsched_py.config import Config
-from fluxsched_py.sim import formats, replay, runs
-from fluxsched_py.sim.metrics import Metrics
+from fluxsched_py.sim import formats, runs
 from fluxsched_py.sim.scenario import Scenario
 from fluxsched_py.topology import models
-from rlite.errors import printable
 from rlite.words import plural
 
 _SAME_WORK = 0.01  # GPU hours that differ by less than this share need no explaining
@@ -77,9 +67,10 @@ def run(args: argparse.Namespace, out: Output) -> None:
         plot.check(args.plot)
     scene, settings, skipped, warnings, notes = setup.read(args)
     warn(warnings)
-    results, summaries = _replay_all(scene, settings, with_ranks=args.by == "job")
+    results = replays.under_each(scene, settings, with_ranks=args.by == "job")
+    summaries = [{"policy": name, **result.summary} for name, result in results.items()]
     first = next(iter(results.values()))
-    all_runs = {name: list(metrics.runs.values()) for name, metrics in results.items()}
+    all_runs = {name: result.runs for name, result in results.items()}
     rows, recorded = list(summaries), None
     if past := runs.recorded(scene.jobs):
         recorded = {"policy": RECORDED, **runs.summary(past, first.began, first.size)}
@@ -113,26 +104,6 @@ def run(args: argparse.Namespace, out: Output) -> None:
     warn(late)
 
 
-def _replay_all(
-    scene: Scenario, settings: dict[str, Config], with_ranks: bool
-) -> tuple[dict[str, Metrics], list[Row]]:
-    results, summaries, total = {}, [], len(scene.jobs)
-    gc.freeze()  # the workload would otherwise be walked by every full collection
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    with Progress(
-        *columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True,
-        disable=not sys.stderr.isatty(),
-    ) as progress:  # fmt: skip
-        for name, chosen in settings.items():
-            task, began = progress.add_task(printable(name), total=total), time.perf_counter()
-            advance = functools.partial(progress.advance, task)
-            results[name] = replay.under(chosen, scene, advance, with_ranks)
-            progress.update(task, completed=total)
-            seconds = round(time.perf_counter() - began, 2)
-            summaries.append({"policy": name, **results[name].summary(), "replay_seconds": seconds})
-    return results, summaries
-
-
 def _surprises(summaries: list[Row], recorded: dict[str, Any] | None, scene: Scenario) -> list[str]:
     """Warnings about whatever would make the policies' rows unfair to compare."""
     found, jobs = [], len(scene.jobs)
@@ -156,7 +127,7 @@ def _surprises(summaries: list[Row], recorded: dict[str, Any] | None, scene: Sce
         ran_whole = (
             as_recorded
             and summary["jobs"] == jobs
-            and not (summary["preempted"] or summary["failed"])
+            and not (summary["preempted"] or summary["failed"] or summary["cut"])
         )
         if real and ran_whole and abs(hours - real) > _SAME_WORK * real:
             found.append(

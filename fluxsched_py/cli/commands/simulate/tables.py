@@ -42,6 +42,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "borrowed_gpu_hours": ("borrowed_gpu_hours", _hours),
     "preempted": ("preempted", int),
     "failed": ("failed", int),
+    "cut": ("cut", int),
     "restarts": ("restarts", int),
     "lost_core_hours": ("lost_core_hours", _hours),
     "lost_gpu_hours": ("lost_gpu_hours", _hours),
@@ -71,9 +72,9 @@ def _saying_nothing(summaries: Sequence[Row]) -> set[str]:
     def any_has(*keys: str) -> bool:
         return any(summary.get(key) for summary in summaries for key in keys)
 
-    events = ("run", "borrowed_gpu_hours", "preempted", "failed", "restarts")
+    events = ("run", "borrowed_gpu_hours", "preempted", "failed", "cut", "restarts")
     quiet = {key for key in events if not any_has(key)}
-    has_losses, has_gpus = any_has("preempted", "failed"), any_has("gpu_hours")
+    has_losses, has_gpus = any_has("preempted", "failed", "cut"), any_has("gpu_hours")
     if not has_losses or has_gpus:
         quiet.add("lost_core_hours")
     if not has_losses or not has_gpus:
