@@ -37,6 +37,7 @@ class Feasibility:
         if (ask.options.restart or 0) > cap and request.get("urgency"):
             raise InputError(f"topo.restart = {ask.options.restart} is over max-restarts = {cap}")
         limit = 0 if default_limits.may_be_default(self.table, ask, duration) else duration
+        limit = ask.options.min_time or limit
         # Flux's validator asks as the owner, for whoever has submitted the job.
         user = request.get("userid") if access.guest(message) is None else message.userid
         user, bank = user if isinstance(user, int) else None, banks.claimed(request["jobspec"])

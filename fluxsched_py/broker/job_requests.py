@@ -13,6 +13,7 @@ from flux.job import JobID
 from fluxsched_py import values
 from fluxsched_py.broker import banks, default_limits, journal, wire
 from fluxsched_py.broker.admission import Admission
+from fluxsched_py.broker.extensions import Extensions
 from fluxsched_py.broker.protocol import Allocations
 from fluxsched_py.broker.restarts.keeper import Restarts
 from fluxsched_py.broker.service import Inquiry, Service
@@ -35,12 +36,13 @@ class JobRequests:
         reader: JobspecReader,
         allocations: Allocations,
         restarts: Restarts,
+        extensions: Extensions,
         log: Any,
         wake: Callable[[], None],
     ) -> None:
         self._handle, self._engine, self._reader = handle, engine, reader
         self._allocations, self._log, self._wake = allocations, log, wake
-        self._admission = admission
+        self._admission, self._extensions = admission, extensions
         self._restarts, self._dependents = restarts, restarts.dependents
         self.table: dict[str, Any] = {}  # Flux's whole config
 
@@ -112,11 +114,13 @@ class JobRequests:
             pairs = ((int(it[1]), int(it[2])) for it in _ID_AND_PRIORITY.finditer(text))
             queue.prioritize(self._dependents.prioritized(pairs))
 
-    def _expiration(self, request: dict[str, Any], _: Any) -> Inquiry:
+    def _expiration(self, request: dict[str, Any], _: Any) -> Inquiry | None:
         expiration = request.get("expiration")
         if not isinstance(expiration, (int, float)) or not 0 <= expiration < math.inf:
             raise InputError("expiration must be a time, or 0 for none")
         jobid = values.integer("id", request.get("id"), 0, MAX_JOB_ID)
+        if self._extensions.is_ours(jobid, expiration):
+            return None
 
         def apply(refusal: str) -> None:
             if refusal:  # the job manager does not pass the cause on

@@ -26,6 +26,7 @@ from fluxsched_py.broker.clock import LONGEST_SLEEP, Clock
 from fluxsched_py.broker.collector import Collector
 from fluxsched_py.broker.discovery import Discovery
 from fluxsched_py.broker.drains import Drains
+from fluxsched_py.broker.extensions import Extensions
 from fluxsched_py.broker.failures.keeper import FailureKeeper
 from fluxsched_py.broker.feasibility import Feasibility
 from fluxsched_py.broker.job_requests import JobRequests
@@ -45,6 +46,7 @@ from fluxsched_py.engine import (
     Decision,
     Deny,
     Engine,
+    Extend,
     Fault,
     Inventory,
     JobspecReader,
@@ -142,6 +144,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self.admission.lobby,
             self.log,
         )
+        self.extensions = Extensions(handle, self.engine, self.service, self.log)
         self.jobs = JobRequests(
             handle,
             self.engine,
@@ -149,6 +152,7 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             reader,
             self.allocations,
             self.restarts,
+            self.extensions,
             self.log,
             self._wake,
         )
@@ -270,6 +274,8 @@ class Scheduler(BrokerModule):  # type: ignore[misc]
             self.preemptions.carry_out(decision)
         elif isinstance(decision, Promoted):
             self.admission.promotions.store(decision.job)
+        elif isinstance(decision, Extend):
+            self.extensions.carry_out(decision)
         elif isinstance(decision, Answer):
             self.service.answered(decision)
         elif isinstance(decision, Warn):

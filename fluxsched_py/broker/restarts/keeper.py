@@ -20,6 +20,7 @@ from typing import Any
 
 from flux.job import JobID
 
+from fluxsched_py import options
 from fluxsched_py.broker import wire
 from fluxsched_py.broker.drains import Drains
 from fluxsched_py.broker.lobby import Lobby
@@ -34,7 +35,7 @@ from fluxsched_py.broker.restarts.submission import Submissions
 from fluxsched_py.broker.service import Service
 from fluxsched_py.broker.tasks import Tasks, Work, result_of
 from fluxsched_py.engine import Engine, Inventory, Start, Succession
-from rlite import idset, rset
+from rlite import idset, jobspec, rset
 from rlite.errors import InputError
 from rlite.rset import ResourceSet
 
@@ -176,7 +177,15 @@ class Restarts:
         return rset.decode(json.loads((yield from self._jobs.read(jobid, "R")) or b"{}"))
 
     def _ending_of(self, job: Job) -> Work[Ending]:
-        """Say why a job ended. Its tasks may fail before Flux knows that their node is at fault."""
+        """Say why a job ended."""
+        ending = yield from self._by_its_nodes(job)
+        topo = jobspec.system_attributes(job.jobspec).get("topo")
+        if job.life.started and options.parse(topo).min_time:
+            return endings.with_limit(ending, job, (yield from self._resources(job.id)))
+        return ending
+
+    def _by_its_nodes(self, job: Job) -> Work[Ending]:
+        """A job's tasks may fail before Flux knows that their node is at fault."""
         life = job.life
         if not endings.is_in_doubt(life):
             return endings.plain(life)
@@ -201,7 +210,7 @@ class Restarts:
             yield from self._save(run)
             text = run_record.encode(self._runs.by_id[following].record)
             yield from self._jobs.write(following, run_record.KEY, text)
-            yield from self._submissions.release(job, following)
+            yield from self._submissions.release(job, following, ending.limit)
         except (OSError, InputError) as error:
             yield from self._jobs.end(following, "cancel", f"it cannot be as it was: {error}")
             raise

@@ -28,6 +28,8 @@ class Life:
     was_reprioritized: bool = False  # its urgency has been set since
     updated: set[str] = field(default_factory=set)  # the jobspec's keys that were changed
     is_immutable: bool = False  # the instance owner updated it beyond the site's limits
+    was_immutable: bool = False  # already at its start
+    expiration: float | None = None  # the last that an update has given it while it ran
     started: float = 0.0
     ended: float = 0.0
     cleaned: float = 0.0
@@ -55,7 +57,9 @@ def read(events: list[Json], owner: int) -> Life:
         elif name == "urgency":
             life.urgency, life.was_reprioritized = context["urgency"], True
         elif name == "alloc":
-            life.started = time
+            life.started, life.was_immutable = time, life.is_immutable
+        elif name == "resource-update":
+            life.expiration = context.get("expiration", life.expiration)
         elif name == "clean":
             life.cleaned = time
         elif name == "finish":

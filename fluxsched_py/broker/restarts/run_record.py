@@ -17,8 +17,9 @@ VERSION = 1
 # An `afterok` on a restartable job is submitted as an `afterany`, with "afterok" under this key.
 MARK = "topo"
 
-# Why a run ended. A job may come back after the first three.
-NODE_LOST, DRAINED, PREEMPTED = "node-lost", "drained", "preempted"
+# Why a run ended. A job may come back after the first four. A job is cut by a limit that
+# `topo.min-time` allowed to be less than it asked for.
+NODE_LOST, DRAINED, PREEMPTED, CUT = "node-lost", "drained", "preempted", "cut"
 COMPLETED, FAILED, CANCELLED, TIMEOUT = "completed", "failed", "cancelled", "timeout"
 
 

@@ -7,6 +7,7 @@ The copy is submitted held, and released once it has the settings that J does no
 from __future__ import annotations
 
 import base64
+import dataclasses
 import functools
 import hashlib
 from typing import Any
@@ -122,8 +123,18 @@ class Submissions:
             self._digests[jobid] = hashlib.sha256(signed or b"").digest()
         return self._digests[jobid]
 
-    def release(self, job: Job, jobid: int) -> Work[None]:
-        """Give a copy the job's settings and urgency, unless that was done or it was cancelled."""
+    def release(self, job: Job, jobid: int, limit: float | None) -> Work[None]:
+        """Give a copy the job's settings and urgency, unless that was done or it was cancelled.
+
+        A `limit` replaces the job's own, which the scheduler may have updated while it ran.
+        """
+        if limit is not None:
+            attributes = job.jobspec["attributes"]
+            system = {**attributes["system"], "duration": limit}
+            job = job._replace(
+                life=dataclasses.replace(job.life, is_immutable=job.life.was_immutable),
+                jobspec={**job.jobspec, "attributes": {**attributes, "system": system}},
+            )
         copy = yield from self._jobs.find(jobid)
         if not copy or copy.life.ended or copy.life.was_reprioritized:
             return

@@ -50,7 +50,7 @@ def dry_run(
     """What would happen to a job that was submitted now."""
     try:
         if ask.options.reservation:
-            limit = 0 if ask.open_ended else duration
+            limit = ask.options.min_time or (0 if ask.open_ended else duration)
             known = situation.cluster.inventory
             known.admit(ask.options.reservation, user, limit, situation.now, bank)
     except InputError as error:
