@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from bench import brokers, engine, groups, network, policy, queue
+from bench import brokers, engine, groups, large_site, network, policy, queue
 from fluxsched_py.sim import cluster
 
 _MEASURES = {
@@ -119,7 +119,8 @@ def _policy() -> None:
         cases.append((f"preempting for {name}", measure, (policy.STANDBY // 10, policy.STANDBY)))
     _compare(cases)
     if brokers.installed():
-        for key, value in brokers.measure_policy(policy.RESERVATIONS, policy.STANDBY).items():
+        pauses = brokers.measure_policy(policy.RESERVATIONS, policy.STANDBY)
+        for key, value in {**pauses, **brokers.measure_changes(10_000, 3584)}.items():
             _say(f"  {'on a broker, ' + key:<64}{value:.4g}")
 
 
@@ -132,6 +133,16 @@ def _groups() -> None:
             ("a restart, jobs lost at once", groups.switch_is_lost, (100, groups.RESTARTS)),
         ]
     )
+
+
+def _large_site() -> None:
+    _say(f"\n{large_site.NODES} nodes with a network, reservations and fair share")
+    for title, measure, times in (
+        ("a job", large_site.job_time, 500),
+        (f"new priorities for {large_site.PENDING} jobs", large_site.priorities_time, 10),
+    ):
+        it = _fresh(measure, times)
+        _say(f"  {title:<38}{it['us']:.0f} us, longest pause {it['pause_ms']:.0f} ms")
 
 
 def _network() -> None:
@@ -164,7 +175,7 @@ def main() -> None:
     """Run the parts that were asked for."""
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
-        "--only", choices=("brokers", "engine", "queue", "network", "policy", "groups")
+        "--only", choices=("brokers", "engine", "queue", "network", "policy", "groups", "site")
     )
     parser.add_argument("--nodes", type=int, nargs="+", default=[1024, 4096, 16384])
     parser.add_argument(
@@ -185,6 +196,8 @@ def main() -> None:
         _policy()
     if args.only in (None, "groups"):
         _groups()
+    if args.only in (None, "site"):
+        _large_site()
     if args.only not in (None, "brokers"):
         return
     names = brokers.installed()

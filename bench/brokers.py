@@ -68,8 +68,14 @@ def measure_policy(reservations: int, standby: int) -> dict[str, float]:
     """The pauses of sched-topo with many reservations, and with a standby job on each GPU."""
     modules = [["sched-topo", "preempt=true", "preempt-grace=5s"]]
     nodes = standby // len(models.graph(MODEL).gpus)
-    plan = {"modules": modules, "jobs": _jobs(nodes), "nodes": nodes}
+    plan = {"modules": modules, "jobs": _jobs(nodes), "nodes": nodes, "method": "run_policy"}
     return _drive("sched-topo", nodes, {**plan, "reservations": reservations, "standby": standby})
+
+
+def measure_changes(reservations: int, nodes: int) -> dict[str, float]:
+    """The pauses of sched-topo when one of many reservations is changed, and at a large drain."""
+    plan = {"modules": [["sched-topo"]], "jobs": _jobs(nodes)[:500], "nodes": nodes}
+    return _drive("sched-topo", nodes, {**plan, "changes": reservations, "method": "run_changes"})
 
 
 def _drive(scheduler: str, nodes: int, plan: Mapping[str, object]) -> dict[str, float]:

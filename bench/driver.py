@@ -1,5 +1,6 @@
 """Measure one scheduler from inside a Flux instance: `flux python driver.py PLAN RESULT`."""
 
+import functools
 import json
 import os
 import subprocess
@@ -11,6 +12,8 @@ from typing import Any
 
 import flux
 import flux.job
+import flux.kvs
+from flux.hostlist import Hostlist
 
 _LONGEST_WAIT = 900.0
 
@@ -129,15 +132,50 @@ class Driver:
             result["survivors"] = self.holding()
         return {**result, "pause_ms": max(self.pause(), result.get("pause_ms", 0))}
 
+    def _note_pause(self, result: dict[str, float], phase: str) -> None:
+        result[f"longest pause {phase}, ms"] = self.pause()
+        self.handle.rpc("sched-topo.stats-clear").get()
+
+    def run_changes(self) -> dict[str, float]:
+        """The longest pause when one of many reservations is changed, and all GPUs are drained."""
+        plan, handle = self.plan, self.handle
+        result: dict[str, float] = {}
+        nodes, key = plan["nodes"], "sched-topo.reservations"
+        first = {"name": "r0", "hosts": "0-3", "users": [1], "repeat": "weekly", "duration": 3600}
+        first["start"] = start = time.time() + 2 * 86400  # the jobs end before that
+        _module("remove", "-f", "sched-simple")
+        self.load()
+        handle.rpc("sched.topo-reserve", first).get()
+        _module("remove", "-f", "sched-topo")
+        # Making them one by one would take minutes, so the others are stored as copies of that.
+        stored, hosts = flux.kvs.get(handle, key), flux.kvs.get(handle, "resource.R")
+        [entry], names = stored["reservations"], Hostlist(hosts["execution"]["nodelist"])
+        for number in range(1, plan["changes"]):
+            turn, at = divmod(4 * number, nodes)
+            copy = {"name": f"r{number}", "start": start + 7200 * turn, "ranks": f"{at}-{at + 3}"}
+            stored["reservations"].append({**entry, **copy, "hosts": str(names[at : at + 4])})
+        flux.kvs.put(handle, key, stored)
+        flux.kvs.commit(handle)
+        self.load()
+        self.release(plan["jobs"], _LONGEST_WAIT)
+        handle.rpc("sched-topo.stats-clear").get()
+        handle.rpc("sched.topo-reserve", {**first, "duration": 1800, "replace": True}).get()
+        self.one("alloc", num_tasks=1)
+        self._note_pause(result, f"changing one of {plan['changes']} reservations")
+        for drain in (True, False):
+            request = {"target": f"0-{nodes - 1}", "device": "gpu:0-7", "drain": drain}
+            handle.rpc("sched.topo-drain", request).get()
+            self.one("alloc", num_tasks=1)
+            self._note_pause(result, f"{'draining' if drain else 'undraining'} {8 * nodes} GPUs")
+        return result
+
     def run_policy(self) -> dict[str, float]:
         """The longest pause in each phase."""
-        plan, handle, result = self.plan, self.handle, {}
+        plan, handle = self.plan, self.handle
+        result: dict[str, float] = {}
         nodes, standby = plan["nodes"], plan["standby"]
 
-        def note(phase: str) -> None:
-            result[f"longest pause {phase}, ms"] = self.pause()
-            handle.rpc("sched-topo.stats-clear").get()
-
+        note = functools.partial(self._note_pause, result)
         _module("remove", "-f", "sched-simple")
         self.load()
         for number in range(plan["reservations"]):
@@ -170,6 +208,6 @@ def _until(done: Callable[[], bool], seconds: float) -> None:
 
 if __name__ == "__main__":
     driver = Driver(json.loads(Path(sys.argv[1]).read_text()))
-    measured = driver.run_policy() if "standby" in driver.plan else driver.run()
+    measured = getattr(driver, driver.plan.get("method", "run"))()
     Path(sys.argv[2] + "~").write_text(json.dumps(measured))
     os.rename(sys.argv[2] + "~", sys.argv[2])

@@ -17,10 +17,11 @@ _BUSY = 0.85
 _FIRST_JOB = 1 << 32
 
 
-def _network() -> Network:
+def tree(nodes: int) -> Network:
+    """Leaves of 16 nodes, and spines of 16 leaves."""
     groups = [
         Group(("top", f"spine{n // _SPINE}", f"leaf{n}"), (1 << _LEAF) - 1 << n * _LEAF)
-        for n in range(NODES // _LEAF)
+        for n in range(nodes // _LEAF)
     ]
     return Network(("level3", "spine", "leaf"), tuple(groups))
 
@@ -33,7 +34,7 @@ def job_time(widest: int, has_network: int) -> dict[str, float]:
     rng, graph = random.Random(1), models.graph("gpu4")
     clock, reader = Clock([(graph, NODES)], Config()), JobspecReader()
     if has_network:
-        clock.inventory.set_network(_network())
+        clock.inventory.set_network(tree(NODES))
     for rank in range(NODES):
         if rng.random() < _BUSY:
             domains = rng.sample(range(8), rng.randint(1, 8))

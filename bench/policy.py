@@ -6,6 +6,7 @@ from bench.queue import CORES, NODES, Site, Spec, job
 from fluxsched_py.engine import AdvanceReservation
 
 RESERVATIONS = 1000
+
 STANDBY = 10_000
 PREEMPTORS = {
     "one GPU": job(cores=8, gpus=1),

@@ -72,7 +72,11 @@ class Site:
         starts += self.clock.settle(self.now)
         for start in starts:
             heapq.heappush(self._running, (self.rng.uniform(0.1, 1) * start.expiration, start.job))
+            self.started(start.job)
         return len(starts)
+
+    def started(self, jobid: int) -> None:
+        """Hear of a start. A site that keeps a list of its pending jobs needs this."""
 
     def fill(self, spec: Spec, jobs: int) -> None:
         """Start some like jobs."""

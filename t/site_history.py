@@ -227,6 +227,7 @@ class SiteHistory(History):
 
     def finish(self):
         self.settle()
+        self.promise = None
         self.rig.inventory.set_reservations([])
         super().finish()
         assert not self.rig.situation.evictions.by_job and not self.rig.situation.occupancy.ripe

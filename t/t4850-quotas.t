@@ -73,6 +73,9 @@ test_expect_success 'after a reload, running jobs count before the name service 
 	eventually "quota: too little is left of quota '\''vision'\'' of 8 GPUs" reason $waits &&
 	flux topo why $waits | grep "vision, with 8 of 8 GPUs in use" && rm hangs.$alice
 '
+test_expect_success 'a switch to a scheduler that would ignore the quotas is refused' '
+	refused "cannot keep the quotas" flux topo switch sched-simple
+'
 test_expect_success 'lowering a quota ends and fails no job, and a guest sees only their own in private' '
 	quotas 0.5 "access.private-mode = true" && prints "speech 4+0" used as_bob && test_must_be_empty problems &&
 	prints "default 0+0,speech 4+0,vision 8+0" used && prints "RUN SCHED" states $borrower $waits

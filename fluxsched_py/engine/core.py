@@ -291,9 +291,10 @@ class Engine:
             yield
 
     def _after_pass(self) -> Steps[None]:
-        self._has_passed = False
-        if self._timers.lets_passes_run and (yield from self._aftermath.after_pass()):
-            self._begin_pass()
+        while self._has_passed and not self._pass:  # with no job left, a pass is over at once
+            self._has_passed = False
+            if self._timers.lets_passes_run and (yield from self._aftermath.after_pass()):
+                self._begin_pass()
 
     def _apply_events(self) -> Steps[None]:
         if self._next_events > self._situation.now:

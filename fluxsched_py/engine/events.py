@@ -11,7 +11,7 @@ from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.pending.queue import JobState, PendingJob
+from fluxsched_py.engine.pending.queue import JobClass, JobState, PendingJob
 from fluxsched_py.engine.serving.annotations import Annotator
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import LateStart, RunningJob
@@ -71,16 +71,33 @@ class Events:
 
     def prioritize(self, priorities: Iterable[tuple[int, int]]) -> Steps[None]:
         """Move, hold or release pending jobs."""
+        jobs, config = self._queue.jobs, self._situation.cluster.config
+        moves: dict[JobClass, dict[PendingJob, int]] = {}  # those that can be made in one go
+        may_gather = not (self._queue.order or config.queue_depth or config.quotas)
         try:
             for jobid, priority in priorities:
-                job = self._queue.jobs.get(jobid)
-                if job and job.priority != priority:
-                    yield from self._prioritize(job, priority)
-                if self._meter.spend(_EVENT_WORK):
+                if job := jobs.get(jobid):
+                    job_class = job.job_class
+                    is_plain = may_gather and job.is_queued and job_class.terms.policy.backfills
+                    if is_plain and priority > 0:
+                        moves.setdefault(job_class, {})[job] = priority
+                    elif moves.get(job_class, {}).pop(job, None) or job.priority != priority:
+                        yield from self._prioritize(job, priority)
+                if self._meter.spend(2):
                     yield
+            yield from self._move_in_classes(moves)
         finally:
             for book in self._situation.books:
-                book.reorder()
+                book.reorder(may_be_passed=bool(moves))
+
+    def _move_in_classes(self, moves: dict[JobClass, dict[PendingJob, int]]) -> Steps[None]:
+        for job_class, changes in moves.items():
+            head = job_class.jobs.first()
+            yield from self._queue.prioritize_in_class(job_class, changes)
+            if self._annotator and job_class.jobs.first() is not head:
+                self._annotator.changed(job_class)
+            if self._meter.spend(_EVENT_WORK):
+                yield
 
     def _prioritize(self, job: PendingJob, priority: int) -> Steps[None]:
         if priority <= 0:
@@ -89,6 +106,7 @@ class Events:
         was_held = job.state is JobState.HELD
         self._queue.prioritize(job, priority)
         self._moved(job)
+        self._meter.spend(_EVENT_WORK)
         if was_held or job.state is JobState.HELD:
             self._dispatcher.arrived(job)
 

@@ -83,7 +83,11 @@ def test_invariants_hold_when_events_cut_passes_short(seed):
     assert play(seed, inquires=seed % 3 == 0, work=25, turn=10).interrupted
 
 
+def test_an_overdue_job_may_have_changed_lanes_since_it_was_queued():
+    assert play(12).fronts
+
+
 def test_histories_reach_growth_deadlines_and_overdue_jobs():
-    found = [play(seed) for seed in range(4)]
+    found = [play(seed) for seed in range(6)]
     assert any(it.rig.extended for it in found) and sum(len(it.fronts) for it in found) > 10
     assert any("start-within" in reason for it in found for reason in it.rig.denied.values())

@@ -90,3 +90,27 @@ def test_only_the_owner_can_report_a_lost_host():
 def test_a_record_that_cannot_be_read_says_why(text, problem):
     with pytest.raises(InputError, match=problem):
         run_record.decode(text)
+
+
+@pytest.mark.parametrize(
+    ("events", "asked", "cause", "limit"),
+    [
+        ([raised(1003, "timeout")], 5000, "cut", 4000),
+        ([raised(1003, "timeout")], 0, "cut", 0),
+        ([raised(1003, "timeout")], 1050, "cut", 100),
+        ([exited(950, 1)], 5000, "cut", 4053),
+        ([exited(950, 0)], 5000, "completed", 5000),
+        ([exited(900, 1)], 5000, "failed", 5000),
+        ([raised(500, "timeout", GUEST)], 5000, "timeout", 5000),
+        ([event(9, "resource-update", expiration=5003), raised(5003, "timeout")],
+         5000, "timeout", None),
+    ],
+)  # fmt: skip
+def test_only_a_limit_that_was_less_than_asked_cuts_a_job_short(events, asked, cause, limit):
+    resources = rset.decode(rset.encode(NODES))
+    resources.starttime, resources.expiration = 3, 1003
+    resources.scheduling = {"topo": {"job": "7", "asked-limit": asked}}
+    system = {"topo": {"min-time": 100}, "shell": {"options": {"signal": {"timeleft": 60.0}}}}
+    its_life = lived(*events)
+    ending = endings.with_limit(endings.plain(its_life), 7, its_life, system, resources)
+    assert (ending.cause, ending.limit) == (cause, limit)

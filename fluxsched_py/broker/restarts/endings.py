@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fluxsched_py import options, values
-from fluxsched_py.broker.restarts.jobs import Job
 from fluxsched_py.broker.restarts.life import Life
 from fluxsched_py.broker.restarts.run_record import (
     CUT,
@@ -19,7 +18,7 @@ from fluxsched_py.broker.restarts.run_record import (
 )
 from fluxsched_py.engine import record
 from fluxsched_py.values import Json
-from rlite import hostlist, idset, jobspec
+from rlite import hostlist, idset
 from rlite.errors import InputError
 from rlite.rset import ResourceSet
 from rlite.words import length, shorten
@@ -91,15 +90,16 @@ def by_fault(life: Life, resources: ResourceSet, faults: Iterable[Fault]) -> End
     return Ending(cause, f"{verb} {shorten(hosts, 200)}", idset.encode(lost | drained), is_recent)
 
 
-def with_limit(ending: Ending, job: Job, resources: ResourceSet) -> Ending:
+def with_limit(
+    ending: Ending, jobid: int, life: Life, system: Json, resources: ResourceSet
+) -> Ending:
     """The ending of a job with `topo.min-time`, which may have had less time than it asked for.
 
     It was cut if that time ran out, or if it failed after the warning of Flux's `--signal`.
     """
-    life, asked = job.life, record.ours(job.id, resources).get("asked-limit")
+    asked = record.ours(jobid, resources).get("asked-limit")
     if asked is None:
         return ending
-    system = jobspec.system_attributes(job.jobspec)
     expiration = resources.expiration if life.expiration is None else life.expiration
     granted = expiration - resources.starttime
     is_short = expiration and not 0 < asked <= granted + _SLACK

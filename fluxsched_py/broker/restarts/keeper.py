@@ -179,9 +179,10 @@ class Restarts:
     def _ending_of(self, job: Job) -> Work[Ending]:
         """Say why a job ended."""
         ending = yield from self._by_its_nodes(job)
-        topo = jobspec.system_attributes(job.jobspec).get("topo")
-        if job.life.started and options.parse(topo).min_time:
-            return endings.with_limit(ending, job, (yield from self._resources(job.id)))
+        system = jobspec.system_attributes(job.jobspec)
+        if job.life.started and options.parse(system.get("topo")).min_time:
+            resources = yield from self._resources(job.id)
+            return endings.with_limit(ending, job.id, job.life, system, resources)
         return ending
 
     def _by_its_nodes(self, job: Job) -> Work[Ending]:

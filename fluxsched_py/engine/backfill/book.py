@@ -16,7 +16,7 @@ hold throughout:
 | the last job that it waits for ends early          | `improvable`                          |
 | a node comes up or is opened, or a rival is gone   | `improvable`                          |
 | new priorities change the order of the promises    | `improvable`                          |
-| a job that it does not wait for ends early         | `freed_early`, or else `improvable`   |
+| a job that it does not wait for ends early         | `freed_early` (see `mending`)         |
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ from fluxsched_py.engine.backfill import marks
 from fluxsched_py.engine.backfill.forecast import Forecast
 from fluxsched_py.engine.backfill.freed import FreedSinceLastPass
 from fluxsched_py.engine.backfill.keeping import Keeper
+from fluxsched_py.engine.backfill.mending import Mender
 from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.backfill.tier import Tier, Tiers
 from fluxsched_py.engine.calendar.calendar import Calendar, CalendarChange, Stay
@@ -213,6 +214,14 @@ class PromiseBook:
         view = yield from tier.beside(obstacles.keep_clear_of)
         return (yield from self._matcher.place(view, target))
 
+    def fits(self, job: PendingJob, obstacles: Obstacles) -> Steps[bool]:
+        """Whether a job could have what its lane plans by, beside some obstacles."""
+        target = self.target(job.feasible.target, obstacles, self.tier)
+        if target is None:
+            return False
+        view = yield from self.tier.beside(obstacles.keep_clear_of)
+        return bool((yield from self._matcher.fits(view, target)))
+
     def place_safely(
         self, job: PendingJob, obstacles: Obstacles, now: float
     ) -> Steps[Placement | None]:
@@ -281,8 +290,9 @@ class PromiseBook:
     def _renew(self, job: PendingJob, earliest: bool, now: float) -> Steps[None]:
         old = self.by_job[job.id] if self.can_keep(job, now) else None
         if old and earliest and old.freed_early and old.after and not old.improvable:
-            old.improvable = yield from self._forecast(job).helped_by(old.freed_early, old.after)
-            old.freed_early = []
+            mender = Mender(old, self.ledger, self._cluster, self._matcher, self._meter)
+            old.improvable = True  # and it stays so if this work is dropped half done
+            old.improvable = yield from mender.may_improve()
         if old and not (earliest and old.improvable):
             return
         rivals = list(self.obstacles(job, now).earlier)
@@ -296,6 +306,11 @@ class PromiseBook:
         if old and _serves_as_well(old, new, now):
             old.after = new.after if new.start == old.start else old.after
             old.improvable, old.freed_early, old.had_rivals = False, [], new.had_rivals
+            old.met_calendar, old.contested, old.profile = (
+                new.met_calendar,
+                new.contested,
+                new.profile,
+            )
             return
         self._enter(new)
         if earliest:
@@ -379,13 +394,16 @@ class PromiseBook:
             if any([promise.has_no_date for promise in self.in_order]):
                 self._keeper.came_free(self.in_order, ranks_held(holdings))
 
-    def reorder(self) -> None:
-        """Follow new priorities. Each promise can still be kept, whatever the order."""
+    def reorder(self, may_be_passed: bool = False) -> None:
+        """Follow new priorities. Each promise can still be kept, whatever the order.
+
+        It `may_be_passed` by jobs that have moved, and whose classes have not been woken.
+        """
         in_order = sorted(self.in_order, key=lambda promise: promise.job.order_key)
         is_reordered = in_order != self.in_order
         for promise, old_key in zip(self.in_order, self._keys):
             promise.improvable |= is_reordered
-            if promise.job.order_key != old_key:  # it may no longer be ahead of some sleepers
+            if may_be_passed or promise.job.order_key != old_key:
                 self.freed.add(promise.reach, bool(promise.pools))
         self.in_order, self._keys = in_order, [promise.job.order_key for promise in in_order]
         self._meter.spend(len(in_order))

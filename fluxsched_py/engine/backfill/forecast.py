@@ -17,15 +17,13 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from fluxsched_py.engine.backfill import marks
-from fluxsched_py.engine.backfill.promise import Promise
+from fluxsched_py.engine.backfill.promise import Lack, Promise
 from fluxsched_py.engine.backfill.trial import Tally, Trial
 from fluxsched_py.engine.calendar.calendar import Calendar
 from fluxsched_py.engine.calendar.closures import Closures
 from fluxsched_py.engine.matching.matcher import Matcher
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.model.load import Load, add
-from fluxsched_py.engine.model.node_loads import Holding, NodeLoads
-from fluxsched_py.engine.model.node_type import NodeType
+from fluxsched_py.engine.model.node_loads import Holding
 from fluxsched_py.engine.model.ranks import RankSet, locate
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.queue import PendingJob
@@ -70,22 +68,31 @@ class Forecast:
     def promise(self, rivals: Sequence[Promise], now: float) -> Steps[Promise]:
         """The first moment at which the job fits beside some other promises."""
         promise, trial = Promise(self._job, self._delay), self._trial
-        promise.had_rivals = bool(rivals)
+        if rivals:
+            promise.had_rivals = True
+            promise.contested = RankSet.union(
+                rival.feasible.eligible_ranks if rival.has_no_date else rival.reach
+                for rival in rivals
+            )
         self._coming.extend(sorted(rivals, key=lambda rival: rival.claimed_from))
         yield from trial.begin()
         moments, succession = self._moments(rivals), self._job.succession
         keeps_nodes = bool(succession and succession.survivors)
         if self._closures:
             yield from self._closures.begin(now)
-            promise.had_rivals |= bool(self._closures.closed)
+            promise.met_calendar = bool(self._closures.closed)
             keeps_nodes &= not self._closures.closed
+            yield from self._follow(self._closures, now)
             moments = self._with_openings(moments, self._closures, now)
-        placement, stride, skipped = None, 1, 0
+        placement, stride, skipped, last = None, 1, 0, (trial.lacking, self._closed)
+        promise.profile.append(Lack(ExpectedEnd(-math.inf, _NO_JOB), *last))
         for moment in moments:
             yield from self._advance(moment, max(now, moment.time))
             if self._closures:
                 yield from self._follow(self._closures, max(now, moment.time))
-                promise.had_rivals |= bool(self._closed)
+                promise.met_calendar |= bool(self._closed)
+            if last != (lack := (trial.lacking, self._closed)):
+                promise.profile.append(Lack(moment, *(last := lack)))
             if not trial.may_fit():
                 continue
             skipped += 1
@@ -101,40 +108,6 @@ class Forecast:
             promise.claimed_from = -math.inf if keeps_nodes else moment.time
             yield from self._claim(promise, placement)
         return promise
-
-    def helped_by(self, freed: list[Holding], after: ExpectedEnd) -> Steps[bool]:
-        """Whether the early return of some holdings might let the job start before an end."""
-        given_back, staying = NodeLoads(), NodeLoads()
-        for holding in freed:
-            given_back.change(holding, add)
-        ranks, index = given_back.ranks, self._ledger.view.index
-        for job in self._ledger.jobs_on(ranks - index.idle_ranks()):
-            for block, nodes, grant in job.holdings if job.end >= after else ():
-                if both := nodes & ranks.in_block(block):
-                    staying.change(Holding(block, both, grant), add)
-            if self._meter.spend(4 + len(job.holdings)):
-                yield
-        sees_equipment = self._trial.target.request.shape.sees_equipment
-        for block, positions, grant in given_back.holdings:
-            for shard, nodes in self._trial.usable(block, positions):
-                for node_type, some in index.types_of(shard, nodes, sees_equipment):
-                    for _, load in staying.split(block, some):
-                        if (yield from self._gains(node_type, add(load, grant), load)):
-                            return True
-        return False
-
-    def _gains(self, node_type: NodeType, before: Load, load: Load) -> Steps[bool]:
-        """Whether a node has room for more of the job under one load than under another."""
-        request, counter = self._trial.target.request, self._trial.target.counter()
-        room, accepts = counter.on_node(node_type, load), self._matcher.accepts
-        if not (request.shape.picky or self._cluster.config.cores_per_gpu):
-            return room > counter.on_node(node_type, before)
-        for pieces in range(room, self._job.feasible.fewest_on_a_node - 1, -1):
-            if (yield from accepts(node_type, load, request, pieces)) and not (
-                yield from accepts(node_type, before, request, pieces)
-            ):
-                return True
-        return False
 
     def _moments(self, rivals: Sequence[Promise]) -> Iterable[ExpectedEnd]:
         ledger, ranks = self._ledger, self._job.feasible.eligible_ranks

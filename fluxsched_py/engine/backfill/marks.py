@@ -35,15 +35,18 @@ def after_early_end(promise: Promise, early: EarlyEnd, now: float) -> None:
     same_pool = pools and promise.claims_a_pool(job.pools)
     if not (same_pool or after == was or ranks.overlaps(wanted.eligible_ranks)):
         return
-    if after == was or (promise.had_rivals and was.time > now):
+    is_contested = promise.had_rivals and (pools or promise.contested.overlaps(ranks))
+    if after == was or (is_contested and was.time > now):
         promise.improvable = True
-    elif was > after:
+    # Where nothing is closed or claimed meanwhile, only the last moment before its start matters.
+    elif was > after or ((promise.met_calendar or promise.had_rivals) and was.time > now):
         # Its claims count what the job would have held of a pool or a shared resource.
-        counted = ranks.overlaps(promise.ranks) and any(h.grant.extras for h in holdings)
+        counted = was > after and ranks.overlaps(promise.ranks)
+        counted = counted and any([holding.grant.extras for holding in holdings])
         too_many = len(promise.freed_early) + len(holdings) > _MAX_FREED_EARLY
         promise.improvable = same_pool or counted or too_many
         if not promise.improvable:
-            promise.freed_early += holdings
+            promise.freed_early += [(was, holding) for holding in holdings]
 
 
 def is_in_the_way(job: RunningJob, ranks: RankSet, promise: Promise) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import Load, collide, peak
@@ -11,6 +12,14 @@ from fluxsched_py.engine.model.node_loads import Holding, NodeLoads
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.state.ledger import ExpectedEnd
+
+
+class Lack(NamedTuple):
+    """What a job lacks from one moment until the next such entry."""
+
+    moment: ExpectedEnd
+    pieces: int  # by count; 0 or less if it was the matcher that found no place
+    closed: int  # the nodes that the calendar then closes to it, as a bitset of `rlite`
 
 
 class Promise:
@@ -33,10 +42,14 @@ class Promise:
         self.kept = NodeLoads()  # further claims, while it has no date (see `keeping`)
         self.reach: RankSet = NO_RANKS  # the ranks of both kinds of claim
         self.had_rivals = False  # it was planned around other promises
+        self.contested: RankSet = NO_RANKS  # the nodes that those claimed, or may yet keep
+        self.met_calendar = False  # or around reservations
         self.waits_for_calendar = False  # its job waits for a reservation, and blocks nobody
         self.broken = False  # its claims may not be free in time
         self.improvable = False  # it can be kept, but an earlier start may be possible
-        self.freed_early: list[Holding] = []  # whether that helps is yet to be seen
+        self.profile: list[Lack] = []  # up to its start (see `mending`)
+        # With the ends that were expected of them. Whether they help is yet to be seen.
+        self.freed_early: list[tuple[ExpectedEnd, Holding]] = []
 
     @property
     def end(self) -> float:

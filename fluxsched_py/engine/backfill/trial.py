@@ -32,6 +32,7 @@ from fluxsched_py.steps import Steps
 from rlite import idset
 
 _MAX_EXACT_ROOMS = 4096
+_FEW_NODES = 64  # if more are opened or closed at once, all are counted again
 
 
 class Tally(enum.Enum):
@@ -83,9 +84,23 @@ class Trial:
 
     def close(self, ranks: RankSet) -> Steps[None]:
         """Leave these nodes out, and no others."""
-        self.target = self.target._replace(ranks=self._eligible - ranks)
-        yield from self._show()
-        yield from self.begin()
+        before, after = self.target.ranks, self._eligible - ranks
+        self.target = self.target._replace(ranks=after)
+        if (
+            self.tally is not Tally.BY_COUNT
+            or self._network.counts
+            or len(before - after | after - before) > _FEW_NODES
+        ):
+            yield from self._show()
+            yield from self.begin()
+            return
+        for changed, sign in ((before - after, -1), (after - before, 1)):
+            for shard, nodes in self._index.parts_of(changed):
+                for same, load in self.seen(shard, nodes & shard.up):
+                    room = self._counter.on_node(shard.node_type, load)
+                    self._count(sign * idset.count(same), 0, room)
+                    if self._meter.spend(4):
+                        yield
 
     def count_exactly(self, fewest: int) -> Steps[None]:
         """Make the tally exact. The job must have just failed to fit."""
@@ -125,7 +140,8 @@ class Trial:
         moved = nodes & loads.members if loads else 0
         if not (loads and moved):
             return shard.by_load(nodes)
-        return loads.by_load(moved) + shard.by_load(nodes ^ moved)
+        groups = loads.by_load(moved)
+        return groups if moved == nodes else groups + shard.by_load(nodes ^ moved)
 
     def seen(self, shard: Shard, nodes: Positions) -> list[Group]:
         """Some usable nodes, by their loads with the claims on top."""
@@ -158,9 +174,11 @@ class Trial:
                 for same, old in self._by_load(shard, nodes):
                     new = how(old, grant)
                     loads.put(same, new)
+                    if not self._layers:
+                        yield from self._update(shard, same, old, new)
+                        continue
                     for some, claim in under_all(self._layers, block, [(same, IDLE)]):
-                        pair = (peak(old, claim), peak(new, claim)) if self._layers else (old, new)
-                        yield from self._update(shard, some, *pair)
+                        yield from self._update(shard, some, peak(old, claim), peak(new, claim))
             if self._meter.spend(1):
                 yield
 
@@ -190,6 +208,8 @@ class Trial:
         if self.target.ranks is not self._eligible:
             nodes &= self.target.ranks.in_block(shard.block)
         base, counter = shard.node_type, self._counter
+        if not nodes:
+            return
         before, after = counter.on_node(base, old), counter.on_node(base, new)
         if before != after and self._network.counts:
             for rank in ranks_at(shard.block, nodes):
@@ -225,6 +245,11 @@ class Trial:
         return {
             kind: totals[kind] - self.pool_in_use(kind) for kind, _ in self.target.request.pools
         }
+
+    @property
+    def lacking(self) -> int:
+        """How many more pieces the job would need room for by count; 0 unless that is the tally."""
+        return self.target.request.needed - self._room if self.tally is Tally.BY_COUNT else 0
 
     def may_fit(self) -> bool:
         """Whether the tally leaves any hope. It says yes whenever the matcher would."""

@@ -53,12 +53,7 @@ class Matcher:
     def place(self, view: View, target: Target) -> Steps[Placement | None]:
         """The best placement of a target, or None if it does not fit."""
         request = target.request
-        if (
-            request.shape.exclusive
-            and request.nodes
-            and view.idle_among(target.ranks) < request.needed
-        ):
-            self._meter.spend(4)
+        if self._lacks_idle_nodes(view, target):
             return None
         if target.succession or self._cluster.repairs:
             picks, exact, spread = yield from self._after_failures(view, target)
@@ -74,6 +69,14 @@ class Matcher:
             exact = exact and parts[-1].allocation.exact
         pools = request.pools and request.pools_for(_pieces(request, picks))
         return Placement(parts, pools, exact, spread, min(spread, target.ideal_spread or spread))
+
+    def _lacks_idle_nodes(self, view: View, target: Target) -> bool:
+        """A quick refusal for the jobs that name a number of whole nodes."""
+        request = target.request
+        if not (request.shape.exclusive and request.nodes):
+            return False
+        self._meter.spend(2 + len(view.families))
+        return view.idle_among(target.ranks) < request.nodes.least
 
     def _part(self, pick: Pick, positions: Positions) -> Steps[Part]:
         free = pick.shard.free(pick.load)
@@ -115,6 +118,8 @@ class Matcher:
 
     def fits(self, view: View, target: Target) -> Steps[Extent | None]:
         """The extent of some placement, or None if there is none. No ids are chosen."""
+        if self._lacks_idle_nodes(view, target):
+            return None
         picks, _, spread = yield from self._choose(view, target, ANY)
         return Extent(nodes_in(picks), _pieces(target.request, picks), spread) if picks else None
 

@@ -17,7 +17,7 @@ from fluxsched_py.engine.model.load import IDLE
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.steps import Steps
 
-_WIDE = 16  # nodes
+_WIDE = 8  # nodes
 _WIDE_PART = 1 / 16  # of a cluster that is too small for that
 
 

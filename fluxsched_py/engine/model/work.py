@@ -30,11 +30,12 @@ class WorkMeter:
 
     def __init__(self) -> None:
         self.done = 0
+        self.slice = 0.0  # the work that the current slice began with
         self._slice_ends = 0.0
 
     def begin_slice(self, work: float) -> None:
         """Allow this much more work before the next pause."""
-        self._slice_ends = self.done + work
+        self.slice, self._slice_ends = work, self.done + work
 
     def spend(self, work: int) -> bool:
         """Count some work. Returns whether it is time to pause."""

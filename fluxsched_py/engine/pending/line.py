@@ -77,6 +77,14 @@ class Line(Generic[T, M]):
         if len(chunk.places) > self._chunk_size:
             self._recut(number, 1, pieces=2)
 
+    def refill(self, entries: list[tuple[Place, T, M]]) -> None:
+        """Replace all items with some that are in order."""
+        size = self._chunk_size * 3 // 4
+        cuts = [zip(*entries[at : at + size]) for at in range(0, len(entries), size)]
+        self._chunks = [_Chunk(*map(list, cut)) for cut in cuts]
+        self._lasts = [chunk.places[-1] for chunk in self._chunks]
+        self._length, self._whole.loose = len(entries), True
+
     def remove(self, place: Place) -> None:
         """Take an item out."""
         number = bisect_left(self._lasts, place)

@@ -26,9 +26,7 @@ SHORT_FIRST = "short-first"
 _LIKE_DIGITS = 5
 _NO_LIMIT = 7 * 86400.0  # what a job without a limit counts as
 _USUAL_PART, _USUAL_LIMIT = 1 / 16, 3600.0  # and any job of a queue that keeps the order `priority`
-_HEAD_START = (
-    2 / 3
-)  # of the patience, for a job as large as the cluster: it takes longest to gather
+_HEAD_START = 2 / 3  # of the patience, for a job as large as the cluster, the slowest to gather
 
 
 def band(priority: int) -> int:
@@ -113,6 +111,8 @@ class ShortFirst:
         """Make a watched job the front of its cohort."""
         cohort = job.cohort
         assert cohort
+        if cohort.front:  # the job has come from another cohort, as its class has changed lanes
+            self.open(cohort)
         cohort.jobs.remove((job.overdue_at, job.id))
         cohort.front, self.led[cohort] = job, None
         self._file(cohort)

@@ -315,6 +315,25 @@ class Queue:
             job.state = JobState.QUEUED if job.priority else JobState.HELD
         self._enqueue(job)
 
+    def prioritize_in_class(
+        self, job_class: JobClass, changes: dict[PendingJob, int]
+    ) -> Steps[None]:
+        """Give some queued jobs of a class new priorities above 0. It is not woken."""
+        jobs = job_class.jobs
+        if len(jobs) <= min(4 * len(changes), self._meter.slice):
+            for job, priority in changes.items():
+                job._set_priority(priority)
+            jobs.refill(sorted([(job.order_key, job, job.duration) for job in jobs]))
+            self._meter.spend(2 * len(jobs))
+        else:
+            for job, priority in changes.items():
+                jobs.remove(job.order_key)
+                job._set_priority(priority)
+                jobs.add(job.order_key, job, job.duration)
+                if self._meter.spend(5):
+                    yield
+        self._file(job_class, job_class.try_line, job_class.promise_line)
+
     def begin_takeover(self, job: PendingJob, due: float) -> None:
         """Keep a queued job out of passes while its victims leave.
 

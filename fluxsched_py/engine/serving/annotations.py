@@ -25,6 +25,7 @@ FRONT = 1024  # jobs with a live reason, shared among the classes
 _LEAST_FRONT = 4
 _CLASSES_EACH_ROUND = 4
 _LEAST_INTERVAL = 0.1  # seconds between rounds
+_FIRST_INTERVAL = 1.0  # and between those that take the first classes, though they have not changed
 _SECONDS_A_NOTE = 0.002
 _SECONDS_A_CLASS = 0.125  # in the sweep
 _SECONDS_SAVED_UP = 4.0  # so that the sweep of a short queue takes no time
@@ -61,6 +62,7 @@ class Annotator:
         self._round: deque[JobClass] = deque()
         self._round_newcomers = 0  # how many of them this round will tell
         self._next_round = 0.0
+        self._first_due, self._next_first = False, 0.0  # for the first few classes
         self._sweep: deque[JobClass] = deque()
         self._sweep_time = 0.0  # up to which the sweep has used its rate
 
@@ -82,7 +84,7 @@ class Annotator:
     def passed(self) -> None:
         """Take note that a pass is complete, so that any reason or estimate may have changed."""
         waiting = bool(self._queue.jobs)
-        self._estimates_due = self._round_due = self._sweep_due = waiting
+        self._estimates_due = self._round_due = self._first_due = self._sweep_due = waiting
         if not waiting:
             self._estimates = {}
             self._sweep.clear()
@@ -90,6 +92,7 @@ class Annotator:
     def shift_times(self, seconds: float) -> None:
         """Keep the pace of rounds and sweeps when the clock has been moved."""
         self._next_round += seconds
+        self._next_first += seconds
         self._sweep_time += seconds
 
     def next_time(self) -> float:
@@ -99,8 +102,9 @@ class Annotator:
         times = [math.inf, *self._estimates.values()]
         if self._round_due:
             times.append(self._next_round)
-        elif self._sweep or self._sweep_due:
-            times.append(self._sweep_time)
+        else:
+            times += [self._sweep_time] if self._sweep or self._sweep_due else []
+            times += [self._next_first] if self._first_due else []
         return min(times)
 
     def step(self) -> Steps[None]:
@@ -114,7 +118,7 @@ class Annotator:
         elif self._estimates_due or min(self._estimates.values(), default=math.inf) <= now:
             self._estimates_due = False
             yield from self._estimate()
-        elif self._round_due:
+        elif self._round_due or (self._first_due and self._next_first <= now):
             self._begin_round()
         else:
             yield from self._sweep_on()
@@ -122,13 +126,15 @@ class Annotator:
             yield
 
     def _begin_round(self) -> None:
-        for lane in self._queue.lanes:
-            for lines in lane.by_policy.values():
-                first = itertools.islice(lines.in_turn, _CLASSES_EACH_ROUND)
-                self._changed.update(dict.fromkeys(first))
+        if self._first_due and self._next_first <= self._situation.now:
+            self._first_due, self._next_first = False, self._situation.now + _FIRST_INTERVAL
+            for lane in self._queue.lanes:
+                for lines in lane.by_policy.values():
+                    first = itertools.islice(lines.in_turn, _CLASSES_EACH_ROUND)
+                    self._changed.update(dict.fromkeys(first))
         self._round.extend(self._changed)
         self._round_newcomers = len(self._newcomers)
-        self._sweep_due = len(self._changed) < len(self._queue.classes)
+        self._sweep_due &= len(self._changed) < len(self._queue.classes)
         self._changed, self._round_due = {}, False
         self._next_round = self._situation.now + _LEAST_INTERVAL
 

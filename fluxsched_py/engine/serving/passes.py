@@ -53,7 +53,6 @@ class Pass:
         self.on_trial: PendingJob | None = None  # for whom a visit is working
         self._generation: int | None = None  # of the freed resources, when it last looked
         self._blocked: dict[JobClass, _Blocked] = {}
-        self._looked_past: dict[PendingJob, _Blocked] = {}  # by the job that a sleeper waits for
         self._waiting_for_calendar = 0  # how many such jobs have been given a promise
         self._supply: Supply | None = None
 
@@ -162,13 +161,8 @@ class Pass:
         cursor.bookmark(line.first_from(job.order_key + 1))
         if job.job_class.tried_at == self._generation:
             return
-        is_plain = job.job_class.terms.policy.backfills and not job.job_class.member
-        if (
-            is_plain
-            and job.duration > need.duration
-            and not supply.meets((need._replace(duration=job.duration),))
-        ):
-            yield from self._look_past(job)
+        if job.job_class.terms.policy.backfills and not job.job_class.member:
+            yield from self._wake_for_first_to_fit(job, supply)
         else:
             self._queue.wake(job.job_class)
 
@@ -177,29 +171,32 @@ class Pass:
         yield from supply.measure()
         return supply
 
-    def _look_past(self, job: PendingJob) -> Steps[None]:
-        """Let a class sleep on until the turn of its next job that may be short enough."""
-        now = self._situation.now
-        deadline = self.book.deadline(job, self.book.obstacles(job, now, self.book.delay), now)
-        if shorter := (yield from self._next_shorter(job, deadline, job.duration)):
-            self._looked_past[shorter] = _Blocked(
-                deadline, job.duration, self.book.freed.generation
-            )
-            self._cursor.follow_up(shorter, Purpose.WAKE_SHORT)
-
     def _wake_short(self, job: PendingJob) -> Steps[None]:
-        """Try a short job of a sleeping class, unless earlier jobs have taken what it needs."""
-        job_class, supply, blocked = job.job_class, self._supply, self._looked_past.pop(job)
-        if job_class.need is None or not job.is_queued:
+        supply = self._supply
+        if job.job_class.need and job.is_queued:
+            if supply is None or supply.is_worth_measuring_again(self._cursor.confirmed):
+                supply = yield from self._measure()
+            yield from self._wake_for_first_to_fit(job, supply)
+
+    def _wake_for_first_to_fit(self, job: PendingJob, supply: Supply) -> Steps[None]:
+        """Wake a class for a job, or let it sleep on until the turn of one that is short enough.
+
+        By then, earlier jobs have mostly taken what came free.
+        """
+        job_class, need = job.job_class, job.job_class.need
+        assert need
+        is_short = supply.test_of_durations(need)
+        if not is_short(job.duration):
+            jobs, meter = job_class.jobs, self._situation.meter
+            if is_short(need.duration) and (
+                shorter := (yield from jobs.find(is_short, job.order_key + 1, None, meter))
+            ):
+                self._cursor.follow_up(shorter, Purpose.WAKE_SHORT)
             return
-        if supply is None or supply.is_worth_measuring_again(self._cursor.confirmed):
-            supply = yield from self._measure()
-        if supply.meets((job_class.need._replace(duration=job.duration),)):
-            self._queue.wake(job_class)
-            self._blocked[job_class] = blocked
+        self._queue.wake(job_class)
+        if job is not job_class.head:
+            self._blocked[job_class] = _Blocked(math.inf, math.inf, self.book.freed.generation)
             self._cursor.follow_up(job, Purpose.TRY)
-        elif supply.meets((job_class.need,)):
-            yield from self._look_past(job)
 
     def _is_past_depth(self, job: PendingJob) -> Steps[bool]:
         """Whether over `queue-depth` classes are ahead, of those that need no down nodes."""

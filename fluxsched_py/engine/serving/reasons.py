@@ -115,9 +115,9 @@ def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -
     book = situation.book_of(job)
     obstacles = book.obstacles(job, situation.now, book.delay if situation.occupancy.ripe else 0)
     claimants, closed = obstacles.keep_clear_of, obstacles.closed
-    if closed and not (yield from book.place(job, obstacles.of_calendar(), book.tier)):
+    if closed and not (yield from book.fits(job, obstacles.of_calendar())):
         return (yield from _reserved(job, ranks_held(placement.holdings), situation))
-    if claimants and not (yield from book.place(job, obstacles._replace(behind=None), book.tier)):
+    if claimants and not (yield from book.fits(job, obstacles._replace(behind=None))):
         delayed = next((r for r in claimants if _delays(placement, r)), claimants[0])
         return Reason("would delay", job=delayed.job.id)
     first = book.first_ahead(job)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import PromiseBook
@@ -51,6 +53,8 @@ class Supply:
         self.has_shrunk = False  # a job has started since it was measured
         self._paid_off_at = 0  # on the work meter
         self._holes: list[_Hole] = []
+        # Durations up to which the calendar closes nothing, and from which it closes all holes.
+        self._never_closed, self._too_long = -1.0 if situation.calendar else math.inf, math.inf
         self._first = next((r for r in earlier if r.claims), None)
         self._view_beside_first = book.ledger.view
         self._room: dict[_RoomKey, int] = {}
@@ -105,19 +109,45 @@ class Supply:
         could_help = needs[0].ranks.overlaps(freed.ranks) or (freed.pools and needs[0].pools)
         return bool(could_help) and any(map(self._meets, needs))
 
+    def test_of_durations(self, need: Need) -> Callable[[float], bool]:
+        """Whether a job with a need might start now if it lasts so long. Shorter is never worse."""
+        longest_met, shortest_unmet = -math.inf, None
+
+        def is_met(duration: float) -> bool:
+            nonlocal longest_met, shortest_unmet
+            if duration > longest_met and (shortest_unmet is None or duration < shortest_unmet):
+                if self.meets((need._replace(duration=duration),)):
+                    longest_met = duration
+                else:
+                    shortest_unmet = duration
+            return duration <= longest_met
+
+        return is_met
+
     def _meets(self, need: Need) -> bool:
         situation = self._situation
         end = situation.ledger.expected(situation.now + need.duration)
-        if situation.calendar and (
-            closed := self._book.closed_to_all(need.duration, situation.now)
-        ):
-            need = need._replace(ranks=need.ranks - closed)
+        if need.duration > self._never_closed:
+            if not need.pools and (
+                self._too_long <= need.duration < math.inf or not self._has_hole_for(need, end)
+            ):
+                return False
+            need = self._on_open_nodes(need)
         if need.pools and not self._pools_suffice(need, end):
             return False
         if self._has_hole_for(need, end):
             return need.pieces == 1 or self._room_for(need, end) >= need.pieces
         pool_grew = bool(need.pools) and self._book.freed.pools
         return pool_grew and self._room_for(need, end) >= need.pieces
+
+    def _on_open_nodes(self, need: Need) -> Need:
+        """A need without the nodes that the calendar closes to it. Longer jobs have no more."""
+        closed = self._book.closed_to_all(need.duration, self._situation.now)
+        if not closed:
+            self._never_closed = need.duration
+        elif not self._book.freed.ranks - closed:
+            self._too_long = min(self._too_long, need.duration)
+        return need._replace(ranks=need.ranks - closed)
 
     def _pools_suffice(self, need: Need, end: float) -> bool:
         totals, used = self._situation.cluster.catalog.pools, self._book.ledger.pools_in_use

@@ -20,7 +20,7 @@ from rlite.words import shorten
 # Every scheduler tracks these, or the cores that they stand for.
 _EVERYWHERE = ("node", "slot", "core", "gpu", "numa", "numanode", "socket", "package")
 # A job may fail without these.
-_NEEDS_OURS = ("gres", "mem", "gpu-mem", "gpu-model", "gpu-share", "reservation")
+_NEEDS_OURS = ("gres", "mem", "gpu-mem", "gpu-model", "gpu-share", "reservation", "start-within")
 _NETWORK = {"switches": "0", "within": "any", "segment": "1"}  # the same, but for these values
 _LONGEST_LIST = 200
 _AMOUNTS = {"memory": "memory", "shares": "GPU shares"}  # keys of our record
@@ -65,7 +65,7 @@ def foreseen(instance: Instance, jobs: Jobs, old: str, new: str) -> list[Obstacl
 
 
 def forgotten(instance: Instance, old: str, new: str) -> list[Obstacle]:
-    """The obstacles in what only sched-topo keeps: drained devices and reservations.
+    """The obstacles in what only sched-topo keeps: drained devices, reservations and quotas.
 
     sched-topo must still be loaded.
     """
@@ -76,7 +76,16 @@ def forgotten(instance: Instance, old: str, new: str) -> list[Obstacle]:
     if old == OURS and (names := _reservations(instance)):
         text = f"{new} cannot keep the reservations {shorten(', '.join(names), _LONGEST_LIST)}"
         found.append(Obstacle(text, [], "any job may be given their nodes"))
+    if old == OURS and (names := _quotas(instance)):
+        text = f"{new} cannot keep the quotas {shorten(', '.join(names), _LONGEST_LIST)}"
+        found.append(Obstacle(text, [], "any group may take any number of GPUs"))
     return found
+
+
+def _quotas(instance: Instance) -> list[str]:
+    with contextlib.suppress(InputError):  # the module that is loaded may be too old to have any
+        return [entry["name"] for entry in instance.scheduler("quotas")["quotas"]]
+    return []
 
 
 def _reservations(instance: Instance) -> list[str]:
