@@ -158,7 +158,7 @@ class Rules:
 
     def _first_turn(self, account: Account, is_ahead: IsAhead) -> _Turn | None:
         for job_class in itertools.islice(account.waiting, _MAX_PASSED_OVER):
-            if is_ahead(job_class.head):
+            if is_ahead(job_class.head) and isinstance(job_class.verdict, Feasible):
                 if (account, job_class) not in self._turns:
                     self._turns[account, job_class] = self._turn(account, job_class)
                 if turn := self._turns[account, job_class]:
@@ -167,8 +167,6 @@ class Rules:
 
     def _turn(self, account: Account, job_class: JobClass) -> _Turn | None:
         """The turn of a class's first job. What is to spare counts from the room there is now."""
-        if not isinstance(job_class.verdict, Feasible):
-            return None
         limits: Room = {budget: budget.limit for budget in account.budgets}
         tariff, up = self.tariff(job_class), self._cluster.available
         fit = tariff.within(limits, up)
