@@ -112,7 +112,8 @@ class Engine:
     def resume(self, warnings: list[Preempt], preemptors: dict[int, int]) -> None:
         """Go on where `report.preemptions` of an earlier engine left off, once jobs are recovered.
 
-        No job starts until those that were preempting have been submitted again, or are overdue.
+        No job starts until those that were preempting have been submitted again, and the
+        topologies of the nodes that are up are known, or until those are overdue.
         """
         ranks = {jobid: RankSet.from_bits(bits) for jobid, bits in preemptors.items()}
         self._inbox.append(self._timers.resume(warnings, ranks))

@@ -19,6 +19,7 @@ from fluxsched_py.steps import Steps
 
 _RETURN_TIME = 20.0  # seconds for which, after a reload, passes wait for the jobs that preempted
 _ROUND_TRIP = 0.25  # seconds within which the job manager submits a withdrawn job again
+_SILENCE, _DISCOVERY = 2.0, 10.0  # seconds that passes wait at a load for any topology, and for all
 _STEP_WORK = 12
 
 
@@ -43,6 +44,10 @@ class Timers:
         # Withdrawn jobs that had a promise or a takeover. Passes wait a moment for their return.
         self._withdrawn: set[int] = set()
         self._withdrawn_until = -math.inf
+        # Nodes that are up, but whose topologies a load has yet to learn. A blocked job would seem
+        # to need down nodes, and later jobs would take those that were kept for it.
+        self._undiscovered = 0
+        self._silence_ends = self._discovery_ends = -math.inf
         self._generations_seen: list[int] = []  # of what has come free, by `_use_openings`
 
     def resume(self, warnings: list[Preempt], preemptors: dict[int, RankSet]) -> Steps[None]:
@@ -57,6 +62,15 @@ class Timers:
             jobid: ranks for jobid, ranks in preemptors.items() if jobid not in running
         }
         self._awaited_until = now + _RETURN_TIME
+        self._discovery_ends = now + _DISCOVERY
+        self._follow_discovery()
+
+    def _follow_discovery(self) -> None:
+        inventory, now = self._situation.cluster.inventory, self._situation.now
+        undiscovered = inventory.up & inventory.unknown
+        if undiscovered != self._undiscovered:
+            self._silence_ends = min(now + _SILENCE, self._discovery_ends)
+        self._undiscovered = undiscovered if now < self._silence_ends else 0
 
     def expect_back(self, jobid: int) -> Steps[None]:
         """Keep what is promised to a job for a moment after the cancel that follows this.
@@ -75,8 +89,8 @@ class Timers:
 
     @property
     def lets_passes_run(self) -> bool:
-        """Whether no job is awaited that must not be passed."""
-        return not (self._awaited or self._withdrawn)
+        """Whether nothing is awaited without which a job could be passed."""
+        return not (self._awaited or self._withdrawn or self._undiscovered)
 
     def clock_jumped(self, seconds: float) -> Steps[None]:
         """Keep every wait and grace time as long as it was. Only the calendar follows the clock."""
@@ -84,6 +98,8 @@ class Timers:
         situation.rules_changed_at += seconds
         self._awaited_until += seconds
         self._withdrawn_until += seconds
+        self._silence_ends += seconds
+        self._discovery_ends += seconds
         yield from self._dispatcher.drop_takeovers(situation.takeovers.by_job.values())
         while bequest := situation.bequests.first:
             yield from self._events.end_bequest(bequest.job)
@@ -108,6 +124,8 @@ class Timers:
             time = min(time, situation.growth_resumes)
         if self._withdrawn:
             time = min(time, self._withdrawn_until)
+        if self._undiscovered:
+            time = min(time, self._silence_ends)
         if self._awaited:
             return min(time, situation.calendar.next_change, self._awaited_until)
         if situation.takeovers.ready:
@@ -122,6 +140,8 @@ class Timers:
             self._withdrawn, self._withdrawn_until = set(), -math.inf
         elif self._withdrawn and self._withdrawn_until <= now:
             self._withdrawn = set()
+        if self._undiscovered:
+            self._follow_discovery()
         if situation.growth_resumes <= now:
             situation.growth_resumes = -math.inf
         if situation.calendar.next_change <= now:
