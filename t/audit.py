@@ -10,9 +10,11 @@ from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import IDLE, ITEM, SHARE, Load, add, shared_gpus
 from fluxsched_py.engine.model.ranks import RankSet, ranks_at
+from fluxsched_py.engine.pending.jobs import JobClass, JobState
+from fluxsched_py.engine.pending.lanes import LaneLines
 from fluxsched_py.engine.pending.line import Line
 from fluxsched_py.engine.pending.need import need_of
-from fluxsched_py.engine.pending.queue import JobClass, JobState, LaneLines, Queue
+from fluxsched_py.engine.pending.queue import Queue
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.index import BlockTables, Index, Shard
 from fluxsched_py.engine.state.ledger import Ledger

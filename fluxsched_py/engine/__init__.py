@@ -27,7 +27,7 @@ from fluxsched_py.engine.model.reader import JobspecReader
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.site import Machine, NodeInheritance
 from fluxsched_py.engine.model.succession import Succession
-from fluxsched_py.engine.pending.queue import MAX_JOB_ID, MAX_PRIORITY
+from fluxsched_py.engine.pending.jobs import MAX_JOB_ID, MAX_PRIORITY
 from fluxsched_py.engine.questions import Question
 from fluxsched_py.engine.report import answers, booking, record
 from fluxsched_py.engine.state.inventory import InstanceInheritance, Inventory

@@ -10,7 +10,7 @@ from fluxsched_py.engine.decisions import Decision, Extend, Reason
 from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.events import Events
 from fluxsched_py.engine.model.work import TooDear
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
 from fluxsched_py.engine.serving import limits, reasons
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps

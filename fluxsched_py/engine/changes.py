@@ -9,8 +9,8 @@ from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.decisions import Decision, Warn
 from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.model.ranks import RankSet
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.pending.order import ShortFirst
-from fluxsched_py.engine.pending.queue import PendingJob
 from fluxsched_py.engine.pending.terms import Terms
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.cluster import Change

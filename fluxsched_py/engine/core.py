@@ -18,7 +18,7 @@ from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.succession import Succession
 from fluxsched_py.engine.model.work import SLICE
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.questions import Question, Questions
 from fluxsched_py.engine.serving.annotations import Annotator
 from fluxsched_py.engine.serving.passes import Pass

@@ -15,7 +15,7 @@ from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.request import Ask, Request
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
 from fluxsched_py.engine.pending.terms import REGULAR
 from fluxsched_py.engine.serving import limits
 from fluxsched_py.engine.serving.actions import Action, StartNow, TakeOver

@@ -11,7 +11,7 @@ from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.model.demand import Kind
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.pending.queue import JobClass, JobState, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, JobState, PendingJob
 from fluxsched_py.engine.serving.annotations import Annotator
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.ledger import LateStart, RunningJob

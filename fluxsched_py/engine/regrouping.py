@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fluxsched_py.engine.decisions import Decision, Promoted
 from fluxsched_py.engine.dispatch import Dispatcher
-from fluxsched_py.engine.pending.queue import JobClass
+from fluxsched_py.engine.pending.jobs import JobClass
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.cluster import Change
 from fluxsched_py.engine.state.inventory import Inventory

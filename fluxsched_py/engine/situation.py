@@ -16,7 +16,8 @@ from fluxsched_py.engine.model.member import Member
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob, Queue
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
+from fluxsched_py.engine.pending.queue import Queue
 from fluxsched_py.engine.pending.terms import LANES, Terms
 from fluxsched_py.engine.pending.turns import Turns
 from fluxsched_py.engine.quota import wording

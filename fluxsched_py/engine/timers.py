@@ -11,7 +11,7 @@ from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.events import Events
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.serving import attempts, rationing, victims
 from fluxsched_py.engine.serving.actions import TakeOver
 from fluxsched_py.engine.situation import Situation

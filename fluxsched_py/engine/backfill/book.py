@@ -41,7 +41,8 @@ from fluxsched_py.engine.model.node_loads import Holding, ranks_held
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.pending.queue import LaneLines, PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
+from fluxsched_py.engine.pending.lanes import LaneLines
 from fluxsched_py.engine.pending.terms import Lane
 from fluxsched_py.engine.state.cluster import Change, Cluster
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Ledger, RunningJob

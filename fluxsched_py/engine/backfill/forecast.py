@@ -26,7 +26,7 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.node_loads import Holding
 from fluxsched_py.engine.model.ranks import RankSet, locate
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.state.cluster import Cluster
 from fluxsched_py.engine.state.ledger import ExpectedEnd, Ledger
 from fluxsched_py.steps import Steps

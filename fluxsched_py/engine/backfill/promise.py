@@ -10,7 +10,7 @@ from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.load import Load, collide, peak
 from fluxsched_py.engine.model.node_loads import Holding, NodeLoads
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.state.ledger import ExpectedEnd
 
 

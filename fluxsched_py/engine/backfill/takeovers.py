@@ -9,7 +9,7 @@ from fluxsched_py.engine.model.load import NO_EXTRAS, Load, combine, peak
 from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
 from fluxsched_py.engine.model.request import Request
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.state.ledger import Ledger, RunningJob
 
 

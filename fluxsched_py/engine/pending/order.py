@@ -20,7 +20,7 @@ from rlite import idset
 from rlite.rset import ResourceSet
 
 if TYPE_CHECKING:
-    from fluxsched_py.engine.pending.queue import PendingJob
+    from fluxsched_py.engine.pending.jobs import PendingJob
 
 SHORT_FIRST = "short-first"
 _LIKE_DIGITS = 5

@@ -11,216 +11,29 @@ A class that is over its quota is in its account's line. It is then in no other 
 
 from __future__ import annotations
 
-import enum
 import math
-from typing import Any, Optional
+from typing import Any
 
 from fluxsched_py.config import Config
-from fluxsched_py.engine.calendar.calendar import Stay
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal, Verdict
 from fluxsched_py.engine.model.member import Member
-from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
+from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import Ask
-from fluxsched_py.engine.model.succession import Succession
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending import need as needs
+from fluxsched_py.engine.pending.jobs import (
+    JOBS_A_CHUNK,
+    ClassKey,
+    JobClass,
+    JobState,
+    PendingJob,
+    wait_of,
+)
+from fluxsched_py.engine.pending.lanes import LaneLines
 from fluxsched_py.engine.pending.line import Line
-from fluxsched_py.engine.pending.need import Need, NeedKind, Needs
-from fluxsched_py.engine.pending.order import Cohort, ShortFirst, band
-from fluxsched_py.engine.pending.terms import LANES, Policy, Terms
+from fluxsched_py.engine.pending.order import ShortFirst
+from fluxsched_py.engine.pending.terms import LANES, Terms
 from fluxsched_py.steps import Steps
-
-MAX_PRIORITY = (1 << 32) - 1
-_ID_BITS, _SIZE_BITS = 64, 32
-MAX_JOB_ID = (1 << _ID_BITS) - 1
-_JOBS_A_CHUNK = 512
-
-ClassKey = tuple[Ask, bool, Optional[Succession], Optional[Member], int]
-
-
-class JobState(enum.Enum):
-    """What a pending job waits for. Only the queue changes it."""
-
-    QUEUED = enum.auto()  # for its turn and for resources; passes look only at these jobs
-    HELD = enum.auto()  # for a priority above 0
-    TAKING_OVER = enum.auto()  # for the jobs in its placement to leave
-
-
-class PendingJob:
-    """A job that has no resources yet."""
-
-    __slots__ = (
-        "bank", "cohort", "duration", "id", "insists_until", "is_front", "job_class", "limit",
-        "note", "order_key", "overdue_at", "priority", "size", "start_by", "state", "submitted",
-        "succession", "takeover_due", "ticket", "user", "waited_in_vain",
-    )  # fmt: skip
-
-    job_class: JobClass
-
-    def __init__(
-        self,
-        jobid: int,
-        duration: float,
-        priority: int,
-        submitted: float,
-        user: int,
-        ticket: Any,
-        succession: Succession | None = None,
-        bank: str = "",
-    ) -> None:
-        self.id, self.submitted, self.user = jobid, submitted, user
-        self.succession, self.bank = succession, bank
-        # What it asks for, and the least that it can start with, which is all that a pass goes by.
-        self.limit = self.duration = duration or math.inf
-        self.start_by = math.inf  # when its `topo.start-within` ends
-        # These four are for the order `short-first`. A size of 0 says that it is not in use.
-        self.size, self.is_front, self.overdue_at = 0, False, math.inf
-        self.cohort: Cohort | None = None
-        self.ticket = ticket  # the driver's own, handed back with each decision
-        self.insists_until: float | None = None  # when its `topo.wait` ends, if that is watched
-        self.takeover_due: float | None = None  # while it takes over, when its victims are to end
-        self.waited_in_vain = False  # for a job that was due to end; it then counts on none again
-        self.note: object = None  # what the annotator last told its user
-        self._set_priority(priority)
-        self.state = JobState.QUEUED if self.priority else JobState.HELD
-
-    def _set_priority(self, priority: int) -> None:
-        self.priority = max(0, min(priority, MAX_PRIORITY))
-        heir = self.succession
-        place = self.id if heir is None else 0 if heir.goes_first else heir.place
-        turn = MAX_PRIORITY - self.priority
-        if self.size:
-            size = 0 if not place else 1 if self.is_front else self.size
-            turn = ((MAX_PRIORITY - band(self.priority)) << _SIZE_BITS | size) << _SIZE_BITS | turn
-        # Lower is first. The id comes last, so that no two jobs can have one key.
-        self.order_key = (turn << _ID_BITS | place) << _ID_BITS | self.id
-
-    def take_on(self, ask: Ask, order: ShortFirst | None) -> None:
-        """Set what follows from the job's ask and from the order. The job must be in no line."""
-        least, within = ask.options.min_time, ask.options.start_within
-        self.duration = min(self.limit, least) if least else self.limit
-        self.start_by = math.inf if within is None else self.submitted + within
-        if order or self.size:
-            self.size, patience = order.measure(self, ask) if order else (0, math.inf)
-            since = self.succession.submitted if self.succession else self.submitted
-            self.is_front, self.overdue_at = False, since + patience
-            self._set_priority(self.priority)
-
-    @property
-    def is_queued(self) -> bool:
-        """Whether passes look at this job."""
-        return self.state is JobState.QUEUED
-
-    @property
-    def stay(self) -> Stay:
-        """The job as the calendar sees it."""
-        ask, after = self.job_class.ask, self.job_class.terms.standby_after
-        return Stay(self.duration, after, ask.options.reservation, ask.open_ended)
-
-    @property
-    def feasible(self) -> Feasible:
-        """The verdict on the job, for callers that know that it could run."""
-        verdict = self.job_class.verdict
-        assert isinstance(verdict, Feasible)
-        return verdict
-
-
-class Effort:
-    """The work that visits to a class have taken and started nothing. Only `Turns` changes it."""
-
-    __slots__ = ("given_up_at", "is_waiting", "last", "renewal", "used")
-
-    def __init__(self) -> None:
-        self.used = self.renewal = 0  # in all, and since which renewal of the allowance
-        self.last = 0  # by the last visit
-        self.given_up_at = 0  # the most by one that was dropped, since one was last completed
-        self.is_waiting = False  # for a turn of its own
-
-
-class JobClass:
-    """Jobs that differ only in priority and duration. Only the queue changes it."""
-
-    __slots__ = (
-        "alone", "arrivals", "ask", "effort", "head_key", "insists", "is_over_quota", "jobs",
-        "member", "members", "need", "promise_line", "quota_line", "room_needed", "succession",
-        "tariff", "terms", "tried_at", "try_line", "verdict", "wait",
-    )  # fmt: skip
-
-    def __init__(self, ask: Ask, insists: bool, verdict: Verdict | None, terms: Terms) -> None:
-        self.ask, self.insists, self.verdict, self.terms = ask, insists, verdict, terms
-        self.succession: Succession | None = None  # a restarted job is in a class of its own
-        self.member: Member | None = None  # whose jobs they all are, if the site has quotas
-        self.alone = 0  # the id of its one job, if that has left its class to take over
-        self.tariff: Any = None  # what `quota` has worked out from its verdict
-        self.quota_line: Line[JobClass, int] | None = None  # of the account that it waits for
-        self.room_needed = 0  # its mark there
-        self.is_over_quota = False  # its first job was, when last examined
-        self.jobs: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # marked by duration
-        self.members = 0  # held jobs included
-        self.arrivals = 0  # its jobs that are yet to be counted in the demand
-        self.wait = _wait(verdict)  # the `topo.wait` for which its jobs are watched
-        self.head_key = 0  # the order key of its first job, as its two lines know it
-        self.try_line: Line[JobClass, Any] | None = None
-        self.promise_line: Line[JobClass, RankSet] | None = None
-        self.need: Need | None = None  # while it is asleep
-        self.effort = Effort()
-        self.tried_at = 0  # the generation of freed resources in which it was last tried
-
-    @property
-    def key(self) -> ClassKey:
-        """What all its jobs have in common."""
-        return self.ask, self.insists, self.succession, self.member, self.alone
-
-    @property
-    def head(self) -> PendingJob:
-        """The first queued job of the class."""
-        job = self.jobs.first()
-        assert job
-        return job
-
-    @property
-    def eligible_ranks(self) -> RankSet:
-        """Where the jobs of the class could run, as far as that is known."""
-        return self.verdict.eligible_ranks if isinstance(self.verdict, Feasible) else NO_RANKS
-
-
-def _wait(verdict: Verdict | None) -> float | None:
-    return verdict.request.wait if verdict and verdict.request else None
-
-
-class PolicyLines:
-    """The lines that a lane has for each `queue-policy`, since a pass searches them differently."""
-
-    __slots__ = ("awake", "classes", "in_turn")
-
-    def __init__(self) -> None:
-        self.awake: Line[JobClass, RankSet] = Line(RankSet.union)  # worth a try
-        self.in_turn: Line[JobClass, RankSet] = Line(RankSet.union)
-        self.classes = 0  # that have the policy, in whichever line
-
-
-class LaneLines:
-    """The lines in which the classes of one lane are filed."""
-
-    def __init__(self) -> None:
-        self.unjudged: Line[JobClass, RankSet] = Line(RankSet.union)
-        self.doubtful: Line[JobClass, RankSet] = Line(RankSet.union)  # until topologies come in
-        self.deferred: Line[JobClass, RankSet] = Line(RankSet.union)  # too dear for this pass
-        self.asleep: dict[NeedKind, Line[JobClass, Needs]] = {}  # until their need may be met
-        self.parked: Line[JobClass, RankSet] = Line(RankSet.union)  # need what they cannot have
-        self.by_policy: dict[Policy, PolicyLines] = {}  # empty if the lane has no job
-
-    def join(self, policy: Policy) -> None:
-        """Count one more class that has a policy."""
-        if policy not in self.by_policy:
-            self.by_policy[policy] = PolicyLines()
-        self.by_policy[policy].classes += 1
-
-    def leave(self, policy: Policy) -> None:
-        """Count one class fewer that has a policy."""
-        self.by_policy[policy].classes -= 1
-        if not self.by_policy[policy].classes:
-            del self.by_policy[policy]
 
 
 class Queue:
@@ -234,9 +47,9 @@ class Queue:
         self.of_member: dict[Member, dict[JobClass, None]] = {}
         self.inside: dict[str, dict[PendingJob, None]] = {}  # by their advance reservation
         self.lanes = [LaneLines() for _ in LANES]
-        self.insisting: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by the end of it
+        self.insisting: Line[PendingJob, float] = Line(min, JOBS_A_CHUNK)  # by the end of it
         self.order: ShortFirst | None = None
-        self.deadlines: Line[PendingJob, float] = Line(min, _JOBS_A_CHUNK)  # by `start_by`
+        self.deadlines: Line[PendingJob, float] = Line(min, JOBS_A_CHUNK)  # by `start_by`
         self.expired: dict[PendingJob, None] = {}  # past that; they get one more pass
 
     def add(
@@ -310,7 +123,7 @@ class Queue:
         """Move a job, hold it or release it. One that is taking over may not be held."""
         self._dequeue(job)
         job.is_front = False
-        job._set_priority(priority)
+        job.set_priority(priority)
         if job.state is not JobState.TAKING_OVER:
             job.state = JobState.QUEUED if job.priority else JobState.HELD
         self._enqueue(job)
@@ -322,13 +135,13 @@ class Queue:
         jobs = job_class.jobs
         if len(jobs) <= min(4 * len(changes), self._meter.slice):
             for job, priority in changes.items():
-                job._set_priority(priority)
+                job.set_priority(priority)
             jobs.refill(sorted([(job.order_key, job, job.duration) for job in jobs]))
             self._meter.spend(2 * len(jobs))
         else:
             for job, priority in changes.items():
                 jobs.remove(job.order_key)
-                job._set_priority(priority)
+                job.set_priority(priority)
                 jobs.add(job.order_key, job, job.duration)
                 if self._meter.spend(5):
                     yield
@@ -393,7 +206,7 @@ class Queue:
 
     def shift_times(self, seconds: float) -> Steps[None]:
         """Move each job's time of submission, as the clock has been moved."""
-        self.deadlines, self.expired = Line(min, _JOBS_A_CHUNK), {}
+        self.deadlines, self.expired = Line(min, JOBS_A_CHUNK), {}
         for job in self.jobs.values():
             job.submitted += seconds
             job.start_by += seconds
@@ -442,7 +255,7 @@ class Queue:
         while self.order and (job := self.order.next_overdue) and job.overdue_at <= now:
             self._dequeue(job)
             job.is_front = True
-            job._set_priority(job.priority)
+            job.set_priority(job.priority)
             self._enqueue(job)
             if not job.job_class.is_over_quota:
                 self.order.lead(job)
@@ -463,8 +276,8 @@ class Queue:
         """Give a class its verdict."""
         job_class.verdict, job_class.tariff = verdict, None
         self.wake(job_class)
-        if job_class.wait != _wait(verdict):
-            job_class.wait = _wait(verdict)
+        if job_class.wait != wait_of(verdict):
+            job_class.wait = wait_of(verdict)
             for job in job_class.jobs:
                 self._watch(job, job_class.wait)
                 if self._meter.spend(4):

@@ -18,7 +18,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from fluxsched_py.engine.model.work import SLICE, TooDear, WorkMeter
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob, Queue
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
+from fluxsched_py.engine.pending.queue import Queue
 from fluxsched_py.steps import Steps
 
 T = TypeVar("T")

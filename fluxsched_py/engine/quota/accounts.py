@@ -6,8 +6,8 @@ import math
 from typing import Optional
 
 from fluxsched_py.config.quotas import Quota
+from fluxsched_py.engine.pending.jobs import JobClass
 from fluxsched_py.engine.pending.line import Line
-from fluxsched_py.engine.pending.queue import JobClass
 from fluxsched_py.options import matches
 from fluxsched_py.values import WHOLE_GPU
 

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob, Queue
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
+from fluxsched_py.engine.pending.queue import Queue
 from fluxsched_py.engine.pending.terms import Terms
 from fluxsched_py.engine.quota.accounts import Account, Group
 from fluxsched_py.engine.quota.charges import Fit

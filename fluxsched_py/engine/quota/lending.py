@@ -10,7 +10,7 @@ from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.calendar.calendar import Calendar, Stay
 from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.pending.queue import JobClass
+from fluxsched_py.engine.pending.jobs import JobClass
 from fluxsched_py.engine.quota.accounts import Group
 from fluxsched_py.engine.quota.gate import Gate
 from fluxsched_py.engine.quota.usage import Usage

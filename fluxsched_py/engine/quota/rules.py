@@ -16,7 +16,7 @@ from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.backfill.promise import Promise
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.model.work import WorkMeter
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
 from fluxsched_py.engine.quota.accounts import Account, Budget, Charge, Group
 from fluxsched_py.engine.quota.charges import Fit, Room, Tariff
 from fluxsched_py.engine.quota.usage import Usage

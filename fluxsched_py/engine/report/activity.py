@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
 from fluxsched_py.engine.report.status import pools
 from fluxsched_py.engine.serving import reasons
 from fluxsched_py.engine.serving.annotations import Note

@@ -16,7 +16,7 @@ from fluxsched_py.engine.model.member import Member
 from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import bits_at
 from fluxsched_py.engine.model.request import Ask, Shape
-from fluxsched_py.engine.pending.queue import MAX_JOB_ID, JobClass, PendingJob
+from fluxsched_py.engine.pending.jobs import MAX_JOB_ID, JobClass, PendingJob
 from fluxsched_py.engine.pending.terms import Terms
 from fluxsched_py.engine.quota.rules import Bar
 from fluxsched_py.engine.report import record, shortfall, waiting

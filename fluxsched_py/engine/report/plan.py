@@ -11,7 +11,7 @@ from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.model.load import SHARE, Load
 from fluxsched_py.engine.model.node_loads import Holding
 from fluxsched_py.engine.model.ranks import runs_at
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.report.answers import JobPart, PlannedRun, PlannedStart
 from fluxsched_py.engine.report.outlook import foresee
 from fluxsched_py.engine.situation import Situation

@@ -13,7 +13,7 @@ from fluxsched_py.engine.model import words
 from fluxsched_py.engine.model.load import collide
 from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.request import Request
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.report.answers import JobAhead, JobInTheWay
 from fluxsched_py.engine.serving import reasons, victims
 from fluxsched_py.engine.situation import Situation

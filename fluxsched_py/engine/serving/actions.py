@@ -8,7 +8,7 @@ from fluxsched_py.engine.backfill.book import Obstacles
 from fluxsched_py.engine.backfill.takeovers import VictimChoice
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 
 
 class StartNow(NamedTuple):

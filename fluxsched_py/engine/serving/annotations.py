@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.decisions import Annotate, Reason
 from fluxsched_py.engine.model.work import TooDear
-from fluxsched_py.engine.pending.queue import JobClass, JobState, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, JobState, PendingJob
 from fluxsched_py.engine.serving import reasons
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps

@@ -11,7 +11,7 @@ from fluxsched_py.engine.backfill.takeovers import Takeover
 from fluxsched_py.engine.matching import counting
 from fluxsched_py.engine.matching.feasibility import Feasible
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
 from fluxsched_py.engine.serving import victims
 from fluxsched_py.engine.serving.actions import StartNow, TakeOver
 from fluxsched_py.engine.situation import Situation

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.model.ranks import NO_RANKS, RankSet
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.steps import Steps
 

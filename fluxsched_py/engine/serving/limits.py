@@ -11,7 +11,7 @@ from fluxsched_py.engine.calendar.calendar import Stay
 from fluxsched_py.engine.model.advance import Period
 from fluxsched_py.engine.model.member import Member
 from fluxsched_py.engine.model.ranks import RankSet
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.pending.terms import INSIDE, REGULAR, STANDBY
 from fluxsched_py.engine.quota import charges
 from fluxsched_py.engine.situation import Situation

@@ -20,7 +20,7 @@ from typing import NamedTuple, TypeVar
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.matching.feasibility import Refusal
 from fluxsched_py.engine.model.work import TooDear
-from fluxsched_py.engine.pending.queue import JobClass, PendingJob
+from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
 from fluxsched_py.engine.quota.rules import Bar
 from fluxsched_py.engine.serving import attempts, rationing
 from fluxsched_py.engine.serving.actions import Action, Refuse

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fluxsched_py.engine.backfill.book import NO_OBSTACLES, Obstacles
 from fluxsched_py.engine.matching.placement import Placement
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.quota import charges
 from fluxsched_py.engine.quota.rules import Bar
 from fluxsched_py.engine.serving import attempts

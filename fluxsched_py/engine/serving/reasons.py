@@ -16,7 +16,7 @@ from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import NetworkRule, Shape
 from fluxsched_py.engine.model.words import network_rule
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.quota import wording
 from fluxsched_py.engine.quota.rules import Bar
 from fluxsched_py.engine.situation import Situation

@@ -22,7 +22,7 @@ from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.model.load import Load, add, collide, subtract
 from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.ranks import RankSet, ranks_at
-from fluxsched_py.engine.pending.queue import PendingJob
+from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.serving import subsets
 from fluxsched_py.engine.situation import Situation
 from fluxsched_py.engine.state.fabric import Branch
