@@ -121,7 +121,7 @@ def _policy() -> None:
     if brokers.installed():
         pauses = brokers.measure_policy(policy.RESERVATIONS, policy.STANDBY)
         for key, value in {**pauses, **brokers.measure_changes(10_000, 3584)}.items():
-            _say(f"  {'on a broker, ' + key:<64}{value:.4g}")
+            _say(f"  {'on a broker, ' + key:<68}{value:.4g}")
 
 
 def _groups() -> None:

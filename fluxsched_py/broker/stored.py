@@ -92,6 +92,7 @@ class Stored:
             lookup = wire.lookup(self._handle, self.key)
             yield lookup
             found = wire.looked_up(lookup)
+            yield  # libflux decodes a value in one go, and encodes the next in another
             if found not in (None, self.text):
                 self.lock("was changed after the module had read it")
             elif found != text.encode():
