@@ -55,7 +55,7 @@ def blocks(*members, sizes=""):
         TREE.replace("\n", "\r\n"),
         codecs.BOM_UTF8 + TREE.encode(),
         TREE.encode("utf-16"),
-        gzip.compress(TREE.encode()),
+        gzip.compress(TREE.encode(), mtime=0),
         b"# Z\xfcrich\n" + TREE.encode(),
         TREE.lower(),
         TREE.replace("=", "\t= "),
