@@ -24,7 +24,7 @@ def in_windows(reservations: Iterable[AdvanceReservation], ranks: int, time: flo
     """Those of some ranks that a maintenance reservation has at a time."""
     found = 0
     for reservation in reservations:
-        if not reservation.users and reservation.ranks & ranks & ~found:
+        if reservation.maintenance and reservation.ranks & ranks & ~found:
             period = reservation.period_at(time)
             if period and period.start <= time:
                 found |= reservation.ranks & ranks
