@@ -3,7 +3,7 @@ PYTHON ?= python3
 TEST = PATH="$(CURDIR)/.venv/bin:$$PATH" .venv/bin/python t/run_tests.py
 
 # How many random histories of the engine each test plays.
-export SEEDS ?= 8
+export SEEDS ?= 16
 # The tests start Python thousands of times, and each start would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
