@@ -1,7 +1,11 @@
-"""Every engine that a test builds is audited when the test ends."""
+"""Fixtures for an engine, which is audited when the test ends, and for a replay."""
+
+import json
 
 import pytest
 from rig import Rig
+
+from fluxsched_py.cli.main import main
 
 
 @pytest.fixture
@@ -15,3 +19,15 @@ def rig():
     yield build
     for each in made:
         each.check()
+
+
+@pytest.fixture
+def simulate(capsys, tmp_path):
+    def run(jobs, *words, nodes=2, status=0, **site):
+        path, cluster = tmp_path / "input", [{"machine": "gpu4", "nodes": nodes}]
+        path.write_text(json.dumps({"cluster": cluster, **site, "jobs": jobs}))
+        assert main(["simulate", str(path), *words]) == status
+        out, err = capsys.readouterr()
+        return err if status else json.loads(out) if "--json" in words else out + err
+
+    return run

@@ -49,22 +49,6 @@ class Admission:
         self._service.answer("sched.topo-explain", self._explain)
         self._service.answer("sched.topo-quotas", self._list)
 
-    def submit(
-        self,
-        jobid: int,
-        ask: Ask,
-        duration: float,
-        priority: int,
-        submitted: float,
-        user: int,
-        ticket: Any,
-        bank: str,
-        **more: Any,
-    ) -> None:
-        """As `Engine.submit`, with the bank that the jobspec claims."""
-        job = (jobid, ask, duration, priority, submitted, user, ticket)
-        self.lobby.enter(Arrival(*job, bank, more, time.monotonic()))
-
     def _admit(self, job: Arrival) -> Delay | None:
         delay = self._identities.delay(job.user, job.bank, job.ask.options.reservation, job.arrived)
         if delay := delay or self._doubt(job):
@@ -79,7 +63,7 @@ class Admission:
             self.quotas.say(member, choice.quota)
         self._engine.submit(
             job.id, job.ask, job.duration, job.priority, job.submitted, job.user, job.ticket,
-            bank=bank, **job.more,
+            job.succession, bank,
         )  # fmt: skip
         return None
 

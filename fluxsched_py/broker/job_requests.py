@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from fluxsched_py import values
 from fluxsched_py.broker import banks, default_limits, journal, wire
 from fluxsched_py.broker.admission import Admission
 from fluxsched_py.broker.extensions import Extensions
+from fluxsched_py.broker.lobby import Arrival
 from fluxsched_py.broker.protocol import Allocations
 from fluxsched_py.broker.restarts.keeper import Restarts
 from fluxsched_py.broker.service import Inquiry, Service
@@ -79,7 +81,9 @@ class JobRequests:
         priority = self._dependents.admit(jobid, request["jobspec"], priority)
         user, bank = request["userid"], banks.claimed(request["jobspec"])
         job = (jobid, ask, duration, priority, submitted, user, ticket, bank)
-        self._admission.submit(*job, succession=self._restarts.succession(jobid))
+        self._admission.lobby.enter(
+            Arrival(*job, self._restarts.succession(jobid), time.monotonic())
+        )
 
     def _job_over(self, jobid: int) -> None:
         self._engine.job_over(jobid)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from fluxsched_py.broker import wire
 from fluxsched_py.broker.protocol import Allocations
-from fluxsched_py.engine import Annotate, Ask, Cancelled, Reason
+from fluxsched_py.engine import Annotate, Ask, Cancelled, Reason, Succession
 
 _SLICE = 0.005  # seconds
 _PAIRS_A_STEP = 256
@@ -33,7 +33,7 @@ class Arrival:
     user: int
     ticket: Any
     bank: str  # as its jobspec claims
-    more: dict[str, Any]  # further arguments for `Engine.submit`
+    succession: Succession | None
     arrived: float  # by the monotonic clock
     reason: str = ""  # why it was last set aside
 

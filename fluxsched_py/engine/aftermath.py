@@ -9,7 +9,6 @@ from fluxsched_py.engine import regrouping
 from fluxsched_py.engine.decisions import Decision, Extend, Reason
 from fluxsched_py.engine.dispatch import Dispatcher
 from fluxsched_py.engine.events import Events
-from fluxsched_py.engine.model.work import TooDear
 from fluxsched_py.engine.pending.jobs import JobClass, PendingJob
 from fluxsched_py.engine.serving import limits, reasons
 from fluxsched_py.engine.situation import Situation
@@ -85,7 +84,8 @@ class Aftermath:
         waiting = [job for job in waiting if job.id not in situation.takeovers.by_job]
         for job in waiting:
             if job.job_class not in known:
-                known[job.job_class] = yield from self._reason(job)
+                found = yield from reasons.why_if_quick(job, situation)
+                known[job.job_class] = found or reasons.QUEUED
         for job in waiting:
             reason = known[job.job_class] if job.priority else reasons.HELD
             within = length(job.job_class.ask.options.start_within or 0)
@@ -94,12 +94,6 @@ class Aftermath:
             if situation.meter.spend(30):
                 yield
         return bool(waiting)
-
-    def _reason(self, job: PendingJob) -> Steps[Reason]:
-        try:
-            return (yield from self._situation.turns.patiently(reasons.why(job, self._situation)))
-        except TooDear:
-            return reasons.QUEUED
 
     def _grow(self) -> Steps[bool]:
         situation, has_grown = self._situation, False

@@ -1,6 +1,5 @@
 """Failures, restarts, checkpoints and the work that is lost, in a replay and in an export."""
 
-import json
 from collections import Counter
 
 import pytest
@@ -10,19 +9,6 @@ from fluxsched_py.cli.commands.export import failures as exported
 from fluxsched_py.cli.commands.export import restarts
 from fluxsched_py.cli.commands.export.failures import Casualty
 from fluxsched_py.cli.instance.failures import Failure
-from fluxsched_py.cli.main import main
-
-
-@pytest.fixture
-def simulate(capsys, tmp_path):
-    def run(jobs, *words, nodes=2, status=0, **site):
-        path, cluster = tmp_path / "input", [{"machine": "gpu4", "nodes": nodes}]
-        path.write_text(json.dumps({"cluster": cluster, **site, "jobs": jobs}))
-        assert main(["simulate", str(path), *words]) == status
-        out, err = capsys.readouterr()
-        return err if status else json.loads(out) if "--json" in words else out + err
-
-    return run
 
 
 @pytest.fixture

@@ -1,23 +1,15 @@
 """`short-first`, `min-time` and `start-within` in a replay, and several policies at once."""
 
-import json
-
 import pytest
-
-from fluxsched_py.cli.main import main
 
 WINDOW = {"name": "window", "hosts": "0", "start": 1000, "duration": 500}
 
 
 @pytest.fixture
-def simulate(capsys, tmp_path):
-    def run(jobs, *words, nodes=1, status=0, **site):
-        path, cluster = tmp_path / "input", [{"machine": "gpu4", "nodes": nodes}]
+def simulate(simulate):
+    def run(jobs, *words, nodes=1, **more):
         named = [{"name": number, "nodes": 1, **job} for number, job in enumerate(jobs)]
-        path.write_text(json.dumps({"cluster": cluster, **site, "jobs": named}))
-        assert main(["simulate", str(path), "--by=job", "--json", *words]) == status
-        out, err = capsys.readouterr()
-        return err if status else json.loads(out)
+        return simulate(named, "--by=job", "--json", *words, nodes=nodes, **more)
 
     return run
 

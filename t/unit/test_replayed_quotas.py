@@ -1,5 +1,6 @@
 """Quotas, borrowing, Unix groups and banks, in a replay and in an export."""
 
+import functools
 import grp
 import json
 import os
@@ -9,7 +10,6 @@ import pytest
 
 from fluxsched_py.cli.commands.export import people
 from fluxsched_py.cli.commands.export.anonymous import Aliases
-from fluxsched_py.cli.main import main
 
 QUOTAS = {
     "vision": {"users": ["ana"], "gpus": 4},
@@ -19,15 +19,8 @@ CONFIG = {"preempt": True, "preempt-grace": 10, "quotas": QUOTAS}
 
 
 @pytest.fixture
-def simulate(capsys, tmp_path):
-    def run(jobs, *words, status=0, **site):
-        path, cluster = tmp_path / "input", [{"machine": "gpu4", "nodes": 2}]
-        path.write_text(json.dumps({"cluster": cluster, "config": CONFIG, **site, "jobs": jobs}))
-        assert main(["simulate", str(path), *words]) == status
-        out, err = capsys.readouterr()
-        return err if status else json.loads(out) if "--json" in words else out + err
-
-    return run
+def simulate(simulate):
+    return functools.partial(simulate, config=CONFIG)
 
 
 @pytest.fixture

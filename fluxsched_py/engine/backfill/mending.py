@@ -42,17 +42,14 @@ class Mender:
 
     def may_improve(self) -> Steps[bool]:
         """Whether the job might now fit at some moment before its start."""
-        profile, freed, self._promise.freed_early = (
-            self._promise.profile,
-            self._promise.freed_early,
-            [],
-        )
+        profile, freed = self._promise.profile, self._promise.freed_early
+        self._promise.freed_early = []
         ranks = RankSet.from_blocks([(it.block, it.positions) for _, it in freed])
         jobs = self._ledger.jobs_on(ranks - self._index.idle_ranks())
-        staying = [(job.end, it) for job in jobs for it in job.holdings] + freed
+        staying = [(job.end, it) for job in jobs for it in job.holdings]
         for number, (was, (block, positions, grant)) in enumerate(freed):
             # As things were when it ended: those that ended after it were still there.
-            others = staying[: len(staying) - len(freed)] + freed[number + 1 :]
+            others = staying + freed[number + 1 :]
             for node_type, nodes, stays in self._alike(block, positions, others):
                 for since, until, gain in (yield from self._gains(node_type, stays, was, grant)):
                     if _takes_off(profile, since, until, gain, bits_at(block, nodes)):

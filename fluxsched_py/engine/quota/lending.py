@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from fluxsched_py.engine.backfill import marks
 from fluxsched_py.engine.backfill.book import PromiseBook
 from fluxsched_py.engine.calendar.calendar import Calendar, Stay
-from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.work import WorkMeter
 from fluxsched_py.engine.pending.jobs import JobClass
 from fluxsched_py.engine.quota.accounts import Group
@@ -124,7 +123,7 @@ class Lending:
 
     def _must_make_way(self, job: RunningJob, now: float) -> bool:
         """Whether a preemption, a promise or a reservation counts on a borrower's going."""
-        ranks = ranks_held(job.holdings)
+        ranks = job.ranks
         promises = [it for book in self._books if book.lane.preempts for it in book.in_order]
         return (
             job.id in self._evictions.by_job

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fluxsched_py.engine.decisions import Annotate, Reason
-from fluxsched_py.engine.model.work import TooDear
 from fluxsched_py.engine.pending.jobs import JobClass, JobState, PendingJob
 from fluxsched_py.engine.serving import reasons
 from fluxsched_py.engine.situation import Situation
@@ -172,12 +171,13 @@ class Annotator:
             elif isinstance(job.note, Note) and not _lacks_a_reason(job):
                 self._tell(job, job.note.reason)
             else:
-                self._tell(job, (yield from self._why(job)) or reasons.QUEUED)
+                reason = yield from reasons.why_if_quick(job, self._situation)
+                self._tell(job, reason or reasons.QUEUED)
 
     def _refresh(self, job_class: JobClass) -> Steps[None]:
         if not job_class.jobs or job_class.verdict is None:
             return
-        reason = yield from self._why(job_class.head)
+        reason = yield from reasons.why_if_quick(job_class.head, self._situation)
         if reason is None:
             return
         size = max(_LEAST_FRONT, FRONT // len(self._queue.classes))
@@ -195,13 +195,6 @@ class Annotator:
                 self._next_round += _SECONDS_A_NOTE * self._tell(job, reason)
                 if self._situation.meter.spend(0):
                     yield
-
-    def _why(self, job: PendingJob) -> Steps[Reason | None]:
-        """A job's reason, unless working it out would keep events waiting."""
-        try:
-            return (yield from self._situation.turns.patiently(reasons.why(job, self._situation)))
-        except TooDear:
-            return None
 
     def _tell(self, job: PendingJob, reason: Reason) -> bool:
         """Tell a job's user a reason. Returns whether that was news."""

@@ -11,11 +11,11 @@ from fluxsched_py.engine.decisions import Reason
 from fluxsched_py.engine.matching.feasibility import Feasible, Refusal
 from fluxsched_py.engine.matching.placement import Placement
 from fluxsched_py.engine.matching.target import Target
-from fluxsched_py.engine.model.node_loads import ranks_held
 from fluxsched_py.engine.model.node_type import FREE_CORES, FREE_GPUS
 from fluxsched_py.engine.model.ranks import RankSet
 from fluxsched_py.engine.model.request import NetworkRule, Shape
 from fluxsched_py.engine.model.words import network_rule
+from fluxsched_py.engine.model.work import TooDear
 from fluxsched_py.engine.pending.jobs import PendingJob
 from fluxsched_py.engine.quota import wording
 from fluxsched_py.engine.quota.rules import Bar
@@ -88,6 +88,14 @@ def why(job: PendingJob, situation: Situation) -> Steps[Reason]:
     return Reason("locality", f"enough is free, but not {how}")
 
 
+def why_if_quick(job: PendingJob, situation: Situation) -> Steps[Reason | None]:
+    """A job's reason, unless working it out would keep events waiting."""
+    try:
+        return (yield from situation.turns.patiently(why(job, situation)))
+    except TooDear:
+        return None
+
+
 def _by_quota(job: PendingJob, situation: Situation) -> Steps[Reason | None]:
     """The reason for a job that its quota holds back, or keeps off the nodes that are free."""
     job_class, rules, verdict = job.job_class, situation.gate.rules, job.job_class.verdict
@@ -116,7 +124,7 @@ def _in_the_queue(job: PendingJob, placement: Placement, situation: Situation) -
     obstacles = book.obstacles(job, situation.now, book.delay if situation.occupancy.ripe else 0)
     claimants, closed = obstacles.keep_clear_of, obstacles.closed
     if closed and not (yield from book.fits(job, obstacles.of_calendar())):
-        return (yield from _reserved(job, ranks_held(placement.holdings), situation))
+        return (yield from _reserved(job, placement.ranks, situation))
     if claimants and not (yield from book.fits(job, obstacles._replace(behind=None))):
         delayed = next((r for r in claimants if _delays(placement, r)), claimants[0])
         return Reason("would delay", job=delayed.job.id)
@@ -152,7 +160,7 @@ def _reserved(job: PendingJob, ranks: RankSet, situation: Situation) -> Steps[Re
 def _delays(placement: Placement, promise: Promise) -> bool:
     if promise.claims_a_pool(placement.pools):
         return True
-    return promise.collides_with(ranks_held(placement.holdings), placement.holdings)
+    return promise.collides_with(placement.ranks, placement.holdings)
 
 
 def free_totals(ranks: RankSet, ledger: Ledger, situation: Situation) -> Steps[FreeTotals]:
